@@ -1,0 +1,123 @@
+//! Activations, their slopes, and dropout.
+
+use cubecl::prelude::*;
+
+use crate::error::Result;
+use crate::{Buffer, Element, Gpu, Quad, random};
+
+/// The nonlinearity after a hidden layer. Each maps 0 to 0, so padding stays zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Activation {
+    Relu,
+    /// The exact form, with the error function.
+    Gelu,
+    Tanh,
+}
+
+/// The activation of `x` and its derivative there.
+#[cube]
+pub(crate) fn activate(x: Quad<f32>, #[comptime] activation: Activation) -> (Quad<f32>, Quad<f32>) {
+    let (half, one) = (Quad::new(0.5f32), Quad::new(1.0f32));
+    match activation {
+        Activation::Relu => {
+            let slope = positive(x);
+            (x * slope, slope)
+        }
+        Activation::Gelu => {
+            let below = half + half * (x * Quad::new(std::f32::consts::FRAC_1_SQRT_2)).erf();
+            let density = (-half * x * x).exp() * Quad::new(0.398_942_3f32);
+            (x * below, below + x * density)
+        }
+        Activation::Tanh => {
+            // Some drivers build tanh from exponentials, which overflow; at 10 it is 1 already.
+            let y = x.max(Quad::new(-10.0f32)).min(Quad::new(10.0f32)).tanh();
+            (y, one - y * y)
+        }
+    }
+}
+
+/// 1 where `x` is above zero, else 0.
+#[cube]
+pub(crate) fn positive(x: Quad<f32>) -> Quad<f32> {
+    Quad::cast_from(x.greater_than(&Quad::new(0.0f32)))
+}
+
+/// Which units are dropped, of a few quads one below the other: four bits a quad. The loop stays
+/// rolled up because an epilogue is inlined many times over.
+#[cube]
+pub(crate) fn dropout_bits(
+    layer_key: u32,
+    row: usize,
+    #[comptime] row_step: usize,
+    #[comptime] quads: usize,
+    col: usize,
+    rate: f32,
+) -> u32 {
+    let mut bits = 0u32;
+    let mut unit = 0usize;
+    while unit < quads * 4 {
+        let row_key = random::draw(layer_key, (row + unit / 4 * row_step) as u32);
+        bits |= u32::cast_from(random::uniform(row_key, (col + unit % 4) as u32) < rate) << unit as u32;
+        unit += 1;
+    }
+    bits
+}
+
+/// 0 for each of the lowest four bits that is set, else `survivor`.
+#[cube]
+pub(crate) fn dropout_factors(dropped: u32, survivor: f32) -> Quad<f32> {
+    let mut factors = Quad::<f32>::empty();
+    #[unroll]
+    for lane in 0..4usize {
+        factors.insert(lane, select(dropped & comptime![1u32 << lane] == 0, survivor, 0.0f32));
+    }
+    factors
+}
+
+#[cube(launch_unchecked)]
+fn dropout_mask_kernel(
+    mask: &mut [Quad<f32>],
+    layer_key: u32,
+    first_row: usize,
+    quads: usize,
+    row_quads: usize,
+    rate: f32,
+) {
+    if ABSOLUTE_POS < quads {
+        let (row, col) = (ABSOLUTE_POS / row_quads, ABSOLUTE_POS % row_quads * 4);
+        mask[ABSOLUTE_POS] = dropout_factors(
+            dropout_bits(layer_key, first_row + row, 0usize, 1usize, col, rate),
+            1.0f32 / (1.0f32 - rate),
+        );
+    }
+}
+
+/// The factors that `layer::Forward` applies, for engines that multiply by a mask instead.
+/// `cols` is rounded up to a multiple of 4.
+pub fn dropout_mask<R: Runtime>(
+    gpu: &Gpu<R>,
+    layer_key: u32,
+    rows: std::ops::Range<usize>,
+    cols: usize,
+    rate: f32,
+) -> Result<Buffer> {
+    let row_quads = cols.div_ceil(4);
+    let quads = rows.len() * row_quads;
+    let mask = gpu.empty(Element::F32, quads * 4)?;
+    let (grid, cube) = gpu.one_unit_each(quads);
+    // SAFETY: the mask was allocated with `quads` quads.
+    unsafe {
+        dropout_mask_kernel::launch_unchecked(
+            &gpu.client,
+            grid,
+            cube,
+            mask.arg(),
+            layer_key,
+            rows.start,
+            quads,
+            row_quads,
+            rate,
+        )
+    };
+    Ok(mask)
+}

@@ -1,0 +1,178 @@
+//! Device memory that knows its length and element type, so that launchers can check it.
+
+use cubecl::ir::{ElemType, FloatKind, UIntKind};
+use cubecl::prelude::*;
+use cubecl::server::Handle;
+use half::{bf16, f16};
+
+use crate::error::{Result, expect_at_least, expect_eq, expect_multiple};
+
+/// Both sides of every [`Matrix`] are multiples of this: the depth of the deepest tile.
+pub const PAD: usize = 64;
+
+/// wgpu binds a buffer only at offsets that are multiples of this many bytes.
+const BINDING_ALIGNMENT: usize = 256;
+
+/// Rounds a width up to what a [`Matrix`] needs.
+pub fn padded(width: usize) -> usize {
+    width.next_multiple_of(PAD)
+}
+
+/// What a buffer holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Element {
+    F32,
+    Bf16,
+    F16,
+    U32,
+}
+
+impl Element {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::F32 | Self::U32 => 4,
+            Self::Bf16 | Self::F16 => 2,
+        }
+    }
+
+    /// The nearest value that this type can hold.
+    pub fn round(self, value: f32) -> f32 {
+        match self {
+            Self::F32 => value,
+            Self::Bf16 => bf16::from_f32(value).to_f32(),
+            Self::F16 => f16::from_f32(value).to_f32(),
+            Self::U32 => value.round(),
+        }
+    }
+
+    pub(crate) fn storage(self) -> StorageType {
+        StorageType::Scalar(match self {
+            Self::F32 => ElemType::Float(FloatKind::F32),
+            Self::Bf16 => ElemType::Float(FloatKind::BF16),
+            Self::F16 => ElemType::Float(FloatKind::F16),
+            Self::U32 => ElemType::UInt(UIntKind::U32),
+        })
+    }
+
+    pub(crate) fn encode(self, values: &[f32]) -> Vec<u8> {
+        let each = values.iter();
+        match self {
+            Self::F32 => bytemuck::cast_slice(values).to_vec(),
+            Self::Bf16 => each.flat_map(|&v| bf16::from_f32(v).to_ne_bytes()).collect(),
+            Self::F16 => each.flat_map(|&v| f16::from_f32(v).to_ne_bytes()).collect(),
+            Self::U32 => each.flat_map(|&v| (v as u32).to_ne_bytes()).collect(),
+        }
+    }
+
+    pub(crate) fn decode(self, bytes: &[u8]) -> Vec<f32> {
+        let (halves, words) = (bytes.as_chunks().0.iter(), bytes.as_chunks().0.iter());
+        match self {
+            Self::F32 => words.map(|&b| f32::from_ne_bytes(b)).collect(),
+            Self::Bf16 => halves.map(|&b| bf16::from_ne_bytes(b).to_f32()).collect(),
+            Self::F16 => halves.map(|&b| f16::from_ne_bytes(b).to_f32()).collect(),
+            Self::U32 => words.map(|&b| u32::from_ne_bytes(b) as f32).collect(),
+        }
+    }
+}
+
+/// A run of elements on the device. Clones and slices share the memory.
+#[derive(Clone, Debug)]
+pub struct Buffer {
+    handle: Handle,
+    len: usize,
+    element: Element,
+}
+
+impl Buffer {
+    /// Views all of `handle`, such as the memory of a Burn tensor, as elements.
+    pub fn wrap(handle: Handle, element: Element) -> Self {
+        let len = handle.size_in_used() as usize / element.bytes();
+        Self { handle, len, element }
+    }
+
+    pub fn handle(&self) -> &Handle {
+        &self.handle
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    pub fn element(&self) -> Element {
+        self.element
+    }
+
+    /// The `len` elements from `start` on.
+    pub fn slice(&self, start: usize, len: usize) -> Result<Self> {
+        expect_at_least("length of the sliced buffer", start + len, self.len)?;
+        let bytes = self.element.bytes();
+        expect_multiple("byte offset of a slice", BINDING_ALIGNMENT, start * bytes)?;
+        let beyond = self.handle.size_in_used() - ((start + len) * bytes) as u64;
+        let handle = self.handle.clone().offset_start((start * bytes) as u64).offset_end(beyond);
+        Ok(Self { handle, len, element: self.element })
+    }
+
+    /// The row-major matrix that begins at element `start`.
+    pub fn matrix(&self, start: usize, rows: usize, cols: usize) -> Result<Matrix> {
+        for side in [rows, cols] {
+            expect_at_least("side of a matrix", PAD, side)?;
+            expect_multiple("side of a matrix", PAD, side)?;
+        }
+        Ok(Matrix { buffer: self.slice(start, rows * cols)?, rows, cols })
+    }
+
+    /// Checks that there are at least `len` elements of this type.
+    pub(crate) fn expect(&self, what: &'static str, element: Element, len: usize) -> Result<()> {
+        expect_eq(what, element, self.element)?;
+        expect_at_least(what, len, self.len)
+    }
+
+    pub(crate) fn arg<R: Runtime>(&self) -> BufferArg<R> {
+        // SAFETY: `len` is derived from the size of the handle, and slices only shrink it.
+        unsafe { BufferArg::from_raw_parts(self.handle.clone(), self.len) }
+    }
+}
+
+/// A dense row-major matrix whose sides are multiples of [`PAD`].
+#[derive(Clone, Debug)]
+pub struct Matrix {
+    buffer: Buffer,
+    rows: usize,
+    cols: usize,
+}
+
+impl Matrix {
+    pub fn buffer(&self) -> &Buffer {
+        &self.buffer
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub fn cols(&self) -> usize {
+        self.cols
+    }
+
+    pub fn element(&self) -> Element {
+        self.buffer.element
+    }
+
+    pub(crate) fn expect(
+        &self,
+        what: &'static str,
+        element: Element,
+        rows: usize,
+        cols: usize,
+    ) -> Result<()> {
+        expect_eq(what, (element, rows, cols), (self.element(), self.rows, self.cols))
+    }
+
+    pub(crate) fn arg<R: Runtime>(&self) -> BufferArg<R> {
+        self.buffer.arg()
+    }
+}

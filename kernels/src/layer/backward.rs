@@ -1,0 +1,110 @@
+//! delta below = (delta · weights) ⊙ the slope of the activation below, in one launch.
+
+use cubecl::prelude::*;
+
+use crate::activation::{Activation, positive};
+use crate::error::Result;
+use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads, Shape, Tile, multiply};
+use crate::matmul::{Form, Launch, Product, Tiling};
+use crate::{Gpu, Matrix, Quad};
+
+/// The hidden layer that a gradient flows back into, as its forward pass left it.
+#[derive(Clone, Copy)]
+pub struct Slopes<'a> {
+    pub activation: Activation,
+    pub dropout_rate: f32,
+    pub output: &'a Matrix,
+    /// Overwritten with the layer's delta.
+    pub delta: &'a Matrix,
+}
+
+#[derive(CubeLaunch, CubeType)]
+pub(super) struct Chain<E: Float> {
+    pub output: Box<[Quad<E>]>,
+    delta: Box<[Quad<E>]>,
+    /// What dropout multiplied the surviving units by.
+    kept: f32,
+    #[cube(comptime)]
+    relu: bool,
+}
+
+#[cube]
+impl<E: Float> Epilogue for Chain<E> {
+    fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
+        let mut slopes = Array::<Quad<f32>>::new(count);
+        #[unroll]
+        for i in 0..count {
+            slopes[i] = if comptime![self.relu] {
+                positive(Quad::cast_from(self.output[at.index(i)])) * Quad::new(self.kept)
+            } else {
+                Quad::<f32>::cast_from(self.delta[at.index(i)])
+            };
+        }
+        #[unroll]
+        for i in 0..count {
+            self.delta[at.index(i)] = Quad::cast_from(sums[i] * slopes[i]);
+        }
+    }
+}
+
+impl Slopes<'_> {
+    pub(super) fn chain<E: Float, R: Runtime>(&self) -> Result<ChainLaunch<E, R>> {
+        let Self { output, delta, .. } = self;
+        delta.expect("delta", output.element(), output.rows(), output.cols())?;
+        Ok(ChainLaunch::new(
+            output.arg(),
+            delta.arg(),
+            1.0 / (1.0 - self.dropout_rate),
+            self.activation == Activation::Relu,
+        ))
+    }
+}
+
+/// Carries a layer's delta back through its weights.
+pub struct Backward<'a> {
+    pub delta: &'a Matrix,
+    pub weights: &'a Matrix,
+    pub below: Slopes<'a>,
+    pub tiling: Tiling,
+}
+
+#[cube(launch_unchecked)]
+fn backward_kernel<E: Float, W: Numeric, N: Size>(
+    delta: &[Vector<W, N>],
+    weights: &[Vector<W, N>],
+    mut epilogue: Chain<E>,
+    shape: Shape,
+    #[comptime] tiling: Tiling,
+    #[define(E, W)] _types: [StorageType; 2],
+) {
+    let tile = Tile::of_cube(&shape, tiling);
+    if tile.row < shape.m {
+        multiply::<E, W, N, Chain<E>>(delta, weights, &tile, &mut epilogue, Form::Plain, tiling);
+    }
+}
+
+impl Backward<'_> {
+    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<()> {
+        let Self { delta, weights, below, tiling } = *self;
+        let product = Product { lhs: delta, rhs: weights, form: Form::Plain, tiling };
+        let Launch { grid, cube, vector, types, shape } =
+            product.launch(gpu, below.delta, delta.element())?;
+        let chain = below.chain()?;
+        // SAFETY: `launch` and `chain` checked every matrix against the product's shape.
+        unsafe {
+            backward_kernel::launch_unchecked(
+                &gpu.client,
+                grid,
+                cube,
+                vector,
+                delta.arg(),
+                weights.arg(),
+                chain,
+                shape,
+                tiling,
+                types,
+            )
+        };
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! output = dropout(activation(input · weightsᵀ + bias)) in one launch.
+
+use cubecl::prelude::*;
+
+use crate::activation::{Activation, activate, dropout_bits, dropout_factors};
+use crate::error::Result;
+use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads, Shape, Tile, multiply};
+use crate::matmul::{Form, Launch, Product, Tiling};
+use crate::optimizer::{Cue, dropout_key};
+use crate::{Buffer, Element, Gpu, Matrix, Quad, random};
+
+/// Which mask to draw. It depends on the step's key, the layer, and the row within the update.
+#[derive(Clone, Copy)]
+pub struct Dropout<'a> {
+    pub rate: f32,
+    pub cues: &'a Buffer,
+    pub slot: usize,
+    pub layer: usize,
+    pub first_row: usize,
+}
+
+/// A hidden layer's forward pass.
+pub struct Forward<'a> {
+    pub input: &'a Matrix,
+    pub weights: &'a Matrix,
+    pub bias: &'a Buffer,
+    pub activation: Activation,
+    pub dropout: Dropout<'a>,
+    pub output: &'a Matrix,
+    /// Gets the derivative of the output by the sums, which the backward pass turns into the
+    /// delta in place. ReLU leaves it alone: its output tells the slope.
+    pub delta: &'a Matrix,
+    pub tiling: Tiling,
+}
+
+#[derive(CubeLaunch, CubeType)]
+struct Activate<E: Float> {
+    bias: Box<[Quad<f32>]>,
+    output: Box<[Quad<E>]>,
+    slopes: Box<[Quad<E>]>,
+    cues: Box<[Quad<u32>]>,
+    slot: usize,
+    layer: u32,
+    first_row: usize,
+    rate: f32,
+    survivor: f32,
+    #[cube(comptime)]
+    activation: Activation,
+}
+
+#[cube]
+impl<E: Float> Epilogue for Activate<E> {
+    fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
+        let bias = self.bias[at.col / 4];
+        let mut dropped = 0u32;
+        if self.rate > 0.0f32 {
+            let key = random::draw(dropout_key(&self.cues, self.slot), self.layer);
+            dropped =
+                dropout_bits(key, self.first_row + at.row, comptime![at.row_step], count, at.col, self.rate);
+        }
+        #[unroll]
+        for i in 0..count {
+            let (value, slope) = activate(sums[i] + bias, comptime![self.activation]);
+            let kept = dropout_factors(dropped >> (4 * i as u32), self.survivor);
+            self.output[at.index(i)] = Quad::cast_from(value * kept);
+            if comptime![self.activation != Activation::Relu] {
+                self.slopes[at.index(i)] = Quad::cast_from(slope * kept);
+            }
+        }
+    }
+}
+
+#[cube(launch_unchecked)]
+fn forward_kernel<E: Float, W: Numeric, N: Size>(
+    input: &[Vector<W, N>],
+    weights: &[Vector<W, N>],
+    mut epilogue: Activate<E>,
+    shape: Shape,
+    #[comptime] tiling: Tiling,
+    #[define(E, W)] _types: [StorageType; 2],
+) {
+    let tile = Tile::of_cube(&shape, tiling);
+    if tile.row < shape.m {
+        multiply::<E, W, N, Activate<E>>(input, weights, &tile, &mut epilogue, Form::RightTransposed, tiling);
+    }
+}
+
+impl Forward<'_> {
+    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<()> {
+        let Self { input, weights, bias, output, delta, tiling, .. } = *self;
+        let Dropout { rate, cues, slot, layer, first_row } = self.dropout;
+        let element = input.element();
+        let product = Product { lhs: input, rhs: weights, form: Form::RightTransposed, tiling };
+        let Launch { grid, cube, vector, types, shape } = product.launch(gpu, output, element)?;
+        delta.expect("delta", element, output.rows(), output.cols())?;
+        bias.expect("bias", Element::F32, output.cols())?;
+        cues.expect("cues", Element::U32, (slot + 1) * Cue::WORDS)?;
+        let epilogue = ActivateLaunch::new(
+            bias.arg(),
+            output.arg(),
+            delta.arg(),
+            cues.arg(),
+            slot,
+            layer as u32,
+            first_row,
+            rate,
+            1.0 / (1.0 - rate),
+            self.activation,
+        );
+        // SAFETY: every buffer was checked against the product's shape above.
+        unsafe {
+            forward_kernel::launch_unchecked(
+                &gpu.client,
+                grid,
+                cube,
+                vector,
+                input.arg(),
+                weights.arg(),
+                epilogue,
+                shape,
+                tiling,
+                types,
+            )
+        };
+        Ok(())
+    }
+}

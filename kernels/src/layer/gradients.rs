@@ -1,0 +1,308 @@
+//! The gradients of all weights (deltaᵀ · input) and biases (delta's column sums) in one launch.
+//!
+//! The layers' products are independent, so their tiles go into one list of jobs, a cube each,
+//! and small layers fill the gaps that large ones leave. A batch can be cut into slices that
+//! different cubes sum. Where the sums go is the [`Sink`].
+
+use cubecl::prelude::*;
+
+use crate::error::{KernelError, Result, expect_at_least, expect_multiple};
+use crate::gpu::units;
+use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads, Tile, multiply};
+use crate::matmul::{Form, Tiling, moved_as};
+use crate::optimizer::{Optimizer, Update};
+use crate::reduce::{COLUMN_STRIP, sum_columns};
+use crate::{Buffer, Element, Gpu, PAD, Quad};
+
+/// Where one layer's matrices begin, in elements. All are multiples of [`PAD`].
+#[derive(Clone, Copy, Debug)]
+pub struct LayerPlaces {
+    pub inputs: usize,
+    pub outputs: usize,
+    /// In the buffer of activations. The first layer's moves with the batch.
+    pub input: usize,
+    /// In the buffer of deltas.
+    pub delta: usize,
+    /// In the parameters.
+    pub weights: usize,
+    pub bias: usize,
+}
+
+/// What becomes of the sums.
+#[derive(Clone, Copy)]
+pub enum Sink<'a> {
+    /// They are whole gradients, and the optimizer takes the step of this cue with them at once.
+    Step(&'a Optimizer, usize),
+    /// All slices add to one copy of the gradients, in whatever order they finish.
+    Atomic(&'a Buffer),
+    /// Each slice adds to a copy of its own, and the optimizer sums the copies in order.
+    Ordered(&'a Buffer),
+}
+
+/// One cube's work, as three quads.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct Job {
+    /// The corner in the output, and the output's shape. A bias has `m` = 0.
+    row_col_m_n: [u32; 4],
+    /// Rows to sum, and where the delta, the input and the output begin.
+    k_and_starts: [u32; 4],
+    slice: u32,
+    follows_batch: u32,
+    unused: [u32; 2],
+}
+
+/// The jobs of one network at one batch size.
+#[derive(Clone)]
+pub struct Gradients {
+    jobs: Buffer,
+    count: usize,
+    slices: usize,
+    tiling: Tiling,
+    /// The lengths that the jobs reach in each buffer.
+    batch_end: usize,
+    activations_end: usize,
+    deltas_end: usize,
+    parameters: usize,
+}
+
+#[derive(CubeLaunch, CubeType)]
+struct Work<E: Float, W: Numeric, N: Size> {
+    jobs: Box<[Quad<u32>]>,
+    activations: Box<[Vector<W, N>]>,
+    deltas: Box<[Vector<W, N>]>,
+    /// The same memory as `deltas`.
+    delta_quads: Box<[Quad<E>]>,
+    count: usize,
+    batch_start: usize,
+    /// Elements from one slice's copy of the gradients to the next; 0 if they share one.
+    copy_stride: usize,
+}
+
+#[cube]
+fn run_job<E: Float, W: Numeric, N: Size, P: Epilogue>(
+    work: &Work<E, W, N>,
+    sink: &mut P,
+    #[comptime] tiling: Tiling,
+) {
+    if CUBE_POS < work.count {
+        let (place, starts, more) =
+            (work.jobs[CUBE_POS * 3], work.jobs[CUBE_POS * 3 + 1], work.jobs[CUBE_POS * 3 + 2]);
+        let tile = Tile {
+            row: place.extract(0usize) as usize,
+            col: place.extract(1usize) as usize,
+            m: place.extract(2usize) as usize,
+            n: place.extract(3usize) as usize,
+            k: starts.extract(0usize) as usize,
+            lhs_start: starts.extract(1usize) as usize,
+            rhs_start: starts.extract(2usize) as usize + more.extract(1usize) as usize * work.batch_start,
+            output_start: starts.extract(3usize) as usize + more.extract(0usize) as usize * work.copy_stride,
+        };
+        if tile.m > 0 {
+            multiply::<E, W, N, P>(
+                &work.deltas,
+                &work.activations,
+                &tile,
+                sink,
+                Form::LeftTransposed,
+                tiling,
+            );
+        } else {
+            let mut sum = Array::new(1usize);
+            sum[0] = sum_columns::<E>(
+                &work.delta_quads,
+                tile.lhs_start + tile.col,
+                tile.k,
+                tile.n,
+                comptime![tiling.units()],
+            );
+            if (UNIT_POS_X as usize) < COLUMN_STRIP / 4 {
+                sink.finish(
+                    &Quads::single((tile.output_start + tile.col) / 4 + UNIT_POS_X as usize),
+                    &sum,
+                    1usize,
+                );
+            }
+        }
+    }
+}
+
+#[derive(CubeLaunch, CubeType)]
+struct AtomicAdd {
+    gradients: Box<[Atomic<f32>]>,
+}
+
+#[cube]
+impl Epilogue for AtomicAdd {
+    fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
+        #[unroll]
+        for i in 0..count {
+            #[unroll]
+            for lane in 0..4usize {
+                self.gradients[at.index(i) * 4 + lane].fetch_add(sums[i].extract(lane));
+            }
+        }
+    }
+}
+
+#[derive(CubeLaunch, CubeType)]
+struct PlainAdd {
+    gradients: Box<[Quad<f32>]>,
+}
+
+#[cube]
+impl Epilogue for PlainAdd {
+    fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
+        #[unroll]
+        for i in 0..count {
+            self.gradients[at.index(i)] += sums[i];
+        }
+    }
+}
+
+#[cube(launch_unchecked)]
+fn step_kernel<E: Float, W: Numeric, N: Size>(
+    work: Work<E, W, N>,
+    mut sink: Update<E>,
+    #[comptime] tiling: Tiling,
+    #[define(E, W)] _types: [StorageType; 2],
+) {
+    run_job::<E, W, N, Update<E>>(&work, &mut sink, tiling);
+}
+
+#[cube(launch_unchecked)]
+fn atomic_gradients_kernel<E: Float, W: Numeric, N: Size>(
+    work: Work<E, W, N>,
+    mut sink: AtomicAdd,
+    #[comptime] tiling: Tiling,
+    #[define(E, W)] _types: [StorageType; 2],
+) {
+    run_job::<E, W, N, AtomicAdd>(&work, &mut sink, tiling);
+}
+
+#[cube(launch_unchecked)]
+fn ordered_gradients_kernel<E: Float, W: Numeric, N: Size>(
+    work: Work<E, W, N>,
+    mut sink: PlainAdd,
+    #[comptime] tiling: Tiling,
+    #[define(E, W)] _types: [StorageType; 2],
+) {
+    run_job::<E, W, N, PlainAdd>(&work, &mut sink, tiling);
+}
+
+impl Gradients {
+    /// Lists the jobs for batches of `rows` padded rows, cut into at most `slices` slices.
+    pub fn plan<R: Runtime>(
+        gpu: &Gpu<R>,
+        layers: &[LayerPlaces],
+        rows: usize,
+        slices: usize,
+        tiling: Tiling,
+    ) -> Result<Self> {
+        expect_at_least("layers, rows and slices", 1, layers.len() * rows * slices)?;
+        expect_multiple("rows that a cube sums in one turn", tiling.units() / (COLUMN_STRIP / 8), PAD)?;
+        for size in
+            layers.iter().flat_map(|l| [l.inputs, l.outputs, l.input, l.delta, l.weights, l.bias, rows])
+        {
+            expect_multiple("size or place of a layer", PAD, size)?;
+        }
+        let slice_rows = rows.div_ceil(slices).next_multiple_of(PAD);
+        let (mut jobs, mut bias_jobs) = (Vec::new(), Vec::new());
+        for (slice, first) in (0..rows).step_by(slice_rows).enumerate() {
+            for (index, layer) in layers.iter().enumerate() {
+                let (m, n) = (layer.outputs, layer.inputs);
+                let job = |place: [usize; 4], output: usize| Job {
+                    row_col_m_n: place.map(|v| v as u32),
+                    k_and_starts: [
+                        slice_rows.min(rows - first),
+                        layer.delta + first * m,
+                        layer.input + first * n,
+                        output,
+                    ]
+                    .map(|v| v as u32),
+                    slice: slice as u32,
+                    follows_batch: u32::from(index == 0),
+                    unused: [0; 2],
+                };
+                for row in (0..m).step_by(tiling.m) {
+                    jobs.extend((0..n).step_by(tiling.n).map(|col| job([row, col, m, n], layer.weights)));
+                }
+                bias_jobs.extend((0..m).step_by(COLUMN_STRIP).map(|col| job([0, col, 0, m], layer.bias)));
+            }
+        }
+        // The short jobs go last, where they fill up the final wave of cubes.
+        jobs.append(&mut bias_jobs);
+        let furthest = |end: &dyn Fn(&LayerPlaces) -> usize| layers.iter().map(end).max().unwrap_or(0);
+        Ok(Self {
+            jobs: gpu.upload_words(bytemuck::cast_slice(&jobs))?,
+            count: jobs.len(),
+            slices: rows.div_ceil(slice_rows),
+            tiling,
+            batch_end: layers[0].input + rows * layers[0].inputs,
+            activations_end: furthest(&|l| l.input + rows * l.inputs),
+            deltas_end: furthest(&|l| l.delta + rows * l.outputs),
+            parameters: furthest(&|l| (l.weights + l.outputs * l.inputs).max(l.bias + l.outputs)),
+        })
+    }
+
+    pub fn slices(&self) -> usize {
+        self.slices
+    }
+
+    /// Sums the gradients of the batch that lies `batch_start` elements past the first layer's
+    /// input. The buffers of the accumulating sinks must start out zeroed.
+    pub fn launch<R: Runtime>(
+        &self,
+        gpu: &Gpu<R>,
+        activations: &Buffer,
+        batch_start: usize,
+        deltas: &Buffer,
+        sink: Sink,
+    ) -> Result<()> {
+        let (element, tiling) = (deltas.element(), self.tiling);
+        tiling.check(&gpu.can, element)?;
+        expect_multiple("start of the batch", PAD, batch_start)?;
+        activations.expect("activations", element, self.activations_end.max(batch_start + self.batch_end))?;
+        deltas.expect("deltas", element, self.deltas_end)?;
+        let copy_stride = if let Sink::Ordered(copies) = sink { copies.len() / self.slices } else { 0 };
+        expect_multiple("length of a copy of the gradients", 4, copy_stride)?;
+        let (client, grid, cube) = (&gpu.client, gpu.grid(self.count), units(tiling.units()));
+        let (vector, types) = moved_as(&gpu.can, element);
+        macro_rules! launch {
+            ($kernel:ident, $sink:expr) => {{
+                let sink = $sink;
+                let work = WorkLaunch::new(
+                    self.jobs.arg(),
+                    activations.arg(),
+                    deltas.arg(),
+                    deltas.arg(),
+                    self.count,
+                    batch_start,
+                    copy_stride,
+                );
+                // SAFETY: the jobs stay within the ends that each buffer is checked against.
+                unsafe { $kernel::launch_unchecked(client, grid, cube, vector, work, sink, tiling, types) }
+            }};
+        }
+        match sink {
+            Sink::Step(optimizer, slot) => {
+                expect_at_least("slices that a direct step allows", self.slices, 1)?;
+                optimizer.operands.expect("operand copy of the weights", element, self.parameters)?;
+                optimizer.weights.expect("weights", Element::F32, self.parameters)?;
+                launch!(step_kernel, optimizer.update(slot)?);
+            }
+            Sink::Atomic(_) if !gpu.can.float_atomics => {
+                return Err(KernelError::Unsupported("float atomics"));
+            }
+            Sink::Atomic(gradients) => {
+                gradients.expect("gradients", Element::F32, self.parameters)?;
+                launch!(atomic_gradients_kernel, AtomicAddLaunch::new(gradients.arg()));
+            }
+            Sink::Ordered(gradients) => {
+                gradients.expect("gradients", Element::F32, self.parameters * self.slices)?;
+                launch!(ordered_gradients_kernel, PlainAddLaunch::new(gradients.arg()));
+            }
+        }
+        Ok(())
+    }
+}

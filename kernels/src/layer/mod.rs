@@ -1,0 +1,16 @@
+//! The kernels of a training step: the tiled matmul with an epilogue for each product of a layer.
+//!
+//! Weights are [out, in]. A layer's *delta* is the gradient of the loss by its sums before the
+//! activation. A step launches [`Forward`] for each hidden layer, [`Head`], [`Backward`] down to the
+//! first hidden layer, and last [`Gradients`] once for all layers: it may change the weights, so it
+//! must come after everything that reads them.
+
+mod backward;
+mod forward;
+mod gradients;
+mod head;
+
+pub use backward::{Backward, Slopes};
+pub use forward::{Dropout, Forward};
+pub use gradients::{Gradients, LayerPlaces, Sink};
+pub use head::Head;

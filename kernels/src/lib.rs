@@ -1,0 +1,32 @@
+//! The CubeCL kernels of `mnist-gpu`, each beside a safe launcher.
+//!
+//! Every kernel is generic over the runtime and asks [`Capabilities`] what the device can do.
+//! Matrices are padded with zeros to multiples of [`PAD`], which keeps bounds checks out of the
+//! inner loops; the launchers check every size before anything runs.
+//!
+//! This crate is the inside of `mnist-gpu`, which pins its exact version. It is made to be read,
+//! but its interface is not stable.
+
+pub mod activation;
+pub mod atomic;
+pub mod batch;
+mod buffer;
+pub mod copy;
+mod error;
+mod gpu;
+pub mod layer;
+pub mod matmul;
+pub mod optimizer;
+mod random;
+pub mod reduce;
+pub mod reference;
+mod replay;
+pub mod softmax;
+
+pub use buffer::{Buffer, Element, Matrix, PAD, padded};
+pub use error::{KernelError, Result};
+pub use gpu::{Capabilities, Gpu, TensorCores};
+pub use replay::Recording;
+
+/// Four neighbouring numbers of a row: the unit in which results are finished and stored.
+type Quad<E> = cubecl::prelude::Vector<E, cubecl::prelude::Const<4>>;

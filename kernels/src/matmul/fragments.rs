@@ -1,0 +1,173 @@
+//! Tensor cores: each plane keeps a rectangle of the output as 16×16 fragments of f32.
+//!
+//! The units of a plane hold a fragment between them, in an order that the hardware does not
+//! reveal. So finished sums pass through shared memory on their way to the epilogue, which also
+//! lines them up for coalesced stores.
+
+use cubecl::cmma::{self, Matrix, MatrixIdent, MatrixLayout};
+use cubecl::prelude::*;
+
+use super::Tiling;
+use super::pipeline::{Accumulator, AccumulatorExpand, Epilogue, Tile};
+use super::stage::Stage;
+use crate::Quad;
+use crate::gpu::FRAGMENT;
+
+#[derive(CubeType)]
+pub struct Fragments<E: Float> {
+    /// Row by row.
+    sums: Sequence<Matrix<f32>>,
+    /// For each set, a fragment for each row or column.
+    a: Sequence<Matrix<E>>,
+    b: Sequence<Matrix<E>>,
+    lhs_place: usize,
+    rhs_place: usize,
+    #[cube(comptime)]
+    tiling: Tiling,
+}
+
+/// Where this plane's rectangle begins in the tile.
+#[cube]
+pub(super) fn corner(#[comptime] tiling: Tiling) -> (usize, usize) {
+    let (rows, cols) = comptime![tiling.fragments()];
+    let (plane, across) = (UNIT_POS_X as usize / comptime![tiling.plane()], comptime![tiling.grid().1]);
+    (plane / across * comptime![rows * FRAGMENT], plane % across * comptime![cols * FRAGMENT])
+}
+
+#[cube]
+impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Fragments<E> {
+    fn zeroed(lhs: &Stage<W, N>, rhs: &Stage<W, N>, #[comptime] tiling: Tiling) -> Self {
+        let (rows, cols) = comptime![tiling.fragments()];
+        let mut sums = Sequence::new();
+        #[unroll]
+        for _ in 0..comptime![rows * cols] {
+            sums.push(Matrix::<f32>::from_value(
+                MatrixIdent::Accumulator,
+                FRAGMENT,
+                FRAGMENT,
+                FRAGMENT,
+                MatrixLayout::Undefined,
+                0.0f32,
+            ));
+        }
+        let (row, col) = corner(tiling);
+        let a = operands::<E>(comptime![2 * rows], MatrixIdent::A, comptime![lhs.layout.along_k]);
+        let b = operands::<E>(comptime![2 * cols], MatrixIdent::B, comptime![!rhs.layout.along_k]);
+        Fragments::<E> {
+            sums,
+            a,
+            b,
+            lhs_place: lhs.place_of(row, 0usize, 0usize),
+            rhs_place: rhs.place_of(col, 0usize, 0usize),
+            tiling,
+        }
+    }
+
+    fn read(
+        &mut self,
+        lhs: &Stage<W, N>,
+        rhs: &Stage<W, N>,
+        slot: usize,
+        #[comptime] layer: usize,
+        #[comptime] set: usize,
+    ) {
+        let (rows, cols) = comptime![self.tiling.fragments()];
+        #[unroll]
+        for i in 0..rows {
+            load::<E, W, N>(
+                self.a.index_mut(comptime![set * rows + i]),
+                lhs,
+                lhs.index(slot, self.lhs_place, comptime![i * FRAGMENT], comptime![layer * FRAGMENT]),
+            );
+        }
+        #[unroll]
+        for j in 0..cols {
+            load::<E, W, N>(
+                self.b.index_mut(comptime![set * cols + j]),
+                rhs,
+                rhs.index(slot, self.rhs_place, comptime![j * FRAGMENT], comptime![layer * FRAGMENT]),
+            );
+        }
+    }
+
+    fn multiply(&mut self, #[comptime] set: usize) {
+        let (rows, cols) = comptime![self.tiling.fragments()];
+        #[unroll]
+        for at in 0..comptime![rows * cols] {
+            let sum = self.sums.index(at);
+            cmma::execute(
+                self.a.index(comptime![set * rows + at / cols]),
+                self.b.index(comptime![set * cols + at % cols]),
+                sum,
+                sum,
+            );
+        }
+    }
+
+    fn finish<P: Epilogue>(this: &Self, tile: &Tile, epilogue: &mut P) {
+        let (rows, cols) = comptime![this.tiling.fragments()];
+        let strip = comptime![this.tiling.strip()];
+        let mut scratch = Shared::<[Quad<f32>]>::new_aligned_slice(strip.cube_quads, 128usize);
+        let (plane, lane) = (UNIT_POS_X as usize / strip.lanes, UNIT_POS_X as usize % strip.lanes);
+        let start = plane * comptime![FRAGMENT * strip.pitch];
+        let (line, quad) = (lane / strip.quads, lane % strip.quads);
+        let (row, col) = corner(comptime![this.tiling]);
+        let mut sums = Array::new(strip.count);
+
+        #[unroll]
+        for i in 0..rows {
+            #[unroll]
+            for j in 0..cols {
+                let to = start + comptime![j * FRAGMENT / 4];
+                let sum = this.sums.index(comptime![i * cols + j]);
+                cmma::store(
+                    &mut scratch[to..strip.cube_quads],
+                    sum,
+                    comptime![strip.pitch as u32 * 4],
+                    MatrixLayout::RowMajor,
+                );
+            }
+            sync_cube();
+            for pass in 0..strip.passes {
+                let first = line + pass * comptime![strip.count * strip.row_step];
+                #[unroll]
+                for n in 0..strip.count {
+                    sums[n] = scratch[start + (first + n * strip.row_step) * strip.pitch + quad];
+                }
+                tile.deliver::<P>(
+                    epilogue,
+                    row + i * FRAGMENT + first,
+                    col + quad * 4,
+                    &sums,
+                    strip.count,
+                    strip.row_step,
+                );
+            }
+            sync_cube();
+        }
+    }
+}
+
+/// Fragments to load into. Their order tells the load whether to transpose.
+#[cube]
+fn operands<E: Float>(
+    #[comptime] count: usize,
+    #[comptime] role: MatrixIdent,
+    #[comptime] row_major: bool,
+) -> Sequence<Matrix<E>> {
+    let mut fragments = Sequence::new();
+    #[unroll]
+    for _ in 0..count {
+        let order = comptime![if row_major { MatrixLayout::RowMajor } else { MatrixLayout::ColMajor }];
+        // SAFETY: `read` fills a set before `multiply` uses it.
+        fragments.push(unsafe { Matrix::<E>::uninitialized(role, FRAGMENT, FRAGMENT, FRAGMENT, order) });
+    }
+    fragments
+}
+
+#[cube]
+fn load<E: Float, W: Numeric, N: Size>(fragment: &mut Matrix<E>, stage: &Stage<W, N>, start: usize) {
+    let (layout, words) = (comptime![stage.layout], N::value());
+    let end = comptime![layout.slots * layout.slot_vectors()];
+    cmma::load(fragment, &stage.memory[start..end], comptime![(layout.line_start(1) * words) as u32]);
+}

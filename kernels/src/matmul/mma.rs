@@ -1,0 +1,189 @@
+//! Tensor cores at the level of registers: NVIDIA's `ldmatrix` and 16×8×16 `mma`.
+//!
+//! The idea is that of `fragments.rs`, but here it is known which lane holds which element. One
+//! instruction loads a 16×16 square in either orientation, and sums go to the epilogue by a
+//! shuffle instead of through shared memory.
+
+use cubecl::cmma::{MatrixIdent, MmaDefinition};
+use cubecl::prelude::*;
+
+use super::Tiling;
+use super::fragments::corner;
+use super::pipeline::{Accumulator, AccumulatorExpand, Epilogue, Tile};
+use super::stage::Stage;
+use crate::Quad;
+use crate::gpu::FRAGMENT;
+
+/// Two neighbours in a row, as a lane holds them.
+type Pair<E> = Vector<E, Const<2>>;
+
+#[derive(CubeType)]
+pub struct Mma {
+    /// The plane's 16×8 blocks, row by row. Of each, lane l has the pair at column 2 · (l % 4) in
+    /// rows l / 4 and l / 4 + 8.
+    sums: Sequence<Array<Pair<f32>>>,
+    /// For each set, a 16×16 square for each row or column, as four 8×8 quarters. They are kept
+    /// as words, or the compiler would split each pair and join it again on every turn of the loop.
+    a: Sequence<Array<u32>>,
+    b: Sequence<Array<u32>>,
+    lhs_place: usize,
+    rhs_place: usize,
+    #[cube(comptime)]
+    tiling: Tiling,
+}
+
+#[cube]
+impl<E: Numeric, N: Size> Accumulator<E, N> for Mma {
+    fn zeroed(lhs: &Stage<E, N>, rhs: &Stage<E, N>, #[comptime] tiling: Tiling) -> Self {
+        let (rows, cols) = comptime![tiling.fragments()];
+        let mut sums = Sequence::new();
+        #[unroll]
+        for _ in 0..comptime![rows * cols * 2] {
+            let mut block = Array::new(2usize);
+            block[0] = Pair::new(0.0f32);
+            block[1] = Pair::new(0.0f32);
+            sums.push(block);
+        }
+        // Each lane names one line of one quarter, and the hardware deals the elements out.
+        // `mma` wants A's quarters down the side first, and B's along k first.
+        let lane = UNIT_POS_X as usize % 32;
+        let (line, fast, slow) = (lane % 8, lane / 8 % 2 * 8, lane / 16 * 8);
+        let (row, col) = corner(tiling);
+        let (a, b) = (squares(comptime![2 * rows]), squares(comptime![2 * cols]));
+        Mma {
+            sums,
+            a,
+            b,
+            lhs_place: lhs.place_of(row + fast, slow, line),
+            rhs_place: rhs.place_of(col + slow, fast, line),
+            tiling,
+        }
+    }
+
+    fn read(
+        &mut self,
+        lhs: &Stage<E, N>,
+        rhs: &Stage<E, N>,
+        slot: usize,
+        #[comptime] layer: usize,
+        #[comptime] set: usize,
+    ) {
+        let (rows, cols) = comptime![self.tiling.fragments()];
+        #[unroll]
+        for i in 0..rows {
+            load::<E, N>(
+                self.a.index_mut(comptime![set * rows + i]),
+                lhs,
+                lhs.index(slot, self.lhs_place, comptime![i * FRAGMENT], comptime![layer * FRAGMENT]),
+            );
+        }
+        #[unroll]
+        for j in 0..cols {
+            load::<E, N>(
+                self.b.index_mut(comptime![set * cols + j]),
+                rhs,
+                rhs.index(slot, self.rhs_place, comptime![j * FRAGMENT], comptime![layer * FRAGMENT]),
+            );
+        }
+    }
+
+    fn multiply(&mut self, #[comptime] set: usize) {
+        let mma = MmaDefinition::<E, E, f32>::new(FRAGMENT, 8usize, FRAGMENT);
+        let (rows, cols) = comptime![self.tiling.fragments()];
+        #[unroll]
+        for j in 0..comptime![cols * 2] {
+            let b = pairs::<E>(self.b.index(comptime![set * cols + j / 2]), comptime![j % 2 * 2], 2usize);
+            #[unroll]
+            for i in 0..rows {
+                let a = pairs::<E>(self.a.index(comptime![set * rows + i]), 0usize, 4usize);
+                mma.execute_inplace(&a, &b, self.sums.index_mut(comptime![i * cols * 2 + j]));
+            }
+        }
+    }
+
+    fn finish<P: Epilogue>(this: &Self, tile: &Tile, epilogue: &mut P) {
+        let (rows, cols) = comptime![this.tiling.fragments()];
+        let (row, col) = corner(comptime![this.tiling]);
+        let lane = UNIT_POS_X as usize % 32;
+        let odd = lane % 2 == 1;
+        // More than four quads at once would not leave the optimizer's epilogue enough registers.
+        let count = comptime![if rows % 2 == 0 { 4usize } else { 2usize }];
+        let mut quads = Array::new(count);
+        #[unroll]
+        for group in 0..comptime![rows * 2 / count] {
+            #[unroll]
+            for j in 0..cols {
+                #[unroll]
+                for n in 0..count {
+                    let left = comptime![((group * count + n) / 2 * cols + j) * 2];
+                    let half = comptime![n % 2];
+                    quads[n] =
+                        trade(this.sums.index(left)[half], this.sums.index(comptime![left + 1])[half], odd);
+                }
+                let across = j * FRAGMENT + lane % 2 * 8 + lane % 4 / 2 * 4;
+                tile.deliver::<P>(
+                    epilogue,
+                    row + group * count * 8 + lane / 4,
+                    col + across,
+                    &quads,
+                    count,
+                    8usize,
+                );
+            }
+        }
+    }
+}
+
+#[cube]
+fn pairs<E: Numeric>(
+    square: &Array<u32>,
+    #[comptime] first: usize,
+    #[comptime] count: usize,
+) -> Array<Pair<E>> {
+    let mut registers = Array::new(count);
+    #[unroll]
+    for i in 0..count {
+        registers[i] = Pair::<E>::reinterpret(square[comptime![first + i]]);
+    }
+    registers
+}
+
+#[cube]
+fn squares(#[comptime] count: usize) -> Sequence<Array<u32>> {
+    let mut squares = Sequence::new();
+    #[unroll]
+    for _ in 0..count {
+        squares.push(Array::<u32>::new(4usize));
+    }
+    squares
+}
+
+/// `ldmatrix`, which transposes the quarters if the stage's lines do not run along k.
+#[cube]
+fn load<E: Numeric, N: Size>(square: &mut Array<u32>, stage: &Stage<E, N>, start: usize) {
+    let mma = MmaDefinition::<E, E, f32>::new(FRAGMENT, 8usize, FRAGMENT);
+    let loaded = mma.load_matrix::<Vector<E, N>, Const<2>>(
+        &stage.memory[start..start + 1],
+        MatrixIdent::A,
+        4usize,
+        comptime![!stage.layout.along_k],
+    );
+    #[unroll]
+    for quarter in 0..4usize {
+        square[quarter] = u32::reinterpret(loaded[quarter]);
+    }
+}
+
+/// Neighbouring lanes trade pairs, which leaves the even one with a quad of the left block and
+/// the odd one with a quad of the right.
+#[cube]
+fn trade(left: Pair<f32>, right: Pair<f32>, odd: bool) -> Quad<f32> {
+    let mut quad = Quad::<f32>::empty();
+    #[unroll]
+    for i in 0..2usize {
+        let received = plane_shuffle_xor(select(odd, left.extract(i), right.extract(i)), 1u32);
+        quad.insert(i, select(odd, received, left.extract(i)));
+        quad.insert(comptime![i + 2], select(odd, right.extract(i), received));
+    }
+    quad
+}

@@ -1,0 +1,149 @@
+//! Softmax with cross-entropy and its gradient, one cube a row, for any number of classes.
+//!
+//! `layer::Head` does the same for few classes, fused with the products around it.
+
+use cubecl::prelude::*;
+
+use crate::batch::NO_LABEL;
+use crate::error::{Result, expect_at_least};
+use crate::gpu::units;
+use crate::reduce::{Operation, Team, across_team};
+use crate::{Buffer, Element, Gpu, Matrix, Quad};
+
+/// What the rows of a batch are scored against, and where the results go.
+#[derive(Clone, Copy)]
+pub struct Loss<'a> {
+    /// A class for each row. Rows with [`NO_LABEL`] count for nothing.
+    pub labels: &'a Buffer,
+    pub classes: usize,
+    /// The share of the target that is spread evenly over all classes.
+    pub smoothing: f32,
+    /// Multiplies the gradient, which lifts it clear of f16's underflow.
+    pub scale: f32,
+    /// Gets four numbers a row: smoothed cross-entropy, 1 if the largest logit is right, plain
+    /// cross-entropy, and 1 if the row has a label.
+    pub outcomes: &'a Buffer,
+    /// Gets `scale` times the gradient of each row's smoothed loss by its logits.
+    pub delta: &'a Matrix,
+}
+
+#[derive(CubeLaunch, CubeType)]
+pub(crate) struct Target {
+    pub labels: Box<[u32]>,
+    pub outcomes: Box<[Quad<f32>]>,
+    pub classes: usize,
+    /// Padded classes.
+    pub cols: usize,
+    pub rows: usize,
+    pub smoothing: f32,
+    pub scale: f32,
+}
+
+#[cube]
+impl Target {
+    pub(crate) fn gradient(&self, label: u32, class: usize, probability: f32) -> f32 {
+        let right = select(class as u32 == label, 1.0f32 - self.smoothing, 0.0f32);
+        let wanted = right + self.smoothing / f32::cast_from(self.classes);
+        select(label != NO_LABEL, (probability - wanted) * self.scale, 0.0f32)
+    }
+
+    /// `log_sum` is the log of the softmax's denominator; `ahead` counts the classes that beat the label.
+    pub(crate) fn record(&mut self, label: u32, log_sum: f32, label_logit: f32, logit_sum: f32, ahead: f32) {
+        let mut outcome = Quad::new(0.0f32);
+        if label != NO_LABEL {
+            let (plain, spread) = (log_sum - label_logit, log_sum - logit_sum / f32::cast_from(self.classes));
+            outcome.insert(0usize, plain + self.smoothing * (spread - plain));
+            outcome.insert(1usize, f32::cast_from(ahead == 0.0f32));
+            outcome.insert(2usize, plain);
+            outcome.insert(3usize, 1.0f32);
+        }
+        self.outcomes[CUBE_POS] = outcome;
+    }
+}
+
+/// 1 if `class` is predicted in preference to the label. A tie goes to the lower class.
+#[cube]
+pub(crate) fn beats(logit: f32, class: usize, label_logit: f32, label: u32) -> f32 {
+    f32::cast_from(logit > label_logit || (logit == label_logit && (class as u32) < label))
+}
+
+#[cube(launch_unchecked)]
+fn softmax_kernel<E: Float>(
+    logits: &[f32],
+    delta: &mut [E],
+    mut target: Target,
+    #[comptime] team: Team,
+    #[define(E)] _element: StorageType,
+) {
+    if CUBE_POS < target.rows {
+        let (row, unit) = (CUBE_POS * target.cols, UNIT_POS_X as usize);
+        let label = target.labels[CUBE_POS];
+        let label_logit = logits[row + (label as usize).min(target.classes - 1)];
+
+        // Subtracting the largest logit keeps the exponentials finite.
+        let mut largest = label_logit;
+        for class in range_stepped(unit, target.classes, team.units) {
+            largest = largest.max(logits[row + class]);
+        }
+        let largest = across_team(Quad::new(largest), team, Operation::Max).extract(0usize);
+
+        let mut sums = Quad::new(0.0f32);
+        for class in range_stepped(unit, target.classes, team.units) {
+            let logit = logits[row + class];
+            let mut terms = Quad::new((logit - largest).exp());
+            terms.insert(1usize, logit);
+            terms.insert(2usize, beats(logit, class, label_logit, label));
+            sums += terms;
+        }
+        let sums = across_team(sums, team, Operation::Sum);
+        let log_sum = largest + sums.extract(0usize).ln();
+
+        for class in range_stepped(unit, target.cols, team.units) {
+            let gradient = target.gradient(label, class, (logits[row + class] - log_sum).exp());
+            delta[row + class] = E::cast_from(select(class < target.classes, gradient, 0.0f32));
+        }
+        if unit == 0 {
+            target.record(label, log_sum, label_logit, sums.extract(1usize), sums.extract(2usize));
+        }
+    }
+}
+
+impl Loss<'_> {
+    pub(crate) fn target<R: Runtime>(&self, logits: &Matrix) -> Result<TargetLaunch<R>> {
+        let (rows, cols) = (self.delta.rows(), self.delta.cols());
+        logits.expect("logits", Element::F32, rows, cols)?;
+        expect_at_least("classes", 1, self.classes)?;
+        expect_at_least("columns of the logits", self.classes, cols)?;
+        self.labels.expect("labels", Element::U32, rows)?;
+        self.outcomes.expect("outcomes", Element::F32, rows * 4)?;
+        Ok(TargetLaunch::new(
+            self.labels.arg(),
+            self.outcomes.arg(),
+            self.classes,
+            cols,
+            rows,
+            self.smoothing,
+            self.scale,
+        ))
+    }
+
+    /// Scores `logits`, overwriting `outcomes` and all of `delta`.
+    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>, logits: &Matrix) -> Result<()> {
+        let (target, team) = (self.target(logits)?, Team::new(&gpu.can, self.classes));
+        let (grid, element) = (gpu.grid(logits.rows()), self.delta.element().storage());
+        // SAFETY: `target` checked every buffer against the rows, and labels are clamped.
+        unsafe {
+            softmax_kernel::launch_unchecked(
+                &gpu.client,
+                grid,
+                units(team.units),
+                logits.arg(),
+                self.delta.arg(),
+                target,
+                team,
+                element,
+            )
+        };
+        Ok(())
+    }
+}
