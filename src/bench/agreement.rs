@@ -1,0 +1,123 @@
+//! Holds an engine against the CPU backend: logits, every gradient, and the first steps' losses.
+
+use mnist_gpu_kernels::reference::relative_error;
+use serde::Serialize;
+
+use crate::Result;
+use crate::config::Activation;
+use crate::device::{Device, Mode};
+use crate::engine::{self, Plan, Sets};
+use crate::model::Weights;
+
+const STEPS: usize = 5;
+const LOGIT_SAMPLES: usize = 256;
+
+/// A sum that rounding moves across zero switches a ReLU's whole gradient on or off. Gradients may
+/// differ this much, but only if they agree once ReLU is swapped for a smooth activation.
+pub const FLIPPED_RELU_TOLERANCE: f64 = 0.15;
+
+/// What an engine computes from a plan's initial weights.
+#[derive(Clone, Debug)]
+pub struct Evidence {
+    pub logits: Vec<f32>,
+    /// The first moments after one step, which are the gradients up to a factor.
+    pub gradients: Weights,
+    pub losses: Vec<f64>,
+}
+
+impl Evidence {
+    pub fn gather(device: &Device, mode: Mode, plan: &Plan, sets: &Sets) -> Result<Self> {
+        let state = plan.initial_state();
+        let mut engine =
+            engine::start(device, mode, plan, &Sets { train: sets.train.clone(), validation: None }, &state)?;
+        let mut tallies = engine.advance(0..1)?;
+        let [gradients, _] = engine.state()?.moments;
+        for step in 1..STEPS.min(plan.total_steps()) {
+            tallies.extend(engine.advance(step..step + 1)?);
+        }
+        let logits = engine::logits(
+            device,
+            mode,
+            &plan.model(state.weights),
+            &sets.train.select(0..LOGIT_SAMPLES.min(plan.samples)),
+        )?;
+        Ok(Self { logits, gradients, losses: tallies.iter().map(|tally| tally.loss()).collect() })
+    }
+
+    /// The worst of the layers' weights and biases.
+    fn gradient_error(&self, reference: &Self) -> f64 {
+        self.gradients
+            .tensors()
+            .zip(reference.gradients.tensors())
+            .map(|(got, wanted)| relative_error(got, wanted))
+            .fold(0.0, f64::max)
+    }
+}
+
+/// Errors are ‖got − reference‖ / ‖reference‖.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Agreement {
+    pub tolerance: f64,
+    pub logit_error: f64,
+    pub gradient_error: f64,
+    /// With GELU in place of ReLU, measured only when `gradient_error` is over the tolerance.
+    pub smooth_gradient_error: Option<f64>,
+    pub loss_error: f64,
+}
+
+pub fn tolerance(precision: &str) -> f64 {
+    if precision == "f32" { 1e-4 } else { 2e-2 }
+}
+
+impl Agreement {
+    pub fn between(got: &Evidence, reference: &Evidence, tolerance: f64) -> Self {
+        Self {
+            tolerance,
+            logit_error: relative_error(&got.logits, &reference.logits),
+            gradient_error: got.gradient_error(reference),
+            smooth_gradient_error: None,
+            loss_error: relative_error(&got.losses, &reference.losses),
+        }
+    }
+
+    pub fn holds(&self) -> bool {
+        let flipped = self.smooth_gradient_error.is_some_and(|smooth| smooth <= self.tolerance)
+            && self.gradient_error <= FLIPPED_RELU_TOLERANCE;
+        self.logit_error <= self.tolerance
+            && self.loss_error <= self.tolerance
+            && (self.gradient_error <= self.tolerance || flipped)
+    }
+}
+
+/// The CPU backend's results for one plan.
+pub struct Reference<'a> {
+    plan: &'a Plan,
+    sets: &'a Sets,
+    evidence: Evidence,
+    smooth: Option<Evidence>,
+}
+
+impl<'a> Reference<'a> {
+    pub fn new(plan: &'a Plan, sets: &'a Sets) -> Result<Self> {
+        Ok(Self { plan, sets, evidence: Self::on_cpu(plan, sets)?, smooth: None })
+    }
+
+    fn on_cpu(plan: &Plan, sets: &Sets) -> Result<Evidence> {
+        let cpu = Device::cpu();
+        Evidence::gather(&cpu, cpu.scoring_mode(None)?, plan, sets)
+    }
+
+    pub fn check(&mut self, device: &Device, mode: Mode) -> Result<Agreement> {
+        let got = Evidence::gather(device, mode, self.plan, self.sets)?;
+        let mut agreement = Agreement::between(&got, &self.evidence, tolerance(mode.precision));
+        if agreement.gradient_error > agreement.tolerance && self.plan.config.activation == Activation::Relu {
+            let mut plan = self.plan.clone();
+            plan.config.activation = Activation::Gelu;
+            let smooth = self.smooth.take().map_or_else(|| Self::on_cpu(&plan, self.sets), Ok)?;
+            agreement.smooth_gradient_error = Some(
+                Evidence::gather(device, mode, &plan, self.sets)?.gradient_error(self.smooth.insert(smooth)),
+            );
+        }
+        Ok(agreement)
+    }
+}

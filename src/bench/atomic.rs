@@ -1,0 +1,210 @@
+//! `bench atomic`: why atomics are needed, what they cost, and what they do to a training run.
+
+use cubecl::Runtime;
+use mnist_gpu_kernels::atomic::{self, Addend};
+use mnist_gpu_kernels::reference::relative_error;
+use mnist_gpu_kernels::{Element, Gpu};
+use serde::Serialize;
+
+use super::agreement::Reference;
+use super::{Findings, Notify, needs_gpu, step, time, title, to_rows, verdict};
+use crate::Result;
+use crate::config::{Augment, Config};
+use crate::data::Dataset;
+use crate::device::{Device, with_accelerator};
+use crate::engine::{self, Accumulation, Plan, Sets};
+use crate::report::chart::{Bar, Bars, Chart, Plot};
+use crate::report::{Block, Document, Table, count, figure, or_dash};
+
+const INCREMENTS: usize = 1_000_000;
+
+#[derive(Serialize)]
+struct Row {
+    experiment: &'static str,
+    variant: String,
+    result: String,
+    microseconds: Option<f64>,
+    /// `None` where there is nothing to check: it is unsupported, or meant to go wrong.
+    agrees: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    lost_updates: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    drift: Option<f64>,
+}
+
+impl Row {
+    fn new(experiment: &'static str, variant: &str, result: impl ToString, agrees: Option<bool>) -> Self {
+        Self {
+            experiment,
+            variant: variant.into(),
+            result: result.to_string(),
+            microseconds: None,
+            agrees,
+            lost_updates: None,
+            drift: None,
+        }
+    }
+
+    /// A wrong result is not timed.
+    fn timed<R: Runtime>(
+        self,
+        gpu: &Gpu<R>,
+        launch: impl Fn() -> mnist_gpu_kernels::Result<()>,
+    ) -> Result<Self> {
+        let seconds =
+            (self.agrees != Some(false)).then(|| time(|| Ok(launch()?), || Ok(gpu.sync()?))).transpose()?;
+        Ok(Self { microseconds: seconds.map(|seconds| seconds.median * 1e6), ..self })
+    }
+}
+
+fn counter<R: Runtime>(gpu: &Gpu<R>, atomically: bool) -> Result<Row> {
+    let units = [1000, 500, 250].into_iter().find(|&units| units <= gpu.can.max_units).unwrap_or(100);
+    let (cubes, counter) = (INCREMENTS / units, gpu.upload_words(&[0])?);
+    let launch = || atomic::count(gpu, &counter, cubes as u16, units, atomically);
+    launch()?;
+    let total = gpu.download_words(&counter)?[0] as usize;
+    let lost = INCREMENTS.saturating_sub(total);
+    let result =
+        format!("{} × {} units count to {}: {} lost", count(cubes), count(units), count(total), count(lost));
+    let row = Row::new(
+        "counter",
+        if atomically { "atomic add" } else { "plain add" },
+        result,
+        atomically.then_some(total == INCREMENTS),
+    );
+    Row { lost_updates: Some(lost), ..row }.timed(gpu, launch)
+}
+
+fn histogram<R: Runtime>(gpu: &Gpu<R>, pixels: &[u8], shared: bool) -> Result<Row> {
+    let mut wanted = vec![0u32; 256];
+    pixels.iter().for_each(|&grey| wanted[usize::from(grey)] += 1);
+    let (words, bins) = (gpu.upload_bytes(Element::U32, pixels)?, gpu.upload_words(&[0; 256])?);
+    let launch = || atomic::histogram(gpu, &words, &bins, shared);
+    launch()?;
+    let got = gpu.download_words(&bins)?;
+    let result = format!("{} bytes, {} of them 0", count(pixels.len()), count(got[0] as usize));
+    Row::new(
+        "histogram",
+        if shared { "shared-memory atomics" } else { "global atomics" },
+        result,
+        Some(got == wanted),
+    )
+    .timed(gpu, launch)
+}
+
+fn tickets<R: Runtime>(gpu: &Gpu<R>, addend: Addend) -> Result<Row> {
+    if !addend.is_supported(gpu) {
+        return Ok(Row::new("type", addend.name, "unsupported", None));
+    }
+    let seen = gpu.download(&atomic::take_tickets(gpu, addend)?)?;
+    let each_once = |lane: usize| {
+        let mut tickets: Vec<f32> = seen.iter().skip(lane).step_by(addend.lanes).copied().collect();
+        tickets.sort_by(f32::total_cmp);
+        tickets.into_iter().eq((0..=255u8).map(f32::from))
+    };
+    let largest = seen.iter().fold(0.0, |most, &ticket| ticket.max(most));
+    Ok(Row::new(
+        "type",
+        addend.name,
+        format!("256 adds of 1 return the old values 0 to {largest}"),
+        Some((0..addend.lanes).all(each_once)),
+    ))
+}
+
+fn kernels<R: Runtime>(gpu: &Gpu<R>, pixels: &[u8]) -> Result<Vec<Row>> {
+    let mut rows = vec![
+        counter(gpu, false)?,
+        counter(gpu, true)?,
+        histogram(gpu, pixels, false)?,
+        histogram(gpu, pixels, true)?,
+    ];
+    for addend in Addend::ALL {
+        rows.push(tickets(gpu, addend)?);
+    }
+    Ok(rows)
+}
+
+/// Trains a small network on a large batch, which is summed in slices, twice from one seed.
+fn accumulation(device: &Device, train: &Dataset, deterministic: bool) -> Result<Row> {
+    let (batch_size, most) = if device.software { (2048, 4096) } else { (4096, usize::MAX) };
+    let train = train.select(0..train.len().min(most));
+    let config = Config {
+        hidden: vec![128],
+        batch_size,
+        epochs: 6,
+        augment: Augment::None,
+        deterministic,
+        ..Config::default()
+    };
+    let (plan, mode, sets) =
+        (Plan::new(&config, &train)?, device.mode_of(&config)?, Sets { train, validation: None });
+    let variant = if deterministic { "ordered" } else { "atomic" };
+    let agrees = Reference::new(&plan, &sets)?.check(device, mode)?.holds();
+    let run = || -> Result<_> {
+        let mut engine = engine::start(device, mode, &plan, &sets, &plan.initial_state())?;
+        let seconds = step::time_epochs(engine.as_mut(), &plan)?;
+        Ok((
+            engine.strategy(),
+            seconds,
+            engine.state()?.weights.tensors().flatten().copied().collect::<Vec<f32>>(),
+        ))
+    };
+    let ((strategy, _, first), (_, seconds, second)) = (run()?, run()?);
+    if strategy.accumulation != if deterministic { Accumulation::Ordered } else { Accumulation::Atomic } {
+        return Ok(Row::new("gradients", variant, "unsupported, or too few samples to slice", None));
+    }
+    let drift = relative_error(&second, &first);
+    let result = format!(
+        "batch {} in {} slices: two runs of {} steps drift by {}",
+        count(plan.batch),
+        strategy.batch_slices,
+        plan.total_steps(),
+        figure(drift, 2)
+    );
+    let row = Row::new("gradients", variant, result, Some(agrees && (drift == 0.0 || !deterministic)));
+    Ok(Row { microseconds: Some(seconds.median * 1e6), drift: Some(drift), ..row })
+}
+
+pub fn run(device: &Device, train: &Dataset, notify: Notify) -> Result<Findings> {
+    notify("counters, histograms and types");
+    let pixels =
+        &train.pixels[..train.pixels.len().min(if device.software { 4 << 20 } else { 64 << 20 }) / 4 * 4];
+    let mut rows = with_accelerator!(device, on => kernels(&on.gpu, pixels), cpu => needs_gpu())?;
+    notify("gradient accumulation");
+    rows.extend([accumulation(device, train, false)?, accumulation(device, train, true)?]);
+
+    let cells = rows.iter().map(|row| {
+        vec![
+            row.experiment.into(),
+            row.variant.clone(),
+            or_dash(row.microseconds, |time| figure(time, 3)),
+            or_dash(row.agrees, verdict),
+            row.result.clone(),
+        ]
+    });
+    let chart = |(experiment, title): (&str, &str)| {
+        let bar = |row: &Row| {
+            Some(Bar { name: row.variant.clone(), value: row.microseconds?, spread: 0.0, colour: 0 })
+        };
+        let bars = rows.iter().filter(|row| row.experiment == experiment).filter_map(bar).collect();
+        Chart {
+            title: title.into(),
+            plot: Plot::Bars(Bars { label: "µs (lower is better)", as_dots: false, bars }),
+        }
+    };
+    let blocks = vec![
+        Block::Table(Table::new(["experiment", "variant", "µs", "agrees", "result"], cells)),
+        Block::Text("The plain add is meant to lose updates. For gradients the time is a whole training step with one hidden layer of 128, and the drift is the relative distance between the weights of two runs from one seed.".into()),
+        Block::Charts("atomic", [("counter", "A million adds to one counter"), ("histogram", "A histogram of the pixels"), ("gradients", "A step with a sliced batch")].map(chart).into()),
+    ];
+    let failures = rows
+        .iter()
+        .filter(|row| row.agrees == Some(false))
+        .map(|row| format!("{} {}", row.experiment, row.variant))
+        .collect();
+    Ok(Findings {
+        rows: to_rows(&rows)?,
+        document: Document { title: title("Atomics", device), blocks },
+        failures,
+    })
+}

@@ -1,0 +1,140 @@
+//! The tables and charts of a comparison.
+
+use super::Row;
+use crate::bench::agreement::FLIPPED_RELU_TOLERANCE;
+use crate::bench::verdict;
+use crate::engine::Plan;
+use crate::report::chart::{Bar, Bars, Chart, Lines, Plot, Series};
+use crate::report::{Block, Document, Table, count, figure, network, or_dash, percent};
+
+const STOCK_BURN: &str = "Stock Burn is compiled with optimisation and gets its batches on the device, but its fusion and autotuning are off: \
+    they would double the build time, and autotuning even the smallest model takes over a minute. On CUDA its matmul rounds to TF32.";
+
+fn speed(rows: &[Row]) -> Table {
+    let cells = rows.iter().map(|row| {
+        let number = |value: Option<f64>, digits| or_dash(value, |value| figure(value, digits));
+        vec![
+            row.backend.to_string(),
+            or_dash(row.engine, |engine| engine.to_string()),
+            or_dash(row.precision, String::from),
+            number(row.setup_seconds, 2),
+            number(row.train_seconds, 3),
+            number(row.us_per_step, 3),
+            number(row.us_per_step_spread, 2),
+            or_dash(row.samples_per_second, |rate| count(rate as usize)),
+            or_dash(row.speed_up, |factor| format!("{}×", figure(factor, 3))),
+            or_dash(row.device_bytes, |bytes| (bytes >> 20).to_string()),
+            or_dash(row.test_accuracy, percent),
+            or_dash(row.agrees, verdict),
+            row.unavailable.clone().unwrap_or_default(),
+        ]
+    });
+    Table::new(
+        [
+            "backend",
+            "engine",
+            "precision",
+            "set-up s",
+            "train s",
+            "µs a step",
+            "±",
+            "samples/s",
+            "speed-up",
+            "MiB",
+            "accuracy",
+            "agrees",
+            "",
+        ],
+        cells,
+    )
+}
+
+fn agreement(rows: &[Row]) -> Table {
+    let cells = rows.iter().filter_map(|row| {
+        let found = row.agreement?;
+        let errors = [
+            Some(found.tolerance),
+            Some(found.logit_error),
+            Some(found.gradient_error),
+            found.smooth_gradient_error,
+            Some(found.loss_error),
+        ];
+        Some(
+            std::iter::once(row.name())
+                .chain(errors.map(|error| or_dash(error, |error| format!("{error:.1e}"))))
+                .collect(),
+        )
+    });
+    Table::new(["row", "tolerance", "logits", "gradients", "with GELU", "first losses"], cells)
+}
+
+/// The time at which a step ended, between the looks at the clock.
+fn seconds_at(row: &Row, step: usize) -> f64 {
+    let between = row.clock.windows(2).find(|pair| step <= pair[1].0);
+    between.map_or(0.0, |pair| {
+        pair[0].1 + (pair[1].1 - pair[0].1) * (step - pair[0].0) as f64 / (pair[1].0 - pair[0].0) as f64
+    })
+}
+
+fn charts(rows: &[Row]) -> Vec<Block> {
+    let trained = || rows.iter().filter(|row| row.steps.is_some());
+    let loss = |title: &str, x_label, log_x, x: &dyn Fn(&Row, usize) -> f64| {
+        let series = trained().map(|row| Series {
+            name: row.name(),
+            points: row.history.curve.iter().map(|point| (x(row, point.step), point.train.loss())).collect(),
+        });
+        let lines = Lines {
+            x_label,
+            y_label: "cross-entropy (log scale)",
+            log_x,
+            log_y: true,
+            series: series.collect(),
+            ..Lines::default()
+        };
+        Chart { title: title.into(), plot: Plot::Lines(lines) }
+    };
+    let bar = |(colour, row): (usize, &Row)| {
+        Some(Bar { name: row.name(), value: row.samples_per_second? / 1e3, spread: 0.0, colour })
+    };
+    let bars = Bars {
+        label: "thousand samples a second",
+        as_dots: false,
+        bars: trained().enumerate().filter_map(bar).collect(),
+    };
+    vec![
+        Block::Charts("speed", vec![Chart { title: "Training speed".into(), plot: Plot::Bars(bars) }]),
+        Block::Charts(
+            "loss",
+            vec![
+                loss("Training loss by step", "step", false, &|_, step| step as f64),
+                loss("Training loss by time", "seconds (log scale)", true, &seconds_at),
+            ],
+        ),
+    ]
+}
+
+pub(super) fn document(rows: &[Row], plan: &Plan, notes: Vec<String>) -> Document {
+    let mut devices: Vec<String> =
+        rows.iter().filter_map(|row| Some(format!("{}: {}", row.backend, row.device.as_ref()?))).collect();
+    devices.dedup();
+    let (model, steps, samples) = (network(&plan.widths), count(plan.total_steps()), count(plan.samples));
+    let budget = format!(
+        "Every row trains {model} from the same weights on the same batches: {steps} steps of {} on {samples} samples.",
+        plan.batch * plan.micro_batches
+    );
+    let mut blocks = vec![
+        Block::Text([vec![budget], notes, vec![format!("Devices are {}.", devices.join("; "))]].concat().join(" ")),
+        Block::Table(speed(rows)),
+        Block::Text("Set-up is uploading and compiling, or loading from the kernel cache. A step's time is the median over stretches of the run, ± half their range. The speed-up is over the slowest row. MiB is the device memory held between steps. Accuracy is on the test set.".into()),
+        Block::Text(STOCK_BURN.into()),
+    ];
+    blocks.extend(charts(rows));
+    blocks.extend([
+        Block::Heading("Agreement with the CPU backend".into()),
+        Block::Table(agreement(rows)),
+        Block::Text(format!(
+            "Errors are ‖got − reference‖ / ‖reference‖; for gradients, of the worst tensor. Rounding can flip a ReLU, which changes a gradient by far more than the rounding itself. So gradients over the tolerance pass only if they are within {FLIPPED_RELU_TOLERANCE}, and within the tolerance when GELU replaces ReLU."
+        )),
+    ]);
+    Document { title: "Backends, engines and precisions compared".into(), blocks }
+}

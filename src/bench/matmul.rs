@@ -1,0 +1,231 @@
+//! `bench matmul`: the ladder from the naive kernel to tensor cores, beside Burn's matmul.
+
+use mnist_gpu_kernels::matmul::{Form, Loading, Product, Tiling, simple};
+use mnist_gpu_kernels::reference::{random, relative_error};
+use mnist_gpu_kernels::{Element, Gpu, Matrix, Recording};
+use serde::Serialize;
+
+use super::{Findings, Notify, Spread, agreement, needs_gpu, random_values, time, title, to_rows, verdict};
+use crate::Result;
+use crate::config::{Engine, Precision};
+use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
+use crate::model::Mlp;
+use crate::report::chart::{Bar, Bars, Chart, Plot};
+use crate::report::{Block, Document, Table, figure, or_dash};
+
+/// m, n, k: the default model's first layer, a layer of `wide`, and a large square.
+const SHAPES: [[usize; 3]; 3] = [[512, 1024, 832], [2048, 2048, 2048], [4096, 4096, 4096]];
+const SOFTWARE_SHAPES: [[usize; 3]; 2] = [[128, 128, 832], [256, 256, 256]];
+/// Elements of each product that are computed again in f64. All are checked to be finite.
+const SPOT_CHECKS: u32 = 1000;
+/// Products in one graph, so that a small one is not timed as the cost of a launch.
+const RECORDED: usize = 8;
+
+#[derive(Clone, Copy)]
+pub(super) enum Kernel {
+    Simple(simple::Rung),
+    Tiled(Tiling, Element),
+}
+
+/// The rungs for an m×n output. The last two are what training would choose.
+pub(super) fn ladder<R: cubecl::Runtime>(
+    gpu: &Gpu<R>,
+    m: usize,
+    n: usize,
+) -> [(&'static str, Option<Kernel>); 7] {
+    let chosen = |element| Tiling::choose(&gpu.can, element, &[(m, n)]);
+    let (best, f32) = (chosen(Element::F32), |tiling| Some(Kernel::Tiled(tiling, Element::F32)));
+    [
+        ("naive", Some(Kernel::Simple(simple::Rung::Naive))),
+        ("coalesced", Some(Kernel::Simple(simple::Rung::Coalesced))),
+        ("shared tiles", Some(Kernel::Simple(simple::Rung::Tiled))),
+        ("register blocks", f32(Tiling { loading: Loading::Direct, spread: false, ..best })),
+        ("padding", f32(Tiling { loading: Loading::Direct, ..best })),
+        ("double buffering", f32(best)),
+        ("tensor cores", gpu.can.mixed_element().map(|element| Kernel::Tiled(chosen(element), element))),
+    ]
+}
+
+/// A kernel with its operands, and an output full of NaN.
+#[derive(Clone)]
+pub(super) struct Job {
+    kernel: Kernel,
+    matrices: [Matrix; 3],
+}
+
+impl Job {
+    pub fn new<R: cubecl::Runtime>(
+        gpu: &Gpu<R>,
+        kernel: Kernel,
+        [m, n, k]: [usize; 3],
+        a: &[f32],
+        b: &[f32],
+    ) -> Result<Self> {
+        let element = if let Kernel::Tiled(_, element) = kernel { element } else { Element::F32 };
+        let matrix = |element, values: &[f32], rows, cols| gpu.upload(element, values)?.matrix(0, rows, cols);
+        Ok(Self {
+            kernel,
+            matrices: [
+                matrix(element, a, m, k)?,
+                matrix(element, b, k, n)?,
+                matrix(Element::F32, &vec![f32::NAN; m * n], m, n)?,
+            ],
+        })
+    }
+
+    pub fn launch<R: cubecl::Runtime>(&self, gpu: &Gpu<R>) -> mnist_gpu_kernels::Result<()> {
+        let [lhs, rhs, output] = &self.matrices;
+        match self.kernel {
+            Kernel::Simple(rung) => simple::multiply(gpu, rung, lhs, rhs, output),
+            Kernel::Tiled(tiling, _) => {
+                Product { lhs, rhs, form: Form::Plain, tiling }.store(gpu, None, output)
+            }
+        }
+    }
+
+    fn time<R: cubecl::Runtime>(&self, gpu: &Gpu<R>) -> Result<Spread> {
+        let (sync, direct) = (|| Ok(gpu.sync()?), time(|| Ok(self.launch(gpu)?), || Ok(gpu.sync()?))?);
+        if !gpu.can.graphs || direct.median > 1e-4 {
+            return Ok(direct);
+        }
+        let recording =
+            Recording::new(gpu, self.clone(), |gpu, job| (0..RECORDED).try_for_each(|_| job.launch(gpu)))?;
+        let replay = || {
+            recording.replay();
+            Ok(())
+        };
+        time(replay, sync).map(|all| Spread {
+            median: all.median / RECORDED as f64,
+            half_range: all.half_range / RECORDED as f64,
+        })
+    }
+}
+
+#[derive(Default, Serialize)]
+struct Row {
+    shape: String,
+    kernel: &'static str,
+    precision: &'static str,
+    microseconds: Option<f64>,
+    microseconds_spread: Option<f64>,
+    tflops: Option<f64>,
+    error: Option<f64>,
+    agrees: Option<bool>,
+}
+
+fn measure<R: BurnRuntime>(
+    on: &Accelerator<R>,
+    stock_precision: &'static str,
+    shape: [usize; 3],
+    notify: Notify,
+) -> Result<Vec<Row>> {
+    let (gpu, [m, n, k]) = (&on.gpu, shape);
+    let (a, b, name) = (random_values(1, m * k, -1.0), random_values(2, k * n, -1.0), format!("{m}×{n}×{k}"));
+    let spots: Vec<usize> = (0..SPOT_CHECKS).map(|spot| random::draw(3, spot) as usize % (m * n)).collect();
+    let wanted: Vec<f64> = spots
+        .iter()
+        .map(|at| (0..k).map(|i| f64::from(a[at / n * k + i]) * f64::from(b[i * n + at % n])).sum())
+        .collect();
+    let row = |kernel, precision, got: Vec<f32>, time: &dyn Fn() -> Result<Spread>| -> Result<Row> {
+        let picked: Vec<f32> = spots.iter().map(|&at| got[at]).collect();
+        let error = if got.iter().all(|value| value.is_finite()) {
+            relative_error(&picked, &wanted)
+        } else {
+            f64::INFINITY
+        };
+        let agrees = error <= agreement::tolerance(precision);
+        let seconds = agrees.then(time).transpose()?;
+        Ok(Row {
+            shape: name.clone(),
+            kernel,
+            precision,
+            microseconds: seconds.map(|seconds| seconds.median * 1e6),
+            microseconds_spread: seconds.map(|seconds| seconds.half_range * 1e6),
+            tflops: seconds.map(|seconds| 2e-12 * (m * n * k) as f64 / seconds.median),
+            error: Some(error),
+            agrees: Some(agrees),
+        })
+    };
+
+    let mut rows = Vec::new();
+    for (rung, kernel) in ladder(gpu, m, n) {
+        notify(&format!("{name}: {rung}"));
+        let Some(kernel) = kernel else {
+            rows.push(Row { shape: name.clone(), kernel: rung, precision: "unsupported", ..Row::default() });
+            continue;
+        };
+        let job = Job::new(gpu, kernel, shape, &a, &b)?;
+        job.launch(gpu)?;
+        let precision = if job.matrices[0].element() == Element::F32 { "f32" } else { "mixed" };
+        rows.push(row(rung, precision, gpu.download(job.matrices[2].buffer())?, &|| job.time(gpu))?);
+    }
+    notify(&format!("{name}: Burn"));
+    let tensor = |values: &[f32], rows, cols| {
+        gpu.upload(Element::F32, values)
+            .map(|buffer| R::floats(tensor_over(on, &buffer, &[rows, cols], &[cols, 1])))
+    };
+    let (lhs, rhs) = (tensor(&a, m, k)?, tensor(&b, k, n)?);
+    let product = || lhs.clone().matmul(rhs.clone());
+    let launch = || {
+        product();
+        Ok(())
+    };
+    rows.push(row("Burn's matmul", stock_precision, Mlp::read(product())?, &|| {
+        time(launch, || Ok(gpu.sync()?))
+    })?);
+    Ok(rows)
+}
+
+pub fn run(device: &Device, notify: Notify) -> Result<Findings> {
+    let stock = device.mode(Some(Engine::Stock), Precision::Auto)?.precision;
+    let (mut rows, mut charts) = (Vec::new(), Vec::new());
+    for &shape in if device.software { &SOFTWARE_SHAPES[..] } else { &SHAPES } {
+        let measured =
+            with_accelerator!(device, on => measure(on, stock, shape, notify), cpu => needs_gpu())?;
+        let bar = |row: &Row| {
+            Some(Bar {
+                name: format!("{}, {}", row.kernel, row.precision),
+                value: row.tflops?,
+                spread: 0.0,
+                colour: usize::from(row.kernel.starts_with("Burn")),
+            })
+        };
+        let bars = Bars {
+            label: "TFLOP/s (higher is better)",
+            as_dots: false,
+            bars: measured.iter().filter_map(bar).collect(),
+        };
+        charts.push(Chart { title: format!("m×n×k = {}", measured[0].shape), plot: Plot::Bars(bars) });
+        rows.extend(measured);
+    }
+    let cells = rows.iter().map(|row| {
+        let [time, spread, rate, error] =
+            [(row.microseconds, 4), (row.microseconds_spread, 2), (row.tflops, 3), (row.error, 2)]
+                .map(|(value, digits)| or_dash(value, |value| figure(value, digits)));
+        vec![
+            row.shape.clone(),
+            row.kernel.into(),
+            row.precision.into(),
+            time,
+            spread,
+            rate,
+            error,
+            or_dash(row.agrees, verdict),
+        ]
+    });
+    let blocks = vec![
+        Block::Table(Table::new(["m×n×k", "kernel", "precision", "µs", "±", "TFLOP/s", "error", "agrees"], cells)),
+        Block::Text("Each rung adds one idea to the one before; the last two are the kernels that training uses. Times are medians of five rounds on random data. The error is against f64. Burn's matmul runs without autotuning.".into()),
+        Block::Charts("matmul", charts),
+    ];
+    let failures = rows
+        .iter()
+        .filter(|row| row.agrees == Some(false))
+        .map(|row| format!("{} at {}", row.kernel, row.shape))
+        .collect();
+    Ok(Findings {
+        rows: to_rows(&rows)?,
+        document: Document { title: title("The matmul ladder", device), blocks },
+        failures,
+    })
+}

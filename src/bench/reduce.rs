@@ -1,0 +1,143 @@
+//! `bench reduce`: three ways to sum an array, beside Burn's sum and the speed of a plain copy.
+
+use mnist_gpu_kernels::reduce::{self, Rung};
+use mnist_gpu_kernels::reference::relative_error;
+use mnist_gpu_kernels::{Element, KernelError, copy};
+use serde::Serialize;
+
+use super::{Findings, Notify, needs_gpu, random_values, time, title, to_rows, verdict};
+use crate::Result;
+use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
+use crate::model::Mlp;
+use crate::report::chart::{Bar, Bars, Chart, Plot};
+use crate::report::{Block, Document, Table, count, figure, or_dash};
+
+/// Many times any GPU's cache.
+const VALUES: usize = 128 << 20;
+const SOFTWARE_VALUES: usize = 1 << 20;
+/// One f32 total stops growing when it dwarfs what is added, so the atomic rung gets fewer values.
+const ATOMIC_VALUES: usize = 1 << 20;
+const TOLERANCE: f64 = 1e-4;
+
+#[derive(Default, Serialize)]
+struct Row {
+    kernel: &'static str,
+    values: usize,
+    microseconds: Option<f64>,
+    gigabytes_per_second: Option<f64>,
+    share_of_copy: Option<f64>,
+    error: Option<f64>,
+    agrees: Option<bool>,
+}
+
+fn measure<R: BurnRuntime>(on: &Accelerator<R>, most: usize, notify: Notify) -> Result<Vec<Row>> {
+    let gpu = &on.gpu;
+    let host = random_values(4, most.min(gpu.can.max_buffer_bytes as usize / 4 / 64 * 64), 0.0);
+    let (all, len) = (gpu.upload(Element::F32, &host)?, host.len());
+    let sum_error = |parts: Vec<f32>, len: usize| {
+        relative_error(
+            &[parts.into_iter().map(f64::from).sum::<f64>()],
+            &[host[..len].iter().map(|&value| f64::from(value)).sum::<f64>()],
+        )
+    };
+    let row = |kernel,
+               values: usize,
+               bytes_each: usize,
+               error: f64,
+               launch: &dyn Fn() -> Result<()>|
+     -> Result<Row> {
+        notify(kernel);
+        let seconds = (error <= TOLERANCE)
+            .then(|| time(launch, || Ok(gpu.sync()?)))
+            .transpose()?
+            .map(|seconds| seconds.median);
+        let gigabytes_per_second = seconds.map(|seconds| (values * bytes_each) as f64 / seconds / 1e9);
+        Ok(Row {
+            kernel,
+            values,
+            microseconds: seconds.map(|seconds| seconds * 1e6),
+            gigabytes_per_second,
+            share_of_copy: None,
+            error: Some(error),
+            agrees: Some(error <= TOLERANCE),
+        })
+    };
+
+    let target = gpu.empty(Element::F32, len)?;
+    copy::copy(gpu, &all, 0, &target)?;
+    let mut rows =
+        vec![row("copy (read + written)", len, 8, relative_error(&gpu.download(&target)?, &host), &|| {
+            Ok(copy::copy(gpu, &all, 0, &target)?)
+        })?];
+    for (kernel, rung, len) in [
+        ("one atomic an element", Rung::Atomic, len.min(ATOMIC_VALUES)),
+        ("shared-memory tree", Rung::Tree, len),
+        ("plane shuffles", Rung::Planes, len),
+    ] {
+        let (values, total) = (
+            all.slice(0, len)?,
+            gpu.upload(Element::F32, &[if rung == Rung::Atomic { 0.0 } else { f32::NAN }; 4])?,
+        );
+        rows.push(match reduce::sum(gpu, rung, &values, &total) {
+            Err(KernelError::Unsupported(_)) => Row { kernel, values: len, ..Row::default() },
+            launched => {
+                row(kernel, len, 4, sum_error(launched.and_then(|()| gpu.download(&total))?, len), &|| {
+                    Ok(reduce::sum(gpu, rung, &values, &total)?)
+                })?
+            }
+        });
+    }
+    let tensor = R::floats(tensor_over(on, &all, &[1, len], &[len, 1]));
+    let launch = || {
+        tensor.clone().sum();
+        Ok(())
+    };
+    rows.push(row("Burn's sum", len, 4, sum_error(Mlp::read(tensor.clone().sum())?, len), &launch)?);
+    let copy_rate = rows[0].gigabytes_per_second;
+    rows.iter_mut().for_each(|row| {
+        row.share_of_copy = row.gigabytes_per_second.zip(copy_rate).map(|(own, copy)| own / copy)
+    });
+    Ok(rows)
+}
+
+pub fn run(device: &Device, notify: Notify) -> Result<Findings> {
+    let rows = with_accelerator!(device, on => measure(on, if device.software { SOFTWARE_VALUES } else { VALUES }, notify), cpu => needs_gpu())?;
+    let cells = rows.iter().map(|row| {
+        let [time, rate, error] = [(row.microseconds, 4), (row.gigabytes_per_second, 3), (row.error, 2)]
+            .map(|(value, digits)| or_dash(value, |value| figure(value, digits)));
+        let share = or_dash(row.share_of_copy, |share| format!("{}%", figure(share * 100.0, 2)));
+        vec![
+            row.kernel.into(),
+            count(row.values),
+            time,
+            rate,
+            share,
+            error,
+            row.agrees.map_or("unsupported".into(), verdict),
+        ]
+    });
+    let bar = |row: &Row| {
+        Some(Bar {
+            name: row.kernel.into(),
+            value: row.gigabytes_per_second?,
+            spread: 0.0,
+            colour: usize::from(row.kernel.starts_with(['c', 'B'])),
+        })
+    };
+    let bars = Bars {
+        label: "GB/s (higher is better)",
+        as_dots: false,
+        bars: rows.iter().filter_map(bar).collect(),
+    };
+    let blocks = vec![
+        Block::Table(Table::new(["kernel", "f32 values", "µs", "GB/s", "of copy", "error", "agrees"], cells)),
+        Block::Text("A sum reads each value once, so the copy's rate is about its ceiling. Times are medians of five rounds; the error is against f64.".into()),
+        Block::Charts("reduce", vec![Chart { title: "Summing an array".into(), plot: Plot::Bars(bars) }]),
+    ];
+    let failures = rows.iter().filter(|row| row.agrees == Some(false)).map(|row| row.kernel.into()).collect();
+    Ok(Findings {
+        rows: to_rows(&rows)?,
+        document: Document { title: title("The reduction ladder", device), blocks },
+        failures,
+    })
+}

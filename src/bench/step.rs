@@ -1,0 +1,202 @@
+//! `bench step`: one training step, defined as in `reports/peers/python_peers.py`.
+
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::agreement::{Agreement, Reference};
+use super::{Findings, Notify, Spread, title, to_rows, verdict};
+use crate::Result;
+use crate::config::{Augment, Config, Schedule};
+use crate::data::{Data, Normalisation};
+use crate::device::{Device, Mode};
+use crate::engine::{self, Engine, Plan, Sets};
+use crate::eval::Evaluation;
+use crate::report::chart::{Bar, Bars, Chart, Plot};
+use crate::report::{Block, Document, Table, count, figure, network, or_dash, percent};
+
+/// One epoch to warm up, and five to time.
+const EPOCHS: usize = 6;
+/// On a slow device the epochs are cut short, to keep a workload to about this long.
+const BUDGET_SECONDS: f64 = 15.0;
+
+#[derive(Clone, Debug)]
+pub struct Workload {
+    pub name: String,
+    pub hidden: Vec<usize>,
+    pub batch_size: usize,
+}
+
+impl Workload {
+    pub fn standard() -> Vec<Self> {
+        let all: [(&str, &[usize], usize); 4] = [
+            ("small", &[128], 64),
+            ("medium", &[1024, 512], 512),
+            ("wide", &[2048; 3], 2048),
+            ("large", &[2500, 2000, 1500, 1000, 500], 2048),
+        ];
+        all.map(|(name, hidden, batch_size)| Self { name: name.into(), hidden: hidden.into(), batch_size })
+            .into()
+    }
+
+    /// The peers' step: pixels over 255, AdamW at its defaults, and whole batches only.
+    fn plan(&self, data: &Data, most_steps: usize) -> Result<(Plan, Sets)> {
+        let config = Config {
+            hidden: self.hidden.clone(),
+            batch_size: self.batch_size,
+            epochs: EPOCHS,
+            lr: 1e-3,
+            schedule: Schedule::Constant,
+            label_smoothing: 0.0,
+            augment: Augment::None,
+            ..Config::default()
+        };
+        config.check()?;
+        let batch = self.batch_size.min(data.train.len());
+        let train = data.train.select(0..(data.train.len() / batch).min(most_steps) * batch);
+        let mut plan = Plan::new(&config, &train)?;
+        (plan.betas, plan.normalisation) = ([0.9, 0.999], Normalisation { mean: 0.0, std: 1.0 });
+        Ok((plan, Sets { train, validation: None }))
+    }
+}
+
+/// Forward and weight gradients for every layer, and input gradients for all but the first.
+fn operations(plan: &Plan) -> f64 {
+    let products: usize = plan
+        .widths
+        .windows(2)
+        .zip(0..)
+        .map(|(pair, layer)| pair[0] * pair[1] * if layer == 0 { 2 } else { 3 })
+        .sum();
+    2.0 * (products * plan.batch) as f64
+}
+
+/// Seconds a step in each epoch after the first. `advance` returns when the device is done.
+pub(super) fn time_epochs(engine: &mut dyn Engine, plan: &Plan) -> Result<Spread> {
+    let steps = plan.steps_per_epoch();
+    let mut epoch = |epoch: usize| {
+        let start = Instant::now();
+        engine
+            .advance(epoch * steps..(epoch + 1) * steps)
+            .map(|_| start.elapsed().as_secs_f64() / steps as f64)
+    };
+    epoch(0)?;
+    Ok(Spread::of((1..plan.config.epochs).map(epoch).collect::<Result<_>>()?))
+}
+
+#[derive(Default, Serialize)]
+struct Row {
+    workload: String,
+    network: String,
+    batch_size: usize,
+    steps_per_epoch: Option<usize>,
+    us_per_step: Option<f64>,
+    us_per_step_spread: Option<f64>,
+    tflops: Option<f64>,
+    test_accuracy: Option<f64>,
+    agrees: Option<bool>,
+    agreement: Option<Agreement>,
+    note: Option<String>,
+}
+
+/// `pace` is the operations a second that earlier workloads reached.
+fn measure(device: &Device, mode: Mode, data: &Data, workload: &Workload, pace: Option<f64>) -> Result<Row> {
+    let (plan, _) = workload.plan(data, 1)?;
+    engine::check_fit(device, mode, &plan)?;
+    let row = Row {
+        workload: workload.name.clone(),
+        network: network(&plan.widths),
+        batch_size: plan.batch,
+        ..Row::default()
+    };
+    // A real GPU is never held back: its pace on a small workload says nothing of a large one.
+    let slow = device.software || device.capabilities().is_none();
+    let affordable = pace
+        .filter(|_| slow)
+        .map_or(usize::MAX, |pace| (BUDGET_SECONDS * pace / operations(&plan)) as usize / EPOCHS);
+    if affordable == 0 {
+        return Ok(Row { note: Some("skipped: too slow here; name it alone to run it".into()), ..row });
+    }
+    let (plan, sets) = workload.plan(data, affordable)?;
+    let agreement = Reference::new(&plan, &sets)?.check(device, mode)?;
+    let row = Row { agrees: Some(agreement.holds()), agreement: Some(agreement), ..row };
+    if !agreement.holds() {
+        return Ok(row);
+    }
+    let mut engine = engine::start(device, mode, &plan, &sets, &plan.initial_state())?;
+    let seconds = time_epochs(engine.as_mut(), &plan)?;
+    let model = plan.model(engine.state()?.weights);
+    let evaluation = data.test.as_ref().map(|test| Evaluation::of(device, mode, &model, test)).transpose()?;
+    Ok(Row {
+        steps_per_epoch: Some(plan.steps_per_epoch()),
+        us_per_step: Some(seconds.median * 1e6),
+        us_per_step_spread: Some(seconds.half_range * 1e6),
+        tflops: Some(operations(&plan) / seconds.median / 1e12),
+        test_accuracy: evaluation.map(|evaluation| evaluation.accuracy),
+        note: (plan.samples + plan.batch <= data.train.len())
+            .then(|| format!("on {} samples", count(plan.samples))),
+        ..row
+    })
+}
+
+pub fn run(
+    device: &Device,
+    mode: Mode,
+    data: &Data,
+    workloads: &[Workload],
+    notify: Notify,
+) -> Result<Findings> {
+    let mut rows: Vec<Row> = Vec::new();
+    for workload in workloads {
+        notify(&workload.name);
+        let pace = rows.iter().filter_map(|row| row.tflops).reduce(f64::max).map(|tflops| tflops * 1e12);
+        rows.push(measure(device, mode, data, workload, pace)?);
+    }
+    let cells = rows.iter().map(|row| {
+        let [time, spread, rate] = [(row.us_per_step, 4), (row.us_per_step_spread, 2), (row.tflops, 3)]
+            .map(|(value, digits)| or_dash(value, |value| figure(value, digits)));
+        let (accuracy, agrees) = (or_dash(row.test_accuracy, percent), or_dash(row.agrees, verdict));
+        vec![
+            row.workload.clone(),
+            row.network.clone(),
+            row.batch_size.to_string(),
+            time,
+            spread,
+            rate,
+            accuracy,
+            agrees,
+            row.note.clone().unwrap_or_default(),
+        ]
+    });
+    let bar = |row: &Row| {
+        Some(Bar {
+            name: row.workload.clone(),
+            value: row.us_per_step?,
+            spread: row.us_per_step_spread?,
+            colour: 0,
+        })
+    };
+    let bars = Bars {
+        label: "µs a step (lower is better)",
+        as_dots: false,
+        bars: rows.iter().filter_map(bar).collect(),
+    };
+    let blocks = vec![
+        Block::Table(Table::new(
+            ["workload", "network", "batch", "µs a step", "±", "TFLOP/s", "test accuracy", "agrees", ""],
+            cells,
+        )),
+        Block::Text(format!(
+            "The {} engine in {} precision. A step gathers a shuffled batch and runs forward, cross-entropy, backward and AdamW. The time is the median of five epochs after one to warm up, ± half their range; the accuracy is after all six.",
+            mode.engine, mode.precision
+        )),
+        Block::Charts("step", vec![Chart { title: "One training step".into(), plot: Plot::Bars(bars) }]),
+    ];
+    let failures =
+        rows.iter().filter(|row| row.agrees == Some(false)).map(|row| row.workload.clone()).collect();
+    Ok(Findings {
+        rows: to_rows(&rows)?,
+        document: Document { title: title("A training step", device), blocks },
+        failures,
+    })
+}

@@ -1,0 +1,42 @@
+//! Checkpoints: our own versioned formats on safetensors. `docs/checkpoints.md` describes them.
+
+mod foreign;
+mod model;
+pub mod state;
+mod tensors;
+
+use std::path::{Path, PathBuf};
+
+pub use foreign::Assumptions;
+pub use model::{Loaded, load, save};
+
+use crate::files::Folder;
+use crate::{Error, Result};
+
+/// The version that is written. Every earlier one must stay readable.
+pub const FORMAT_VERSION: u32 = 1;
+
+pub const MODEL_FILE: &str = "model.safetensors";
+pub const STATE_FILE: &str = "state.safetensors";
+pub const CONFIG_FILE: &str = "config.toml";
+
+/// The model file that a path stands for: itself, or the one in a run's folder.
+pub fn model_file(path: &Path) -> Result<PathBuf> {
+    match path.join(MODEL_FILE) {
+        _ if !path.is_dir() => Ok(path.into()),
+        file if file.exists() => Ok(file),
+        _ => Err(Error::file(path, format!("holds no {MODEL_FILE}"))
+            .fix("Give the folder of a run that has saved a checkpoint, or the file itself.")),
+    }
+}
+
+/// The run in the default folder that saved a model last.
+pub fn newest_run() -> Result<PathBuf> {
+    let runs =
+        std::fs::read_dir(Folder::DEFAULT_PARENT).into_iter().flatten().flatten().map(|entry| entry.path());
+    let saved = runs.filter_map(|run| Some((run.join(MODEL_FILE).metadata().ok()?.modified().ok()?, run)));
+    saved.max().map(|(_, run)| run).ok_or_else(|| {
+        Error::new(format!("there is no run in {}", Folder::DEFAULT_PARENT))
+            .fix("Run `train` first, or name a checkpoint.")
+    })
+}

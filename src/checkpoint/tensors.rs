@@ -1,0 +1,173 @@
+//! A safetensors file of layers and text, written and read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use half::{bf16, f16};
+use safetensors::tensor::{Metadata, TensorView};
+use safetensors::{Dtype, SafeTensors};
+
+use super::FORMAT_VERSION;
+use crate::data::source::{FETCH_AGAIN, failed_download};
+use crate::model::{Layer, Weights};
+use crate::{Error, Result, files, limits};
+
+/// The header's length comes first, in this many bytes.
+const LENGTH_BYTES: usize = 8;
+
+/// Writes each group of layers as `{prefix}.{i}.weight` and `{prefix}.{i}.bias`.
+pub fn write(path: &Path, groups: &[(&str, &Weights)], metadata: &[(&str, String)]) -> Result<()> {
+    let failed = |cause: &dyn std::fmt::Display| Error::writing(path, cause);
+    let mut views = Vec::new();
+    for (prefix, weights) in groups {
+        for (index, layer) in weights.layers.iter().enumerate() {
+            for (part, shape, values) in [
+                ("weight", vec![layer.outputs(), layer.inputs], &layer.weight),
+                ("bias", vec![layer.outputs()], &layer.bias),
+            ] {
+                let view = TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))
+                    .map_err(|cause| failed(&cause))?;
+                views.push((format!("{prefix}.{index}.{part}"), view));
+            }
+        }
+    }
+    let mut texts: HashMap<String, String> =
+        metadata.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
+    texts.insert("format_version".into(), FORMAT_VERSION.to_string());
+    let mut bytes = safetensors::serialize(views, Some(texts)).map_err(|cause| failed(&cause))?;
+
+    // The library writes metadata in a random order. Sorting it makes equal models equal files.
+    let (length, _) = SafeTensors::read_metadata(&bytes).map_err(|cause| failed(&cause))?;
+    let header = &mut bytes[LENGTH_BYTES..][..length];
+    let sorted: BTreeMap<String, BTreeMap<String, serde_json::Value>> =
+        serde_json::from_slice(header).map_err(|cause| failed(&cause))?;
+    header.fill(b' ');
+    serde_json::to_writer(header, &sorted).map_err(|cause| failed(&cause))?;
+    files::write(path, bytes)
+}
+
+pub struct TensorFile {
+    path: PathBuf,
+    bytes: Vec<u8>,
+    data_start: usize,
+    header: Metadata,
+}
+
+impl TensorFile {
+    pub fn read(path: &Path) -> Result<Self> {
+        // A state holds four f32 for each parameter.
+        if std::fs::metadata(path).map_err(|cause| Error::reading(path, cause))?.len()
+            > limits::PARAMETERS as u64 * 17
+        {
+            return Err(Error::file(
+                path,
+                format!("is too large: the limit is {} parameters", limits::PARAMETERS),
+            ));
+        }
+        let bytes = std::fs::read(path).map_err(|cause| Error::reading(path, cause))?;
+        let (length, header) =
+            SafeTensors::read_metadata(&bytes).map_err(|cause| match failed_download(&bytes) {
+                Some(problem) => Error::file(path, problem).fix(FETCH_AGAIN),
+                None if bytes.starts_with(b"PK") => {
+                    Error::file(path, "is a zip archive, as torch.save writes, not safetensors")
+                        .fix("Save it with safetensors.torch.save_file(model.state_dict(), path).")
+                }
+                None => Error::file(path, format!("is damaged, cut off, or not a safetensors file: {cause}"))
+                    .fix(FETCH_AGAIN),
+            })?;
+        let file = Self { path: path.into(), bytes, data_start: LENGTH_BYTES + length, header };
+        if file.is_ours() && file.parse::<u32>("format_version")? > FORMAT_VERSION {
+            let version = file.text("format_version")?;
+            return Err(Error::file(
+                path,
+                format!("has format version {version}, and this program reads up to {FORMAT_VERSION}"),
+            )
+            .fix("Update mnist-gpu."));
+        }
+        Ok(file)
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.text("format_version").is_ok()
+    }
+
+    pub fn damaged(&self, problem: impl std::fmt::Display) -> Error {
+        Error::file(&self.path, format!("is not a usable checkpoint: {problem}"))
+    }
+
+    pub fn text(&self, key: &str) -> Result<&str> {
+        let text = self.header.metadata().as_ref().and_then(|texts| texts.get(key));
+        text.map(String::as_str).ok_or_else(|| self.damaged(format!("its metadata has no `{key}`")))
+    }
+
+    pub fn parse<T: FromStr>(&self, key: &str) -> Result<T> {
+        let text = self.text(key)?;
+        text.parse().map_err(|_| self.damaged(format!("its `{key}` is `{text}`")))
+    }
+
+    pub fn json<T: serde::de::DeserializeOwned>(&self, key: &str) -> Result<T> {
+        serde_json::from_str(self.text(key)?)
+            .map_err(|cause| self.damaged(format!("its `{key}` cannot be read: {cause}")))
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.header.offset_keys()
+    }
+
+    /// The layers `{prefix}.0`, `{prefix}.1` and so on, if there are any.
+    pub fn numbered(&self, prefix: &str) -> Result<Option<Weights>> {
+        let names: Vec<String> = (0..)
+            .map(|index| format!("{prefix}.{index}"))
+            .take_while(|name| self.header.info(&format!("{name}.weight")).is_some())
+            .collect();
+        let stored = self.names().iter().filter(|name| name.starts_with(&format!("{prefix}."))).count();
+        if stored != 2 * names.len() {
+            return Err(self.damaged(format!("some of its `{prefix}` are missing")));
+        }
+        (stored > 0).then(|| self.layers(&names)).transpose()
+    }
+
+    /// The layers with these names, each of which must feed the next. A missing bias is zero.
+    pub fn layers(&self, names: &[String]) -> Result<Weights> {
+        let mut layers: Vec<Layer> = Vec::new();
+        for name in names {
+            let (shape, weight) = self.tensor(&format!("{name}.weight"))?.unwrap_or_default();
+            let &[outputs @ (1..), inputs @ (1..)] = &shape[..] else {
+                return Err(self.damaged(format!(
+                    "`{name}.weight` has the shape {shape:?}, and only Linear layers are supported"
+                )));
+            };
+            let (bias_shape, bias) =
+                self.tensor(&format!("{name}.bias"))?.unwrap_or_else(|| (vec![outputs], vec![0.0; outputs]));
+            if bias_shape != [outputs] || layers.last().is_some_and(|below| below.outputs() != inputs) {
+                return Err(self
+                    .damaged(format!("the shapes of `{name}` do not fit its bias or the layer before it")));
+            }
+            layers.push(Layer { inputs, weight, bias });
+        }
+        let weights = Weights { layers };
+        if weights.is_finite() {
+            Ok(weights)
+        } else {
+            Err(self.damaged("some of its weights are NaN or infinite"))
+        }
+    }
+
+    pub fn shape(&self, name: &str) -> &[usize] {
+        self.header.info(name).map_or(&[], |info| &info.shape)
+    }
+
+    fn tensor(&self, name: &str) -> Result<Option<(Vec<usize>, Vec<f32>)>> {
+        let Some(info) = self.header.info(name) else { return Ok(None) };
+        let bytes = &self.bytes[self.data_start..][info.data_offsets.0..info.data_offsets.1];
+        let values = match info.dtype {
+            Dtype::F64 => bytes.as_chunks().0.iter().map(|&b| f64::from_le_bytes(b) as f32).collect(),
+            Dtype::F32 => bytes.as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)).collect(),
+            Dtype::F16 => bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()).collect(),
+            Dtype::BF16 => bytes.as_chunks().0.iter().map(|&b| bf16::from_le_bytes(b).to_f32()).collect(),
+            other => return Err(self.damaged(format!("`{name}` is {other}, not a float"))),
+        };
+        Ok(Some((info.shape.clone(), values)))
+    }
+}

@@ -1,0 +1,97 @@
+//! `devices`.
+
+use serde::Serialize;
+
+use super::console::Console;
+use crate::config::Backend;
+use crate::device::Device;
+use crate::{Error, Result};
+
+#[derive(Default, Serialize)]
+struct Row {
+    backend: Backend,
+    available: bool,
+    index: Option<usize>,
+    name: Option<String>,
+    api: Option<String>,
+    software: bool,
+    /// Whether `--backend auto` takes it.
+    default: bool,
+    features: Vec<String>,
+    reason: Option<String>,
+    fix: Option<String>,
+}
+
+fn features(device: &Device) -> Vec<String> {
+    let memory = device.memory.map(|bytes| format!("{:.1} GiB of memory", bytes as f64 / f64::from(1 << 30)));
+    let Some(can) = device.capabilities() else {
+        return ["the stock engine, in f32".into()].into_iter().chain(memory).collect();
+    };
+    let cores: Vec<&str> = [(can.tensor_cores.bf16, "bf16"), (can.tensor_cores.f16, "f16")]
+        .into_iter()
+        .filter_map(|(has, name)| has.then_some(name))
+        .collect();
+    let has = |has: bool, what: &str| if has { what.into() } else { format!("no {what}") };
+    let listed = [
+        if cores.is_empty() {
+            "no tensor cores".into()
+        } else {
+            format!("tensor cores ({})", cores.join(", "))
+        },
+        can.plane.map_or("no planes of a fixed size".into(), |units| format!("planes of {units}")),
+        has(can.float_atomics, "float atomics"),
+        has(can.async_copies, "async copies"),
+        has(can.graphs, "graph replay"),
+        format!("{} KiB of shared memory", can.shared_bytes >> 10),
+        format!("buffers up to {} MiB", can.max_buffer_bytes >> 20),
+    ];
+    listed.into_iter().chain(memory).collect()
+}
+
+pub fn run(console: Console) -> Result<()> {
+    let chosen = Device::open(Backend::Auto, None)?.0.backend;
+    let missing =
+        |backend, why: Error| Row { backend, reason: Some(why.cause), fix: why.fix, ..Row::default() };
+    let present = |backend, index| match Device::open(backend, Some(index)) {
+        Err(why) => missing(backend, why),
+        Ok((device, _)) => Row {
+            backend,
+            available: true,
+            index: Some(index),
+            software: device.software,
+            default: backend == chosen && index == 0,
+            features: features(&device),
+            name: Some(device.name),
+            api: Some(device.api),
+            ..Row::default()
+        },
+    };
+    let of_backend = |backend| {
+        Device::count(backend).map_or_else(
+            |why| vec![missing(backend, why)],
+            |count| (0..count).map(|index| present(backend, index)).collect(),
+        )
+    };
+    let rows: Vec<Row> = Device::BACKENDS.into_iter().flat_map(of_backend).collect();
+    let describe = |row: &Row| {
+        let text = |text: &Option<String>| text.clone().unwrap_or_default();
+        let Some(index) = row.index else {
+            return format!(
+                "{:<4}    not available: {}\n        {}",
+                row.backend,
+                text(&row.reason),
+                text(&row.fix)
+            );
+        };
+        let features: Vec<String> = row.features.chunks(4).map(|line| line.join(", ")).collect();
+        format!(
+            "{:<4} {index}  {} ({}){}\n        {}",
+            row.backend,
+            text(&row.name),
+            text(&row.api),
+            if row.default { "  [default]" } else { "" },
+            features.join(",\n        ")
+        )
+    };
+    console.result(&rows, || rows.iter().map(describe).collect::<Vec<_>>().join("\n"))
+}

@@ -1,0 +1,174 @@
+//! `compare`, `bench` and `source`.
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+
+use super::console::Console;
+use crate::bench::step::Workload;
+use crate::bench::{self, Findings, compare};
+use crate::config::{Config, DataFlags, DeviceFlags, Overrides, Preset, Widths};
+use crate::data::Data;
+use crate::device::log_generated_source;
+use crate::files::{self, Folder};
+use crate::report::Block;
+use crate::{Error, Result};
+
+/// Train one model on every backend, engine and precision, and check that they agree
+#[derive(clap::Args)]
+#[command(
+    allow_negative_numbers = true,
+    after_help = "--backend, --engine and --precision narrow the comparison.
+
+Examples:
+  mnist-gpu compare
+  mnist-gpu compare --engine fused --hidden 2048,2048 --epochs 2"
+)]
+pub struct CompareArgs {
+    /// A new folder for the results [default: reports/runs/DATE-TIME-compare]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Overrides,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Subject {
+    /// A whole training step
+    Step,
+    /// From the naive matmul to tensor cores
+    Matmul,
+    /// Three ways to sum an array
+    Reduce,
+    /// Lost updates, histograms, atomic types, gradient accumulation
+    Atomic,
+}
+
+/// Check and time the kernels
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  mnist-gpu bench matmul --backend wgpu
+  mnist-gpu bench step --workload small,medium
+  mnist-gpu bench step --hidden 300,100 --batch-size 128")]
+pub struct BenchArgs {
+    subject: Subject,
+    /// For `step`: which standard workloads [default: all]
+    #[arg(long, value_delimiter = ',', value_parser = ["small", "medium", "wide", "large"], conflicts_with_all = ["hidden", "batch_size"])]
+    workload: Vec<String>,
+    /// For `step`: a network of your own [default: 1024,512]
+    #[arg(long, value_name = "N,N,...")]
+    hidden: Option<Widths>,
+    /// For `step`: a batch size of your own [default: 512]
+    #[arg(long, value_name = "N")]
+    batch_size: Option<usize>,
+    /// A new folder for the results [default: reports/runs/DATE-TIME-bench]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    data: DataFlags,
+    #[command(flatten)]
+    device: DeviceFlags,
+}
+
+/// Print the CUDA C++, SPIR-V or WGSL that CubeCL generates for a kernel
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  mnist-gpu source naive --backend cuda
+  mnist-gpu source forward --backend wgpu
+  MNIST_GPU_DISABLE=spirv mnist-gpu source tree-sum --backend wgpu")]
+pub struct SourceArgs {
+    kernel: bench::source::Kernel,
+    #[command(flatten)]
+    device: DeviceFlags,
+}
+
+/// Saves and prints findings, and fails if any result was wrong.
+pub fn deliver(mut findings: Findings, folder: &Folder, console: Console) -> Result<()> {
+    files::write_json(&folder.join("results.json"), &findings.rows)?;
+    console
+        .result(&findings.rows, || format!("{}\n\n{}", findings.document.title, findings.document.text()))?;
+    let arguments: Vec<String> =
+        std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned()).collect();
+    findings.document.blocks.push(Block::Text(format!("Made by: mnist-gpu {}", arguments.join(" "))));
+    Console::warn_unless(findings.document.write_all(folder.path()));
+    console.notice(format!("files    {} (report.html, report.md, results.json)", folder.path().display()));
+    findings.verdict()
+}
+
+pub fn compare(args: &CompareArgs, console: Console) -> Result<()> {
+    let mut given = args.settings.given()?;
+    let devices = compare::devices(&given.resolve()?)?;
+    if given.preset.is_none()
+        && given.hidden.is_none()
+        && devices.iter().any(|(_, device)| device.as_ref().is_ok_and(|device| device.software))
+    {
+        console.notice("a software adapter takes part, so all rows train the `quick` preset");
+        given.preset = Some(Preset::Quick);
+    }
+    given.validation.get_or_insert(0);
+    let config = given.resolve()?;
+    let (data, folder) = (Data::load(&config)?, Folder::create(args.out.as_deref(), "compare")?);
+    deliver(
+        compare::run(&devices, &config, &data, given.epochs.is_none() && given.limit.is_none(), &|text| {
+            console.notice(text)
+        })?,
+        &folder,
+        console,
+    )
+}
+
+impl BenchArgs {
+    fn workloads(&self) -> Vec<Workload> {
+        if self.hidden.is_none() && self.batch_size.is_none() {
+            return Workload::standard()
+                .into_iter()
+                .filter(|workload| self.workload.is_empty() || self.workload.contains(&workload.name))
+                .collect();
+        }
+        let default = Config::default();
+        let (hidden, batch_size) = (
+            self.hidden.clone().map_or(default.hidden, |widths| widths.0),
+            self.batch_size.unwrap_or(default.batch_size),
+        );
+        vec![Workload {
+            name: format!(
+                "{}:{batch_size}",
+                hidden.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
+            ),
+            hidden,
+            batch_size,
+        }]
+    }
+}
+
+pub fn bench(args: &BenchArgs, console: Console) -> Result<()> {
+    let config = Overrides { data: args.data.clone(), device: args.device.clone(), ..Overrides::default() }
+        .resolve()?;
+    let (device, notify) = (console.open_device(&args.device)?, &|text: &str| console.notice(text));
+    let folder = Folder::create(args.out.as_deref(), "bench")?;
+    let findings = match args.subject {
+        Subject::Step => bench::step::run(
+            &device,
+            device.mode_of(&config)?,
+            &Data::load(&config)?,
+            &args.workloads(),
+            notify,
+        ),
+        Subject::Matmul => bench::matmul::run(&device, notify),
+        Subject::Reduce => bench::reduce::run(&device, notify),
+        Subject::Atomic => bench::atomic::run(&device, &Data::load(&config)?.train, notify),
+    };
+    deliver(findings?, &folder, console)
+}
+
+pub fn source(args: &SourceArgs, console: Console) -> Result<()> {
+    let log = tempfile::NamedTempFile::new().map_err(|cause| Error::writing(&std::env::temp_dir(), cause))?;
+    log_generated_source(log.path());
+    let config = Overrides { device: args.device.clone(), ..Overrides::default() }.resolve()?;
+    console.print(bench::source::generate(
+        &console.open_device(&args.device)?,
+        &config,
+        args.kernel,
+        log.path(),
+    )?)
+}

@@ -1,0 +1,80 @@
+//! `sweep`.
+
+use std::path::PathBuf;
+
+use super::console::{Console, offer_resume};
+use super::measure::deliver;
+use super::progress::Interrupt;
+use crate::config::Overrides;
+use crate::files::Folder;
+use crate::sweep::{self, JOURNAL_FILE, Journal};
+use crate::{Error, Result, limits, train};
+
+/// Try every combination of some settings with several seeds, and rank them
+#[derive(clap::Args)]
+#[command(
+    allow_negative_numbers = true,
+    after_help = "Examples:
+  mnist-gpu sweep --vary dropout=0,0.1,0.2 --seeds 5
+  mnist-gpu sweep --vary lr=1e-3,4e-3 --vary hidden=256,1024x512
+  mnist-gpu sweep --resume my-sweep"
+)]
+pub struct Args {
+    /// A flag of `train` and its values; give it once for each flag. Write layers as 1024x512
+    #[arg(long, value_name = "FLAG=A,B,...", required_unless_present = "resume")]
+    vary: Vec<String>,
+    /// Runs of each setting, with seeds counting up from --seed
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=limits::TRIALS as i64))]
+    seeds: u16,
+    /// A folder for the results; the same sweep goes on in it [default: reports/runs/DATE-TIME-sweep]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Go on with an interrupted sweep
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["out", "vary", "seeds"])]
+    resume: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Overrides,
+}
+
+/// The journal to go on from, and its folder if it has one already.
+fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
+    let open = |path| {
+        Journal::read(path)
+            .and_then(|_| Folder::open(path))
+            .and_then(|folder| Ok((Journal::read(path)?, Some(folder))))
+    };
+    if let Some(path) = &args.resume {
+        let (mut journal, folder) = open(path)?;
+        for setting in &mut journal.settings {
+            setting.config = train::run::carried_on(path, setting.config.clone(), &args.settings)?;
+        }
+        return Ok((journal, folder));
+    }
+    let new =
+        Journal::new(sweep::settings(&args.settings, &args.vary, args.seeds.into())?, args.seeds.into())?;
+    match args
+        .out
+        .as_ref()
+        .filter(|path| path.join(JOURNAL_FILE).exists())
+        .map(|path| open(path))
+        .transpose()?
+    {
+        None => Ok((new, None)),
+        Some((old, folder)) if old.settings == new.settings && old.seeds == new.seeds => Ok((old, folder)),
+        Some(_) => {
+            Err(Error::new("the folder of --out holds another sweep, and results are never overwritten")
+                .fix("Give --out a new folder, or go on with that sweep by --resume."))
+        }
+    }
+}
+
+pub fn run(args: &Args, console: Console) -> Result<()> {
+    let (journal, folder) = journal(args)?;
+    let (data, device, passed_over) = train::open(&journal.settings[0].config)?;
+    journal.check(&device, &data)?;
+    console.announce(&device, &passed_over);
+    let mut interrupt = Interrupt::listen()?;
+    let folder = folder.map_or_else(|| Folder::create(args.out.as_deref(), "sweep"), Ok)?;
+    let findings = sweep::run(journal, &folder, &device, &data, &mut interrupt, &|text| console.notice(text));
+    deliver(findings.map_err(|error| offer_resume(error, "sweep", folder.path()))?, &folder, console)
+}

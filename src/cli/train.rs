@@ -1,0 +1,119 @@
+//! `train`.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use super::console::{Console, command, offer_resume};
+use super::progress::{Interrupt, Progress};
+use crate::Result;
+use crate::config::Overrides;
+use crate::data::{Data, list};
+use crate::eval::wilson_interval;
+use crate::files;
+use crate::model::parameter_count;
+use crate::report::run::Record;
+use crate::report::{self, count, figure, network, percent};
+use crate::train::run::{Place, Run, SUMMARY_FILE, Summary, carried_on, stored_config};
+
+/// Train a network, and save it with its plots
+#[derive(clap::Args)]
+#[command(
+    allow_negative_numbers = true,
+    after_help = "Examples:
+  mnist-gpu train
+  mnist-gpu train --preset quick --backend cpu
+  mnist-gpu train --hidden 512,256 --dropout 0.1 --epochs 20 --out my-run
+  mnist-gpu train --data train.csv
+  mnist-gpu train --resume my-run"
+)]
+pub struct Args {
+    /// A new folder for the run [default: reports/runs/DATE-TIME-train]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Go on with an interrupted run
+    #[arg(long, value_name = "DIR", conflicts_with = "out")]
+    resume: Option<PathBuf>,
+    #[command(flatten)]
+    settings: Overrides,
+}
+
+pub fn run(args: &Args, console: Console) -> Result<()> {
+    let started = Instant::now();
+    let (config, place) = match &args.resume {
+        Some(folder) => (carried_on(folder, stored_config(folder)?, &args.settings)?, Place::Resume(folder)),
+        None => (args.settings.resolve()?, Place::New(args.out.as_deref())),
+    };
+    if let Some(folder) = args.resume.as_ref().filter(|folder| folder.join(SUMMARY_FILE).exists()) {
+        console.notice("this run has already finished");
+        let summary = files::read_json(&folder.join(SUMMARY_FILE))?;
+        Console::warn_unless(Record::read(folder).and_then(|record| record.draw(folder)));
+        return console.result(&summary, || conclusion(&summary, None, folder));
+    }
+
+    let (data, device, passed_over) = crate::train::open(&config)?;
+    let interrupt = Interrupt::listen()?;
+    let mut run = Run::new(&config, &data, &device, place)?;
+    console.announce(&device, &passed_over);
+    describe(console, &data, &run);
+    let (folder, plan, train) = (run.folder.path().to_owned(), run.plan.clone(), run.sets.train.clone());
+    let summary = std::thread::scope(|scope| {
+        scope.spawn(|| Console::warn_unless(report::samples::write(&folder, &plan, &train)));
+        run.finish(&data, &device, started, &mut Progress::new(console, interrupt, &plan))
+    });
+    let summary = summary.map_err(|error| offer_resume(error, "train", &folder))?;
+    Console::warn_unless(Record::read(&folder).and_then(|record| record.draw(&folder)));
+    console.result(&summary, || conclusion(&summary, data.test.as_ref().map(|test| test.len()), &folder))
+}
+
+fn describe(console: Console, data: &Data, Run { plan, sets, mode, history, .. }: &Run) {
+    let ([height, width], classes) = (data.train.size, &data.train.classes);
+    let [validation, test] =
+        [&sets.validation, &data.test].map(|set| set.as_ref().map_or("no".into(), |set| count(set.len())));
+    console.notice(format!(
+        "data     {}: {} training, {validation} validation and {test} test images of {height}×{width}",
+        data.origin,
+        count(plan.samples)
+    ));
+    console.notice(format!(
+        "         {} classes ({}); mean {:.4}, deviation {:.4}",
+        classes.len(),
+        list(classes),
+        plan.normalisation.mean,
+        plan.normalisation.std
+    ));
+    data.notices.iter().for_each(|notice| console.notice(format!("         {notice}")));
+    let (model, parameters) = (network(&plan.widths), count(parameter_count(&plan.widths)));
+    console.notice(format!(
+        "model    {model}, {parameters} parameters; {} engine, {} precision",
+        mode.engine, mode.precision
+    ));
+    if history.step > 0 {
+        console.notice(format!("resuming at step {} of {}", history.step, plan.total_steps()));
+    }
+}
+
+fn conclusion(summary: &Summary, test_samples: Option<usize>, folder: &Path) -> String {
+    let test = summary.test_accuracy.map_or(
+        "none: the data has no test set (give one with --test-data)".into(),
+        |accuracy| {
+            let interval = test_samples.map(|samples| wilson_interval(accuracy, samples).map(percent));
+            percent(accuracy)
+                + &interval.map_or(String::new(), |[low, high]| format!(" (95% interval {low} to {high})"))
+        },
+    );
+    let validation = summary.validation_accuracy.map(|accuracy| {
+        format!(
+            "validation     {} after epoch {}, whose weights are kept\n",
+            percent(accuracy),
+            summary.best_epoch
+        )
+    });
+    let (steps, training, setup) =
+        (count(summary.steps), figure(summary.train_seconds, 3), figure(summary.setup_seconds, 2));
+    format!(
+        "test accuracy  {test}\n{}time           {training} s for {steps} steps, after {setup} s of setting up\nfiles          {} (report.html, loss.png, model.safetensors)\nnext           {}",
+        validation.unwrap_or_default(),
+        folder.display(),
+        command("eval", folder)
+    )
+}

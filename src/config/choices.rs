@@ -1,0 +1,125 @@
+//! The settings that are a choice among names.
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+macro_rules! choice {
+    ($(#[$doc:meta])* $name:ident { $($variants:tt)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+        #[serde(rename_all = "lowercase")]
+        #[value(rename_all = "lower")]
+        #[non_exhaustive]
+        pub enum $name { $($variants)* }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(&format!("{self:?}").to_lowercase())
+            }
+        }
+    };
+}
+
+choice! {
+    /// A recipe to start from.
+    Preset {
+        /// One small layer for 2 epochs: seconds on a CPU
+        Quick,
+        /// 784-1024-512-10 for 10 epochs: 99%
+        #[default]
+        Default,
+        /// A long run with elastic warps, for a large GPU
+        Record,
+    }
+}
+
+choice! {
+    /// The nonlinearity after each hidden layer.
+    Activation {
+        /// max(0, x)
+        #[default]
+        Relu,
+        /// x·Φ(x), in its exact form
+        Gelu,
+        /// The hyperbolic tangent
+        Tanh,
+    }
+}
+
+choice! {
+    /// How gradients change the weights.
+    Optimizer {
+        /// Adam with decoupled weight decay
+        #[default]
+        AdamW,
+        /// Gradient descent with momentum 0.9
+        Sgd,
+    }
+}
+
+choice! {
+    /// How the learning rate changes.
+    Schedule {
+        /// Up over the first tenth, then straight down to zero
+        #[default]
+        Linear,
+        /// Up over the first tenth, then half a cosine down to zero
+        Cosine,
+        /// The same at every step
+        Constant,
+    }
+}
+
+choice! {
+    /// How each image is distorted, afresh in each epoch.
+    Augment {
+        /// Not at all
+        None,
+        /// Rotated, scaled and shifted
+        #[default]
+        Affine,
+        /// Stronger affine warps, and a smooth random displacement
+        Elastic,
+    }
+}
+
+choice! {
+    /// Where the work runs.
+    Backend {
+        /// CUDA, else a hardware wgpu adapter, else the CPU
+        #[default]
+        Auto,
+        /// NVIDIA GPUs
+        Cuda,
+        /// Any GPU, through Vulkan, Metal or DirectX 12
+        Wgpu,
+        /// The processor
+        Cpu,
+    }
+}
+
+choice! {
+    /// What runs a training step.
+    Engine {
+        /// Our kernels alone
+        #[default]
+        Fused,
+        /// Burn's autodiff and optimizer over our kernels
+        Autodiff,
+        /// Burn's own operations alone
+        Stock,
+    }
+}
+
+choice! {
+    /// The type of the matrix products' operands. Weights, sums and the optimizer are always f32.
+    Precision {
+        /// Mixed where there are tensor cores, else f32
+        #[default]
+        Auto,
+        /// True f32
+        F32,
+        /// bf16 on tensor cores, or f16 where they lack bf16
+        Mixed,
+    }
+}

@@ -1,0 +1,193 @@
+//! The settings of a run: presets, their checks, and their form as TOML.
+
+mod choices;
+mod overrides;
+
+use std::fmt::Display;
+use std::ops::RangeBounds;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+pub use choices::{Activation, Augment, Backend, Engine, Optimizer, Precision, Preset, Schedule};
+pub use overrides::{DataFlags, DeviceFlags, Overrides, Widths};
+
+use crate::{Error, Result, limits};
+
+/// Everything that decides a run. Each field is the `train` flag of the same name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct Config {
+    /// The widths of the hidden layers; none makes a linear classifier.
+    pub hidden: Vec<usize>,
+    /// The nonlinearity after each hidden layer.
+    pub activation: Activation,
+    /// Passes over the training set.
+    pub epochs: usize,
+    /// Samples in a micro-batch.
+    pub batch_size: usize,
+    /// Micro-batches in one update.
+    pub accumulate: usize,
+    /// The peak learning rate.
+    pub lr: f64,
+    /// How gradients change the weights.
+    pub optimizer: Optimizer,
+    /// How the learning rate changes.
+    pub schedule: Schedule,
+    /// Decoupled for AdamW; added to the gradient for SGD.
+    pub weight_decay: f64,
+    /// The share of each target that is spread over all classes.
+    pub label_smoothing: f64,
+    /// The share of hidden units dropped in each sample.
+    pub dropout: f64,
+    /// How images are distorted.
+    pub augment: Augment,
+    /// Multiplies the size of the distortions.
+    pub augment_strength: f64,
+    /// Decides the initial weights, the order, the distortions and dropout.
+    pub seed: u32,
+    /// Sum gradients in a fixed order, so that a run repeats bit for bit.
+    pub deterministic: bool,
+    /// Samples held out for validation; `None` is 5,000, or a tenth of a smaller set.
+    pub validation: Option<usize>,
+    /// Train on only the first so many samples.
+    pub limit: Option<usize>,
+    /// Seconds between checkpoints.
+    pub checkpoint_every: f64,
+    /// The data set; `None` is the built-in MNIST.
+    pub data: Option<PathBuf>,
+    /// The test set, if `data` holds none or another is wanted.
+    pub test_data: Option<PathBuf>,
+    /// Which of several data sets in one folder, such as EMNIST's `letters`.
+    pub split: Option<String>,
+    /// Where the work runs.
+    pub backend: Backend,
+    /// Which device of that backend.
+    pub device: Option<usize>,
+    /// What runs a step; `None` is `Fused` on a GPU and `Stock` on the CPU.
+    pub engine: Option<Engine>,
+    /// The type of the matrix products' operands.
+    pub precision: Precision,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            hidden: vec![1024, 512],
+            activation: Activation::Relu,
+            epochs: 10,
+            batch_size: 512,
+            accumulate: 1,
+            lr: 4e-3,
+            optimizer: Optimizer::AdamW,
+            schedule: Schedule::Linear,
+            weight_decay: 0.01,
+            label_smoothing: 0.1,
+            dropout: 0.0,
+            augment: Augment::Affine,
+            augment_strength: 1.0,
+            seed: 0,
+            deterministic: false,
+            validation: None,
+            limit: None,
+            checkpoint_every: 30.0,
+            data: None,
+            test_data: None,
+            split: None,
+            backend: Backend::Auto,
+            device: None,
+            engine: None,
+            precision: Precision::Auto,
+        }
+    }
+}
+
+impl Config {
+    /// The settings of a preset.
+    pub fn preset(preset: Preset) -> Self {
+        let default = Self::default();
+        match preset {
+            Preset::Default => default,
+            Preset::Quick => {
+                Self { hidden: vec![128], epochs: 2, batch_size: 128, augment: Augment::None, ..default }
+            }
+            Preset::Record => Self {
+                hidden: vec![2048, 1024, 512],
+                activation: Activation::Gelu,
+                epochs: 1800,
+                batch_size: 1024,
+                lr: 1.5e-3,
+                weight_decay: 0.2,
+                augment_strength: 1.1,
+                augment: Augment::Elastic,
+                validation: Some(0),
+                ..default
+            },
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let count = |flag, value, limit| require(flag, value, 1..=limit, &format!("from 1 to {limit}"));
+        let share = |flag, value| require(flag, value, 0.0..1.0, "from 0 up to, but not including, 1");
+        require(
+            "hidden",
+            self.hidden.len(),
+            ..=limits::HIDDEN_LAYERS,
+            &format!("of at most {} layers", limits::HIDDEN_LAYERS),
+        )?;
+        self.hidden.iter().try_for_each(|&width| count("hidden", width, limits::WIDTH))?;
+        count("epochs", self.epochs, limits::EPOCHS)?;
+        count("accumulate", self.accumulate, limits::ACCUMULATE)?;
+        count("batch-size", self.batch_size, limits::UPDATE_SAMPLES / self.accumulate)?;
+        count("limit", self.limit.unwrap_or(1), limits::SAMPLES)?;
+        require("lr", self.lr, f64::MIN_POSITIVE..f64::from(f32::MAX), "above 0, such as 0.004")?;
+        require("weight-decay", self.weight_decay, 0.0..=1e3, "from 0 to 1000, such as 0.01")?;
+        share("label-smoothing", self.label_smoothing)?;
+        require("dropout", self.dropout, 0.0..=0.99, "from 0 to 0.99")?;
+        require("augment-strength", self.augment_strength, 0.0..=5.0, "from 0 to 5")?;
+        require("checkpoint-every", self.checkpoint_every, 0.0..1e9, "in seconds, from 0 up")
+    }
+
+    /// With data paths that hold from anywhere, as stored settings need them.
+    pub(crate) fn with_absolute_paths(&self) -> Result<Self> {
+        let mut config = self.clone();
+        for data in [&mut config.data, &mut config.test_data].into_iter().flatten() {
+            *data = std::path::absolute(&data).map_err(|cause| Error::reading(data, cause))?;
+        }
+        Ok(config)
+    }
+
+    /// The text of `config.toml`.
+    pub(crate) fn to_toml(&self) -> Result<String> {
+        toml::to_string(self).map_err(|cause| Error::new(format!("the settings cannot be stored: {cause}")))
+    }
+
+    /// Each setting that has a value, as its flag's name and argument.
+    pub(crate) fn settings(&self) -> Vec<(String, String)> {
+        let table = toml::Table::try_from(self).unwrap_or_default();
+        table.into_iter().map(|(name, value)| (name, argument(&value))).collect()
+    }
+}
+
+fn argument(value: &toml::Value) -> String {
+    match value {
+        toml::Value::String(text) => text.clone(),
+        toml::Value::Array(items) if items.is_empty() => "none".into(),
+        toml::Value::Array(items) => items.iter().map(argument).collect::<Vec<_>>().join(","),
+        other => other.to_string(),
+    }
+}
+
+/// NaN lies in no range, so it is refused too.
+fn require<T: PartialOrd + Display>(
+    flag: &str,
+    value: T,
+    range: impl RangeBounds<T>,
+    wanted: &str,
+) -> Result<()> {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(Error::usage(format!("--{flag} cannot be {value}")).fix(format!("Give a value {wanted}.")))
+}

@@ -1,0 +1,32 @@
+//! `--limit` and `--validation`: which samples are trained on, and which are held out.
+
+use mnist_gpu_kernels::reference::random::shuffle;
+
+use super::Dataset;
+use crate::{Config, Error, Result};
+
+/// The held-out samples are scattered, because files are often sorted by class. The key is fixed,
+/// so that runs with different seeds are judged on the same samples.
+const KEY: u32 = 0x5eed;
+
+/// The training set, and the validation set if there is one.
+pub fn hold_out(all: &Dataset, config: &Config) -> Result<(Dataset, Option<Dataset>)> {
+    let reserved = config.limit.map(|limit| limit.min(all.len()));
+    let (first, pool) = (reserved.unwrap_or(0), all.len() - reserved.unwrap_or(0));
+    let most = if reserved.is_some() { pool } else { pool - 1 };
+    let count = config.validation.unwrap_or((all.len() / 10).min(5000).min(most));
+    if count > most {
+        return Err(Error::usage(format!(
+            "--validation {count} leaves too few of the {} samples to train on",
+            all.len()
+        ))
+        .fix(format!("Give at most {most}{}.", if reserved.is_some() { ", or lower --limit" } else { "" })));
+    }
+    let mut held = vec![false; all.len()];
+    (0..count as u32).for_each(|position| held[first + shuffle(KEY, position, pool as u32) as usize] = true);
+    let train = match reserved.unwrap_or(all.len()) {
+        end if end == all.len() && count == 0 => all.clone(),
+        end => all.select((0..end).filter(|&sample| !held[sample])),
+    };
+    Ok((train, (count > 0).then(|| all.select((0..all.len()).filter(|&sample| held[sample])))))
+}

@@ -1,0 +1,61 @@
+//! The bridge between our buffers and Burn's tensors. Neither direction copies.
+
+use burn::backend::{DType, DispatchDevice};
+use burn::tensor::{Int, Tensor};
+use burn_cubecl::CubeRuntime;
+use burn_cubecl::tensor::CubeTensor;
+use cubecl::cuda::CudaRuntime;
+use cubecl::wgpu::WgpuRuntime;
+use cubecl::zspace::metadata::Metadata;
+use mnist_gpu_kernels::{Buffer, Element, Gpu};
+
+/// One GPU, for our kernels and for Burn's.
+#[derive(Clone)]
+pub struct Accelerator<R: CubeRuntime> {
+    pub gpu: Gpu<R>,
+    pub device: R::Device,
+}
+
+/// A runtime that Burn has a backend for.
+pub trait BurnRuntime: CubeRuntime<CubeDevice: Into<DispatchDevice>> {
+    fn floats(tensor: CubeTensor<Self>) -> Tensor<2>;
+    fn ints(tensor: CubeTensor<Self>) -> Tensor<1, Int>;
+}
+
+macro_rules! burn_runtime {
+    ($runtime:ty, $backend:ty) => {
+        impl BurnRuntime for $runtime {
+            fn floats(tensor: CubeTensor<Self>) -> Tensor<2> {
+                Tensor::from_primitive::<$backend>(tensor)
+            }
+
+            fn ints(tensor: CubeTensor<Self>) -> Tensor<1, Int> {
+                Tensor::from_primitive::<$backend>(tensor)
+            }
+        }
+    };
+}
+burn_runtime!(CudaRuntime, burn_cuda::Cuda);
+burn_runtime!(WgpuRuntime, burn_wgpu::Wgpu);
+
+/// A tensor that shows part of `buffer`, such as a matrix without its padding. Words read as i32.
+pub fn tensor_over<R: CubeRuntime>(
+    on: &Accelerator<R>,
+    buffer: &Buffer,
+    shape: &[usize],
+    strides: &[usize],
+) -> CubeTensor<R> {
+    let dtype = if buffer.element() == Element::U32 { DType::I32 } else { DType::F32 };
+    CubeTensor::new(
+        on.gpu.client.clone(),
+        buffer.handle().clone(),
+        Metadata::new(shape, strides),
+        on.device.clone(),
+        dtype,
+    )
+}
+
+/// The memory of an f32 or i32 tensor, to be read by its strides.
+pub fn buffer_of<R: CubeRuntime>(tensor: &CubeTensor<R>) -> Buffer {
+    Buffer::wrap(tensor.handle.clone(), if tensor.dtype.is_float() { Element::F32 } else { Element::U32 })
+}

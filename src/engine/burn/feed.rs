@@ -1,0 +1,92 @@
+//! Batches and dropout masks as Burn tensors: the same ones that the fused engine sees.
+
+use std::ops::Range;
+
+use burn::tensor::{Int, Tensor, TensorData};
+use mnist_gpu_kernels::batch::{Recipe, Samples, Window, gather};
+use mnist_gpu_kernels::{Element, activation, padded, reference};
+use rayon::prelude::*;
+
+use crate::Result;
+use crate::data::Dataset;
+use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
+
+pub trait Feed {
+    /// The inputs and labels at `positions` of an epoch.
+    fn batch(&self, recipe: &Recipe, positions: Range<usize>) -> Result<(Tensor<2>, Tensor<1, Int>)>;
+
+    /// The factors of dropout for `rows` of an update.
+    fn mask(&self, layer_key: u32, rows: Range<usize>, width: usize, rate: f32) -> Result<Tensor<2>>;
+}
+
+/// On a GPU our kernels feed Burn, so that its engines do not wait for the host.
+pub fn feed(device: &Device, set: &Dataset) -> Result<Box<dyn Feed>> {
+    with_accelerator!(
+        device,
+        on => Ok(Box::new(DeviceFeed { on: on.clone(), samples: set.upload(&on.gpu)?, pixels: set.pixels_each() })),
+        cpu => Ok(Box::new(HostFeed { set: set.clone(), device: device.burn() }))
+    )
+}
+
+struct HostFeed {
+    set: Dataset,
+    device: burn::tensor::Device,
+}
+
+impl Feed for HostFeed {
+    fn batch(&self, recipe: &Recipe, positions: Range<usize>) -> Result<(Tensor<2>, Tensor<1, Int>)> {
+        let (set, rows) = (&self.set, positions.len());
+        let samples: Vec<usize> =
+            positions.map(|position| reference::batch::sample_at(recipe, position, set.len())).collect();
+        let input = |&sample: &usize| {
+            reference::batch::input(recipe, sample, set.image(sample), set.size)
+                .into_iter()
+                .map(|value| value as f32)
+        };
+        let inputs: Vec<f32> = samples.par_iter().flat_map_iter(input).collect();
+        let labels: Vec<i32> = samples.iter().map(|&sample| set.labels[sample] as i32).collect();
+        Ok((
+            Tensor::from_data(TensorData::new(inputs, [rows, set.pixels_each()]), &self.device),
+            Tensor::from_data(TensorData::new(labels, [rows]), &self.device),
+        ))
+    }
+
+    fn mask(&self, layer_key: u32, rows: Range<usize>, width: usize, rate: f32) -> Result<Tensor<2>> {
+        let row = |row| {
+            (0..width).map(move |col| reference::random::dropout_factor(layer_key, row, col, rate) as f32)
+        };
+        let factors: Vec<f32> = rows.clone().flat_map(row).collect();
+        Ok(Tensor::from_data(TensorData::new(factors, [rows.len(), width]), &self.device))
+    }
+}
+
+struct DeviceFeed<R: BurnRuntime> {
+    on: Accelerator<R>,
+    samples: Samples,
+    pixels: usize,
+}
+
+impl<R: BurnRuntime> Feed for DeviceFeed<R> {
+    fn batch(&self, recipe: &Recipe, positions: Range<usize>) -> Result<(Tensor<2>, Tensor<1, Int>)> {
+        let (on, batch) = (&self.on, positions.len());
+        let inputs = on.gpu.empty_matrix(Element::F32, padded(batch), padded(self.pixels))?;
+        let labels = on.gpu.empty(Element::U32, inputs.rows())?;
+        gather(
+            &on.gpu,
+            &self.samples,
+            recipe,
+            Window { first: positions.start, batch, batch_rows: inputs.rows() },
+            &inputs,
+            &labels,
+        )?;
+        Ok((
+            R::floats(tensor_over(on, inputs.buffer(), &[batch, self.pixels], &[inputs.cols(), 1])),
+            R::ints(tensor_over(on, &labels, &[batch], &[1])),
+        ))
+    }
+
+    fn mask(&self, layer_key: u32, rows: Range<usize>, width: usize, rate: f32) -> Result<Tensor<2>> {
+        let mask = activation::dropout_mask(&self.on.gpu, layer_key, rows.clone(), width, rate)?;
+        Ok(R::floats(tensor_over(&self.on, &mask, &[rows.len(), width], &[width.next_multiple_of(4), 1])))
+    }
+}

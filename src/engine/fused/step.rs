@@ -1,0 +1,101 @@
+//! The launches of one training step. They name a step only by its slot, so they can be recorded.
+
+use cubecl::Runtime;
+use mnist_gpu_kernels::layer::{Gradients, Sink};
+use mnist_gpu_kernels::matmul::Tiling;
+use mnist_gpu_kernels::optimizer::{Optimizer, Rule};
+use mnist_gpu_kernels::{Buffer, Element, Gpu, Result, padded};
+
+use super::network::{Network, Pass};
+use crate::config;
+use crate::engine::{Accumulation, Plan};
+
+/// Slices thinner than this would spend more time adding up than multiplying.
+const THINNEST_SLICE: usize = 512;
+
+#[derive(Clone)]
+pub struct Step {
+    pub network: Network,
+    pub optimizer: Optimizer,
+    pub gradients: Gradients,
+    pub accumulation: Accumulation,
+    /// Where gradients are summed, unless the accumulation is `None`.
+    sums: Buffer,
+    batch: usize,
+    micro_batches: usize,
+    dropout: f32,
+    smoothing: f32,
+}
+
+impl Step {
+    pub fn new<R: Runtime>(gpu: &Gpu<R>, network: Network, plan: &Plan) -> Result<Self> {
+        let (config, layout, element) = (&plan.config, &network.layout, network.operands.element());
+        let (rows, parameters) = (padded(plan.batch), layout.parameters);
+
+        // A small network has too few tiles to fill the device, but a large batch can be sliced.
+        let shapes: Vec<_> = layout.layers.iter().map(|layer| (layer.outputs, layer.inputs)).collect();
+        let tiles = parameters.div_ceil(64 * 64);
+        let slices = (2 * gpu.can.processors / tiles).min(rows / THINNEST_SLICE).max(1);
+        let tiling = Tiling::choose(&gpu.can, element, &shapes.repeat(slices)).for_depth(rows);
+        let gradients = Gradients::plan(gpu, &layout.layers, rows, slices, tiling)?;
+
+        let (accumulation, copies) = match gradients.slices() {
+            1 if plan.micro_batches == 1 => (Accumulation::None, 0),
+            _ if gpu.can.float_atomics && !config.deterministic => (Accumulation::Atomic, 1),
+            slices => (Accumulation::Ordered, slices),
+        };
+        let optimizer = Optimizer {
+            rule: if config.optimizer == config::Optimizer::Sgd { Rule::Sgd } else { Rule::AdamW },
+            betas: plan.betas,
+            epsilon: Plan::EPSILON,
+            decay: config.weight_decay as f32,
+            weights: network.weights.clone(),
+            moments: [gpu.empty(Element::F32, parameters)?, gpu.empty(Element::F32, parameters)?],
+            operands: network.operands.clone(),
+            cues: network.cues.clone(),
+        };
+        Ok(Self {
+            sums: gpu.upload(Element::F32, &vec![0.0; copies * parameters])?,
+            network,
+            optimizer,
+            gradients,
+            accumulation,
+            batch: plan.batch,
+            micro_batches: plan.micro_batches,
+            dropout: config.dropout as f32,
+            smoothing: config.label_smoothing as f32,
+        })
+    }
+
+    /// Takes the first `count` prepared steps.
+    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>, count: usize) -> Result<()> {
+        let Self { network, optimizer, dropout, smoothing, .. } = self;
+        let rows = padded(self.batch);
+        for slot in 0..count {
+            for micro_batch in 0..self.micro_batches {
+                let first_row = (slot * self.micro_batches + micro_batch) * rows;
+                let pass = Pass {
+                    first_row,
+                    rows,
+                    slot,
+                    samples_before: micro_batch * self.batch,
+                    dropout: *dropout,
+                    smoothing: *smoothing,
+                };
+                network.forward(gpu, pass)?;
+                network.backward(gpu, pass)?;
+                let sink = match self.accumulation {
+                    Accumulation::None => Sink::Step(optimizer, slot),
+                    Accumulation::Atomic => Sink::Atomic(&self.sums),
+                    Accumulation::Ordered => Sink::Ordered(&self.sums),
+                };
+                let batch_start = first_row * network.layout.layers[0].inputs;
+                self.gradients.launch(gpu, &network.activations, batch_start, &network.deltas, sink)?;
+            }
+            if self.accumulation != Accumulation::None {
+                optimizer.apply(gpu, &self.sums, slot)?;
+            }
+        }
+        Ok(())
+    }
+}

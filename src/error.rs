@@ -1,0 +1,81 @@
+//! The one error type: what went wrong, and what to do about it.
+
+use std::fmt::{self, Display};
+use std::path::Path;
+
+use mnist_gpu_kernels::KernelError;
+
+/// The result of anything in this crate that can fail.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// A failure, worded for the person who ran into it. It displays as the cause, then the fix.
+#[derive(Clone, Debug)]
+pub struct Error {
+    pub(crate) cause: String,
+    pub(crate) fix: Option<String>,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Failure,
+    Usage,
+    Diverged,
+    Interrupted,
+}
+
+impl Error {
+    pub(crate) fn new(cause: impl Display) -> Self {
+        Self { cause: cause.to_string(), fix: None, kind: Kind::Failure }
+    }
+
+    pub(crate) fn usage(cause: impl Display) -> Self {
+        Self::new(cause).of_kind(Kind::Usage)
+    }
+
+    /// Something is wrong with a file: `problem` continues the sentence that its path begins.
+    pub(crate) fn file(path: &Path, problem: impl Display) -> Self {
+        Self::new(format!("{} {problem}", path.display()))
+    }
+
+    pub(crate) fn reading(path: &Path, cause: impl Display) -> Self {
+        Self::new(format!("cannot read {}: {cause}", path.display()))
+            .fix("Check the path and its permissions.")
+    }
+
+    pub(crate) fn writing(path: &Path, cause: impl Display) -> Self {
+        Self::new(format!("cannot write {}: {cause}", path.display()))
+            .fix("Check the free space and the permissions, or choose another place.")
+    }
+
+    pub(crate) fn fix(self, fix: impl Display) -> Self {
+        Self { fix: Some(fix.to_string()), ..self }
+    }
+
+    pub(crate) fn of_kind(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.cause)?;
+        self.fix.iter().try_for_each(|fix| write!(f, "\n  {fix}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<KernelError> for Error {
+    fn from(error: KernelError) -> Self {
+        match error {
+            KernelError::TooLarge { .. } => {
+                Self::new(format!("the model is too large for the device: {error}"))
+                    .fix("Lower --hidden or --batch-size, or choose another --backend.")
+            }
+            KernelError::Device(_) => Self::new(error)
+                .fix("If it ran out of memory, lower --hidden or --batch-size. Else try another --backend."),
+            _ => Self::new(error),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Writing files so that a crash or a full disk never leaves half of one.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Error, Result};
+
+const PARTIAL: &str = ".partial-";
+const LOCK: &str = ".lock";
+
+/// Replaces `path` in one step, once its new contents are on the disk.
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    let attempt = || {
+        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut partial =
+            tempfile::Builder::new().prefix(PARTIAL).make_in(folder, |path| fs::File::create_new(path))?;
+        partial.as_file_mut().write_all(contents.as_ref())?;
+        partial.as_file().sync_data()?;
+        partial.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    attempt().map_err(|cause| Error::writing(path, cause))
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    write(path, serde_json::to_string_pretty(value).map_err(|cause| Error::writing(path, cause))? + "\n")
+}
+
+pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let bytes = fs::read(path).map_err(|cause| Error::reading(path, cause))?;
+    serde_json::from_slice(&bytes).map_err(|cause| Error::file(path, format!("is damaged: {cause}")))
+}
+
+/// Writes rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.
+pub fn write_csv(path: &Path, rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+    let as_text = |cell: String| {
+        let number = cell.parse::<f64>().is_ok_and(f64::is_finite);
+        if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && !number { format!("'{cell}") } else { cell }
+    };
+    let mut csv = csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        csv.write_record(row.into_iter().map(as_text)).map_err(|cause| Error::writing(path, cause))?;
+    }
+    write(path, csv.into_inner().map_err(|cause| Error::writing(path, cause))?)
+}
+
+/// A folder of results that this process alone may write, for as long as it holds the value.
+#[derive(Debug)]
+pub struct Folder {
+    path: PathBuf,
+    _lock: fs::File,
+}
+
+impl Folder {
+    /// Where results go unless `--out` says otherwise.
+    pub const DEFAULT_PARENT: &str = "reports/runs";
+
+    /// Takes `path`, which must be new or empty; without one, makes a folder named after the time.
+    pub fn create(path: Option<&Path>, label: &str) -> Result<Self> {
+        let path = match path {
+            Some(path) => path.to_owned(),
+            None => Self::fresh(label)?,
+        };
+        fs::create_dir_all(&path).map_err(|cause| Error::writing(&path, cause))?;
+        let occupied = || {
+            let mut entries = fs::read_dir(&path).map_err(|cause| Error::reading(&path, cause))?;
+            if entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOCK)) {
+                return Ok(());
+            }
+            Err(Error::file(&path, "already holds files, and results are never overwritten")
+                .fix("Give --out a new folder, or go on with an unfinished run by --resume."))
+        };
+        occupied()?;
+        let folder = Self::open(&path)?;
+        // Another process may have come and gone before the lock was ours.
+        occupied().map(|()| folder)
+    }
+
+    /// Takes an existing folder, and clears away what a killed writer left.
+    pub fn open(path: &Path) -> Result<Self> {
+        let lock = fs::File::create(path.join(LOCK)).map_err(|cause| Error::writing(path, cause))?;
+        // A file system without locks reports another error, and is used as it is.
+        if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+            return Err(Error::file(path, "is being written by another process")
+                .fix("Wait for it to end, or stop it."));
+        }
+        for entry in fs::read_dir(path).map_err(|cause| Error::reading(path, cause))?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with(PARTIAL) {
+                fs::remove_file(entry.path()).map_err(|cause| Error::writing(&entry.path(), cause))?;
+            }
+        }
+        Ok(Self { path: path.to_owned(), _lock: lock })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn join(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    fn fresh(label: &str) -> Result<PathBuf> {
+        let parent = Path::new(Self::DEFAULT_PARENT);
+        fs::create_dir_all(parent).map_err(|cause| Error::writing(parent, cause))?;
+        let stem = format!("{}-{label}", jiff::Zoned::now().strftime("%Y%m%d-%H%M%S"));
+        let mut path = parent.join(&stem);
+        for attempt in 2.. {
+            match fs::create_dir(&path) {
+                Ok(()) => break,
+                Err(taken) if taken.kind() == std::io::ErrorKind::AlreadyExists => {
+                    path = parent.join(format!("{stem}-{attempt}"))
+                }
+                Err(cause) => return Err(Error::writing(&path, cause)),
+            }
+        }
+        Ok(path)
+    }
+}

@@ -1,0 +1,44 @@
+//! A fast trainer of multilayer perceptrons for MNIST and data like it, on Burn and its own
+//! CubeCL kernels for CUDA and wgpu.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/library.rs")]
+//! ```
+//!
+//! [`ops`] offers the kernels as Burn operations, for models of your own.
+
+mod api;
+mod bench;
+mod checkpoint;
+mod cli;
+mod config;
+mod data;
+mod device;
+mod engine;
+mod error;
+mod eval;
+mod files;
+mod limits;
+mod model;
+pub mod ops;
+mod report;
+mod sweep;
+mod train;
+
+pub use api::train;
+pub use config::{Activation, Augment, Backend, Config, Engine, Optimizer, Precision, Preset, Schedule};
+pub use error::{Error, Result};
+pub use eval::predict::Prediction;
+pub use model::Model;
+
+/// For this package's own binary and tests. Nothing here is promised to stay.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::bench::agreement;
+    pub use crate::checkpoint::{Assumptions, load as load_checkpoint, state::load as load_state};
+    pub use crate::cli::main;
+    pub use crate::data::{Data, Dataset, Images, Wanted, digits, picture, read};
+    pub use crate::device::{Device, Mode, Runtime};
+    pub use crate::engine::{Accumulation, Plan, Sets, State, logits, start};
+    pub use crate::model::Weights;
+}

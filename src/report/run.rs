@@ -1,0 +1,295 @@
+//! The plots and the page of a run, drawn from its folder alone, and overlays of several.
+
+use std::path::Path;
+
+use base64::prelude::*;
+
+use super::chart::{self, Chart, Grid, Lines, Plot, Series};
+use super::{Block, Document, Table, count, figure, network, or_dash, percent, pictures};
+use crate::checkpoint::{self, Assumptions};
+use crate::engine::Tally;
+use crate::eval::Evaluation;
+use crate::model::Model;
+use crate::train::History;
+use crate::train::run::{DETAILS_FILE, Details, SUMMARY_FILE, Summary, stored_config};
+use crate::{Config, Error, Result, files};
+
+const UNITS_SHOWN: usize = 36;
+
+/// A finished run.
+pub struct Record {
+    name: String,
+    config: Config,
+    summary: Summary,
+    details: Details,
+    model: Model,
+}
+
+/// One curve in the charts of loss and accuracy: its name, and its tallies by epoch.
+pub type Curve = (String, Vec<(f64, Tally)>);
+
+pub fn training_curve(history: &History) -> Vec<(f64, Tally)> {
+    let per_epoch = history.epochs.first().map_or(1, |first| first.step.max(1)) as f64;
+    history.curve.iter().map(|point| (point.step as f64 / per_epoch, point.train)).collect()
+}
+
+pub fn validation_curve(history: &History) -> Vec<(f64, Tally)> {
+    history
+        .epochs
+        .iter()
+        .zip(1..)
+        .filter_map(|(epoch, number)| Some((f64::from(number), epoch.validation?)))
+        .collect()
+}
+
+/// Loss and accuracy, side by side.
+pub fn curves(curves: &[Curve]) -> Vec<Chart> {
+    let series = |measure: fn(&Tally) -> f64| -> Vec<Series> {
+        let shown = curves.iter().filter(|(_, tallies)| !tallies.is_empty());
+        shown
+            .map(|(name, tallies)| Series {
+                name: name.clone(),
+                points: tallies.iter().map(|(epoch, tally)| (*epoch, measure(tally))).collect(),
+            })
+            .collect()
+    };
+    let accuracies = series(|tally| tally.accuracy() * 100.0);
+    // The first steps' accuracy would squeeze all the rest against the top.
+    let later = accuracies.iter().flat_map(|series| &series.points[series.points.len() / 12..]);
+    let lowest = later.map(|point| point.1).fold(100.0, f64::min);
+    let by_epoch = Lines { x_label: "epoch", ..Lines::default() };
+    let loss = Lines {
+        y_label: "cross-entropy (log scale)",
+        log_y: true,
+        series: series(Tally::loss),
+        ..by_epoch.clone()
+    };
+    let accuracy = Lines {
+        y_label: "accuracy (%)",
+        y_floor: Some(lowest - (100.0 - lowest) / 2.0),
+        series: accuracies,
+        ..by_epoch
+    };
+    vec![
+        Chart { title: "Loss".into(), plot: Plot::Lines(loss) },
+        Chart { title: "Accuracy".into(), plot: Plot::Lines(accuracy) },
+    ]
+}
+
+impl Record {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let config = stored_config(folder)?;
+        if !folder.join(SUMMARY_FILE).exists() {
+            return Err(Error::file(folder, "is a run that has not finished")
+                .fix(format!("Finish it with: mnist-gpu train --resume {}", folder.display())));
+        }
+        let (model, details) = (
+            checkpoint::load(folder, &Assumptions::default())?.model,
+            files::read_json::<Details>(&folder.join(DETAILS_FILE))?,
+        );
+        if details.evaluation.as_ref().is_some_and(|evaluation| !evaluation.has_classes(model.classes.len()))
+        {
+            return Err(Error::file(&folder.join(DETAILS_FILE), "does not belong to the model beside it"));
+        }
+        let name = std::path::absolute(folder)
+            .ok()
+            .and_then(|path| Some(path.file_name()?.to_string_lossy().into_owned()));
+        Ok(Self {
+            name: name.unwrap_or_else(|| folder.display().to_string()),
+            config,
+            summary: files::read_json(&folder.join(SUMMARY_FILE))?,
+            details,
+            model,
+        })
+    }
+
+    /// Writes `loss.png`, `loss.svg` and `report.html`.
+    pub fn draw(&self, folder: &Path) -> Result<()> {
+        let history = &self.details.history;
+        let charts = curves(&[
+            ("training".into(), training_curve(history)),
+            ("validation".into(), validation_curve(history)),
+        ]);
+        let others = || {
+            files::write(&folder.join("loss.svg"), chart::svg(&charts)?)
+                .and_then(|()| self.document(charts.clone()).write_page(folder))
+        };
+        let (png, others) = rayon::join(|| chart::write_png(&charts, &folder.join("loss.png")), others);
+        png.and(others)
+    }
+
+    fn document(&self, mut charts: Vec<Chart>) -> Document {
+        let (summary, history, model) = (&self.summary, &self.details.history, &self.model);
+        let rates = training_curve(history)
+            .into_iter()
+            .zip(&history.curve)
+            .map(|((epoch, _), point)| (epoch, point.rate))
+            .collect();
+        let series = vec![Series { name: format!("{} schedule", self.config.schedule), points: rates }];
+        charts.push(Chart {
+            title: "Learning rate".into(),
+            plot: Plot::Lines(Lines {
+                x_label: "epoch",
+                y_label: "learning rate",
+                series,
+                ..Lines::default()
+            }),
+        });
+        let mut blocks = vec![
+            Block::Text(format!(
+                "{} with {}, trained on {} samples on {}.",
+                network(&model.weights.widths()),
+                self.config.activation,
+                count(summary.train_samples),
+                summary.device
+            )),
+            Block::Figures(vec![
+                (or_dash(summary.test_accuracy, percent), "test accuracy"),
+                (or_dash(summary.validation_accuracy, percent), "validation accuracy"),
+                (format!("{} s", figure(summary.train_seconds, 3)), "training time"),
+                (format!("{} of {}", summary.best_epoch, summary.epochs), "epoch kept"),
+                (count(summary.parameters), "parameters"),
+            ]),
+            Block::Heading("Training".into()),
+            Block::Charts("loss", charts),
+        ];
+        if let Some(evaluation) = &self.details.evaluation {
+            blocks.extend(self.mistakes(evaluation));
+        }
+        blocks.extend(self.first_layer());
+        blocks.extend([
+            Block::Heading("Configuration and device".into()),
+            Block::Table(Table::new(
+                ["setting", "value"],
+                self.facts().into_iter().map(|(name, value)| vec![name, value]),
+            )),
+        ]);
+        Document { title: format!("Run {}", self.name), blocks }
+    }
+
+    fn mistakes(&self, evaluation: &Evaluation) -> Vec<Block> {
+        let (classes, set) =
+            (&self.model.classes, if self.summary.test_accuracy.is_some() { "test" } else { "validation" });
+        let grid = Grid::new(classes, &evaluation.confusion);
+        let title = if grid.classes() < classes.len() {
+            format!("The {} most confused classes", grid.classes())
+        } else {
+            "Confusion matrix".into()
+        };
+        let [low, high] = evaluation.interval().map(percent);
+        let pictures = evaluation.mistakes.iter().map(|mistake| {
+            let picture = pictures::grey(
+                &BASE64_STANDARD.decode(&mistake.pixels).unwrap_or_default(),
+                self.model.image_size,
+            );
+            (
+                picture,
+                format!(
+                    "{} read as {} ({:.0}%)",
+                    classes[mistake.label],
+                    classes[mistake.predicted],
+                    mistake.confidence * 100.0
+                ),
+            )
+        });
+        vec![
+            Block::Heading(format!("Results on the {set} set")),
+            Block::Text(format!(
+                "{} of {} samples are right (95% interval {low} to {high}).",
+                percent(evaluation.accuracy),
+                count(evaluation.samples)
+            )),
+            Block::Charts("confusion", vec![Chart { title, plot: Plot::Grid(grid) }]),
+            Block::Heading("The most confident mistakes".into()),
+            if evaluation.mistakes.is_empty() {
+                Block::Text("There are none.".into())
+            } else {
+                Block::Pictures(pictures.collect())
+            },
+        ]
+    }
+
+    fn first_layer(&self) -> [Block; 3] {
+        let layer = &self.model.weights.layers[0];
+        // Units that training has left near zero show only noise, so the strongest are taken.
+        let mut units: Vec<(f32, usize)> = layer
+            .weight
+            .chunks(layer.inputs)
+            .map(|row| row.iter().map(|weight| weight * weight).sum())
+            .zip(0..)
+            .collect();
+        units.sort_by(|a, b| b.0.total_cmp(&a.0));
+        units.truncate(UNITS_SHOWN);
+        [
+            Block::Heading("The first layer's weights".into()),
+            Block::Text(format!(
+                "The {} of its {} units with the largest weights. Orange is positive and blue is negative.",
+                units.len(),
+                count(layer.outputs())
+            )),
+            Block::Pictures(
+                units
+                    .iter()
+                    .map(|&(_, unit)| {
+                        (pictures::weights(layer, unit, self.model.image_size), format!("unit {unit}"))
+                    })
+                    .collect(),
+            ),
+        ]
+    }
+
+    /// The settings, with what `auto` came to mean.
+    fn facts(&self) -> Vec<(String, String)> {
+        let summary = &self.summary;
+        let actual = [
+            ("backend", summary.backend.to_string()),
+            ("device", summary.device.clone()),
+            ("engine", summary.engine.to_string()),
+            ("precision", format!("{} ({} operands)", summary.precision, summary.operands)),
+            ("accumulation", format!("{:?}", summary.strategy.accumulation).to_lowercase()),
+        ];
+        let mut facts = self.config.settings();
+        facts.retain(|(name, _)| actual.iter().all(|(own, _)| own != name));
+        facts.extend(actual.map(|(name, value)| (name.into(), value)));
+        facts
+    }
+}
+
+/// Several runs in one table and one set of charts.
+pub fn overlay(records: &[Record]) -> Document {
+    let facts: Vec<_> = records.iter().map(Record::facts).collect();
+    let value = |facts: &Vec<(String, String)>, name: &str| {
+        or_dash(facts.iter().find(|(own, _)| own == name), |(_, value)| value.clone())
+    };
+    let names: std::collections::BTreeSet<&str> =
+        facts.iter().flatten().map(|(name, _)| name.as_str()).collect();
+    let differing: Vec<&str> = names
+        .into_iter()
+        .filter(|name| facts.iter().any(|own| value(own, name) != value(&facts[0], name)))
+        .collect();
+    let rows = records.iter().zip(&facts).map(|(Record { name, summary, .. }, facts)| {
+        let results = [
+            name.clone(),
+            or_dash(summary.validation_accuracy, percent),
+            or_dash(summary.test_accuracy, percent),
+            figure(summary.train_seconds, 3),
+        ];
+        results.into_iter().chain(differing.iter().map(|name| value(facts, name))).collect()
+    });
+    let mut blocks = vec![Block::Table(Table::new(
+        ["run", "validation", "test", "seconds"].into_iter().chain(differing.iter().copied()),
+        rows,
+    ))];
+    for (heading, file) in [("Training", "training"), ("Validation", "validation")] {
+        let curve = if file == "training" { training_curve } else { validation_curve };
+        let all: Vec<Curve> =
+            records.iter().map(|record| (record.name.clone(), curve(&record.details.history))).collect();
+        if all.iter().any(|(_, points)| !points.is_empty()) {
+            let charts = curves(&all)
+                .into_iter()
+                .map(|chart| Chart { title: format!("{heading} {}", chart.title.to_lowercase()), ..chart });
+            blocks.push(Block::Charts(file, charts.collect()));
+        }
+    }
+    Document { title: format!("{} runs compared", records.len()), blocks }
+}

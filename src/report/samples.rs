@@ -1,0 +1,48 @@
+//! Sheets that show what the network is given.
+
+use std::path::Path;
+
+use mnist_gpu_kernels::batch::Recipe;
+use mnist_gpu_kernels::reference::batch::input;
+
+use super::pictures::{grey, write_sheet};
+use crate::Result;
+use crate::data::Dataset;
+use crate::engine::Plan;
+
+const COLUMNS: usize = 10;
+
+/// `samples.png`, and `augmentation.png` if the run distorts its images.
+pub fn write(folder: &Path, plan: &Plan, train: &Dataset) -> Result<()> {
+    let labelled = |sample: usize| {
+        (grey(train.image(sample), train.size), train.classes[train.labels[sample] as usize].clone())
+    };
+    // Spread over the set, in case it is sorted by class.
+    let spread = |count: usize| {
+        (0..count.min(train.len())).map(move |index| index * train.len() / count.min(train.len()))
+    };
+    let samples: Vec<_> = spread(4 * COLUMNS).map(labelled).collect();
+    write_sheet(&folder.join("samples.png"), "Training samples and their labels", COLUMNS, &samples)?;
+    if plan.recipe(0).warp.is_none() {
+        return Ok(());
+    }
+    let warped = |sample: usize, epoch: usize| {
+        let recipe = Recipe { mean: 0.0, std: 1.0 / 255.0, ..plan.recipe(epoch) };
+        let pixels: Vec<u8> = input(&recipe, sample, train.image(sample), train.size)
+            .into_iter()
+            .map(|value| value.round() as u8)
+            .collect();
+        (grey(&pixels, train.size), format!("epoch {}", epoch + 1))
+    };
+    let row = |sample| {
+        std::iter::once((labelled(sample).0, "original".into()))
+            .chain((0..COLUMNS - 1).map(move |epoch| warped(sample, epoch)))
+    };
+    let rows: Vec<_> = spread(5).flat_map(row).collect();
+    write_sheet(
+        &folder.join("augmentation.png"),
+        &format!("What --augment {} does to a sample", plan.config.augment),
+        COLUMNS,
+        &rows,
+    )
+}

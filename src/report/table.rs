@@ -1,0 +1,74 @@
+//! A table of text.
+
+use comfy_table::{CellAlignment, presets};
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub header: Vec<String>,
+    pub rows: Vec<Vec<String>>,
+}
+
+impl Table {
+    pub fn new(
+        header: impl IntoIterator<Item = impl ToString>,
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) -> Self {
+        Self {
+            header: header.into_iter().map(|name| name.to_string()).collect(),
+            rows: rows.into_iter().collect(),
+        }
+    }
+
+    /// Whether a column holds figures, which line up on the right.
+    pub fn is_numeric(&self, column: usize) -> bool {
+        let mut cells = self
+            .rows
+            .iter()
+            .filter_map(|row| row.get(column))
+            .filter(|cell| !["", "–"].contains(&cell.as_str()))
+            .peekable();
+        cells.peek().is_some() && cells.all(|cell| cell.starts_with(|c: char| c.is_ascii_digit() || c == '±'))
+    }
+
+    pub fn text(&self) -> String {
+        // Control characters in a name would be commands to the terminal.
+        let printable = |cells: &Vec<String>| {
+            cells.iter().map(|cell| cell.replace(char::is_control, " ")).collect::<Vec<_>>()
+        };
+        let mut table = comfy_table::Table::new();
+        table
+            .load_preset(presets::NOTHING)
+            .set_header(printable(&self.header))
+            .add_rows(self.rows.iter().map(printable));
+        for (index, column) in table.column_iter_mut().enumerate() {
+            column.set_padding((0, 2));
+            column.set_cell_alignment(if self.is_numeric(index) {
+                CellAlignment::Right
+            } else {
+                CellAlignment::Left
+            });
+        }
+        table.trim_fmt()
+    }
+
+    pub fn markdown(&self) -> String {
+        let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
+        let escaped = |cells: &Vec<String>| line(cells.iter().map(|cell| escape_markdown(cell)).collect());
+        let rule = (0..self.header.len())
+            .map(|column| if self.is_numeric(column) { "---:" } else { "---" }.into())
+            .collect();
+        [escaped(&self.header), line(rule)]
+            .into_iter()
+            .chain(self.rows.iter().map(escaped))
+            .collect::<Vec<_>>()
+            .join("\n")
+    }
+}
+
+pub fn escape_markdown(text: &str) -> String {
+    text.chars()
+        .flat_map(|c| {
+            "\\|<>[]*`".contains(c).then_some('\\').into_iter().chain([if c.is_control() { ' ' } else { c }])
+        })
+        .collect()
+}

@@ -1,0 +1,81 @@
+//! Settings ranked by validation accuracy, and whether their differences mean anything.
+
+use serde::Serialize;
+
+use super::Trial;
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Rank {
+    #[serde(skip)]
+    pub setting: usize,
+    pub rank: usize,
+    /// The mean and the standard deviation over the seeds that did not diverge.
+    pub validation_accuracy: Option<f64>,
+    pub validation_accuracy_spread: Option<f64>,
+    pub validation_loss: Option<f64>,
+    pub train_seconds: Option<f64>,
+    pub seeds: usize,
+    pub diverged: usize,
+    /// Whether the seeds are too few or too scattered to tell it from the winner.
+    pub tied_with_winner: bool,
+}
+
+fn mean(values: &[f64]) -> Option<f64> {
+    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+}
+
+fn deviation(values: &[f64]) -> Option<f64> {
+    let mean = mean(values).filter(|_| values.len() > 1)?;
+    Some((values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len() - 1) as f64).sqrt())
+}
+
+/// Student's t that is exceeded, either way, one time in twenty.
+fn critical_t(freedom: f64) -> f64 {
+    [12.71, 4.30, 3.18, 2.78, 2.57]
+        .get((freedom as usize).max(1) - 1)
+        .copied()
+        .unwrap_or(1.96 + 2.4 / freedom + 3.2 / freedom.powi(2))
+}
+
+impl Rank {
+    /// Welch's test at 5%. One seed shows no spread, so it tells nothing apart.
+    fn cannot_be_told_from(&self, other: &Self) -> bool {
+        let (Some(own), Some(others)) = (self.validation_accuracy, other.validation_accuracy) else {
+            return false;
+        };
+        let variance = |rank: &Self| {
+            Some((rank.validation_accuracy_spread?.powi(2), (rank.seeds - rank.diverged) as f64))
+                .map(|(variance, count)| (variance / count, count - 1.0))
+        };
+        let (Some(a), Some(b)) = (variance(self), variance(other)) else { return true };
+        let freedom = (a.0 + b.0).powi(2) / (a.0 * a.0 / a.1 + b.0 * b.0 / b.1).max(f64::MIN_POSITIVE);
+        (own - others).abs() <= critical_t(freedom) * (a.0 + b.0).sqrt()
+    }
+}
+
+/// The settings that have trials, best first. One that ever diverged comes after all that never did.
+pub fn rank(trials: &[Trial]) -> Vec<Rank> {
+    let of_setting = |trials: &[Trial]| {
+        let scores = || trials.iter().filter_map(|trial| trial.score.as_ref());
+        let accuracies: Vec<f64> = scores().map(|score| score.best.accuracy()).collect();
+        Rank {
+            setting: trials[0].setting,
+            rank: 0,
+            validation_accuracy: mean(&accuracies),
+            validation_accuracy_spread: deviation(&accuracies),
+            validation_loss: mean(&scores().map(|score| score.best.loss()).collect::<Vec<_>>()),
+            train_seconds: mean(&scores().map(|score| score.seconds).collect::<Vec<_>>()),
+            seeds: trials.len(),
+            diverged: trials.len() - accuracies.len(),
+            tied_with_winner: false,
+        }
+    };
+    let mut ranks: Vec<Rank> = trials.chunk_by(|a, b| a.setting == b.setting).map(of_setting).collect();
+    let accuracy = |rank: &Rank| rank.validation_accuracy.unwrap_or(-1.0);
+    ranks.sort_by(|a, b| (a.diverged > 0).cmp(&(b.diverged > 0)).then(accuracy(b).total_cmp(&accuracy(a))));
+    for index in 0..ranks.len() {
+        ranks[index].rank = index + 1;
+        ranks[index].tied_with_winner = index > 0 && ranks[index].cannot_be_told_from(&ranks[0]);
+    }
+    ranks
+}

@@ -1,0 +1,129 @@
+//! The training loop, which is the same for every engine.
+
+mod history;
+pub mod run;
+
+use std::time::{Duration, Instant};
+
+pub use history::History;
+
+use crate::data::{Data, hold_out};
+use crate::device::Device;
+use crate::engine::{self, Engine, Plan, Sets, State};
+use crate::error::Kind;
+use crate::model::Model;
+use crate::{Config, Error, Result};
+
+/// The loop looks up from its work about this often, to report progress and to heed Ctrl-C.
+const BURST: Duration = Duration::from_millis(100);
+
+/// Follows a run, and may stop it.
+pub trait Watcher {
+    fn advanced(&mut self, _plan: &Plan, _history: &History) {}
+
+    fn wants_to_stop(&self) -> bool {
+        false
+    }
+}
+
+/// Nobody is watching.
+impl Watcher for () {}
+
+/// Loads the data while the device starts. The device stays on this thread, which is its stream.
+pub fn open(config: &Config) -> Result<(Data, Device, Vec<String>)> {
+    config.check()?;
+    let (data, device) = std::thread::scope(|scope| {
+        let data = scope.spawn(|| Data::load(config));
+        let device = Device::open(config.backend, config.device);
+        (data.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), device)
+    });
+    let (device, passed_over) = device?;
+    Ok((data?, device, passed_over))
+}
+
+pub fn split(data: &Data, config: &Config) -> Result<Sets> {
+    hold_out(&data.train, config).map(|(train, validation)| Sets { train, validation })
+}
+
+/// Trains from where `history` stands to the end, or until the watcher stops it; says whether it
+/// reached the end. `save` is called whenever a checkpoint is due.
+pub fn fit(
+    engine: &mut dyn Engine,
+    plan: &Plan,
+    history: &mut History,
+    watcher: &mut dyn Watcher,
+    save: &mut dyn FnMut(&mut dyn Engine, &History) -> Result<()>,
+) -> Result<bool> {
+    let (start, earlier_seconds, per_epoch) = (Instant::now(), history.seconds, plan.steps_per_epoch());
+    let (mut saved, mut strides) = (start, 1);
+    while history.step < plan.total_steps() {
+        if watcher.wants_to_stop() {
+            return Ok(false);
+        }
+        let (first, began) = (history.step, Instant::now());
+        let end = (first + strides * engine.stride()).min((plan.epoch_of(first) + 1) * per_epoch);
+        for tally in engine.advance(first..end)? {
+            if !tally.loss_sum.is_finite() {
+                return Err(diverged(plan, history.step + 1));
+            }
+            history.add_step(plan, tally);
+        }
+        let each = began.elapsed().as_secs_f64() / (end - first) as f64;
+        strides = ((BURST.as_secs_f64() / each) as usize / engine.stride()).clamp(1, per_epoch);
+
+        if end.is_multiple_of(per_epoch) {
+            let validation = engine.validate()?;
+            if validation.is_some_and(|tally| !tally.loss_sum.is_finite()) {
+                return Err(diverged(plan, end));
+            }
+            history.end_epoch(plan, validation);
+            if history.best().is_some_and(|(best, _)| best + 1 == history.epochs.len()) {
+                engine.keep_best()?;
+            }
+        }
+        history.seconds = earlier_seconds + start.elapsed().as_secs_f64();
+        watcher.advanced(plan, history);
+        if end < plan.total_steps() && saved.elapsed().as_secs_f64() >= plan.config.checkpoint_every {
+            save(engine, history)?;
+            saved = Instant::now();
+        }
+    }
+    Ok(true)
+}
+
+/// The engine's state, unless the last step has spoiled it.
+pub fn sound_state(engine: &mut dyn Engine, plan: &Plan) -> Result<State> {
+    let state = engine.state()?;
+    if state.moments.iter().chain([&state.weights]).all(|weights| weights.is_finite()) {
+        Ok(state)
+    } else {
+        Err(diverged(plan, state.step))
+    }
+}
+
+fn diverged(plan: &Plan, step: usize) -> Error {
+    Error::new(format!(
+        "training diverged: the loss or the weights are not finite at step {step}, in epoch {}",
+        plan.epoch_of(step.max(1) - 1) + 1
+    ))
+    .fix(format!("Lower --lr, which is {:?}.", plan.config.lr))
+    .of_kind(Kind::Diverged)
+}
+
+/// Trains without touching the disk. Gives the best weights, or `None` if the watcher stopped it.
+pub fn in_memory(
+    device: &Device,
+    plan: &Plan,
+    sets: &Sets,
+    watcher: &mut dyn Watcher,
+) -> Result<Option<(Model, History)>> {
+    let mode = device.mode_of(&plan.config)?;
+    engine::check_fit(device, mode, plan)?;
+    let (mut engine, mut history) =
+        (engine::start(device, mode, plan, sets, &plan.initial_state())?, History::default());
+    if !fit(engine.as_mut(), plan, &mut history, watcher, &mut |_, _| Ok(()))? {
+        return Ok(None);
+    }
+    let state = sound_state(engine.as_mut(), plan)?;
+    Ok(Some((plan.model(state.best.unwrap_or(state.weights)), history)))
+}
