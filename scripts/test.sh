@@ -1,0 +1,37 @@
+#!/usr/bin/env bash
+# Runs every test, on a software GPU if there is no other. Arguments go to `cargo test`.
+# MNIST_GPU_TEST_BACKEND=cuda points the same tests at CUDA.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Installs Debian packages, or says what is needed.
+install() {
+    local purpose=$1 sudo=()
+    shift
+    if ! command -v apt-get >/dev/null; then
+        echo "Please install $purpose. On Debian the packages are: $*" >&2
+        return 1
+    fi
+    [ "$(id -u)" = 0 ] || sudo=(sudo)
+    echo "Installing $purpose: $*" >&2
+    "${sudo[@]}" apt-get update -qq
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"
+}
+
+# The listing names what each test that cannot run is missing.
+listing=$(cargo test --release --locked --test suite -- --list)
+if grep -q 'wgpu backend is not available' <<<"$listing"; then
+    install "Mesa's software Vulkan driver" mesa-vulkan-drivers libvulkan1
+fi
+if grep -q 'needs Chromium' <<<"$listing"; then
+    install "a browser to open the reports in" chromium || echo "The browser test will be ignored." >&2
+fi
+
+export MNIST_GPU_REQUIRE_GPU=1
+cargo test --release --locked --workspace "$@"
+
+if [ $# = 0 ] && [ "${MNIST_GPU_TEST_BACKEND:-wgpu}" = wgpu ]; then
+    echo "The kernels again, as WGSL and without float atomics or planes:"
+    MNIST_GPU_DISABLE=spirv cargo test --release --locked --test suite -- kernels::
+    MNIST_GPU_DISABLE=atomics,planes cargo test --release --locked --test suite -- kernels::
+fi

@@ -1,0 +1,282 @@
+//! The engines against each other, with the stock engine on the CPU as the reference.
+
+use mnist_gpu::internal::agreement::{Agreement, Evidence, Reference};
+use mnist_gpu::internal::{Accumulation, Dataset, Device, Plan, Runtime, Sets, State, start};
+use mnist_gpu::{Activation, Augment, Config, Engine, Optimizer, Precision, Schedule};
+
+use crate::support::{MNIST, assert_close, gpu, patterns};
+
+crate::tests! {
+    Nothing: a_wrong_result_does_not_agree, schedules_warm_up_and_decay;
+    Gpu: fused_matches_stock_for_each_optimizer_and_activation, fused_matches_stock_on_odd_batches_and_networks,
+        autodiff_and_stock_on_the_gpu_match_the_cpu, ordered_micro_batches_match_one_batch, masks_and_warps_change_from_step_to_step,
+        the_default_model_agrees_with_dropout_and_warps, a_set_past_the_buffer_limit_trains_the_same;
+    Atomics: atomic_micro_batches_match_one_batch, a_large_batch_is_sliced_and_summed_atomically;
+    TensorCores: mixed_precision_agrees;
+    Graphs: graph_replay_equals_direct_launches;
+    Hardware: the_benchmarks_workloads_agree;
+}
+
+fn config(change: impl FnOnce(&mut Config)) -> Config {
+    let mut config = Config::default();
+    (config.hidden, config.batch_size, config.epochs, config.lr, config.precision) =
+        (vec![37, 19], 100, 7, 2e-3, Precision::F32);
+    change(&mut config);
+    config
+}
+
+struct Trained {
+    state: State,
+    losses: Vec<f64>,
+    accumulation: Accumulation,
+}
+
+fn prepare(config: &Config, set: &Dataset) -> (Plan, Sets) {
+    (
+        Plan::new(config, set).unwrap(),
+        Sets { train: set.clone(), validation: Some(set.select(0..set.len().min(70))) },
+    )
+}
+
+/// Takes up to `steps` steps, and checks that every sample is counted once.
+fn train(device: &Device, config: &Config, set: &Dataset, steps: usize) -> Trained {
+    let (plan, sets) = prepare(config, set);
+    let mut engine =
+        start(device, device.mode_of(config).unwrap(), &plan, &sets, &plan.initial_state()).unwrap();
+    let (mut losses, per_epoch, end) = (Vec::new(), plan.steps_per_epoch(), steps.min(plan.total_steps()));
+    for first in (0..end).step_by(per_epoch) {
+        let tallies = engine.advance(first..end.min(first + per_epoch)).unwrap();
+        assert!(
+            tallies.len() < per_epoch
+                || tallies.iter().map(|tally| tally.samples).sum::<usize>() == set.len()
+        );
+        losses.extend(tallies.iter().map(|tally| tally.loss()));
+    }
+    losses.push(engine.validate().unwrap().unwrap().loss());
+    Trained { state: engine.state().unwrap(), losses, accumulation: engine.strategy().accumulation }
+}
+
+#[track_caller]
+fn assert_same(got: &Trained, wanted: &Trained, tolerance: f64, config: &Config) {
+    assert_close(&got.losses, &wanted.losses, tolerance, &format!("losses of {config:?}"));
+    for (index, (got, wanted)) in got.state.weights.tensors().zip(wanted.state.weights.tensors()).enumerate()
+    {
+        assert_close(got, wanted, tolerance, &format!("tensor {index} of {config:?}"));
+    }
+}
+
+/// Logits, every gradient and the first losses.
+#[track_caller]
+fn assert_agrees(config: &Config, set: &Dataset) -> Agreement {
+    let ((plan, sets), device) = (prepare(config, set), gpu().unwrap());
+    let agreement =
+        Reference::new(&plan, &sets).unwrap().check(&device, device.mode_of(config).unwrap()).unwrap();
+    assert!(agreement.holds(), "{agreement:?} for {config:?}");
+    agreement
+}
+
+/// The same, and the weights after 20 steps.
+#[track_caller]
+fn assert_matches_the_cpu(config: &Config, set: &Dataset) {
+    let tolerance = assert_agrees(config, set).tolerance;
+    let mut on_cpu = config.clone();
+    (on_cpu.engine, on_cpu.precision) = (None, Precision::F32);
+    assert_same(
+        &train(&gpu().unwrap(), config, set, 20),
+        &train(&Device::cpu(), &on_cpu, set, 20),
+        tolerance,
+        config,
+    );
+}
+
+/// 230 samples leave a short last batch.
+fn small_set() -> Dataset {
+    patterns(230, [7, 9], 10)
+}
+
+fn fused_matches_stock_for_each_optimizer_and_activation() {
+    for (optimizer, lr) in [(Optimizer::AdamW, 2e-3), (Optimizer::Sgd, 0.05)] {
+        for activation in [Activation::Relu, Activation::Gelu, Activation::Tanh] {
+            assert_matches_the_cpu(
+                &config(|c| (c.optimizer, c.lr, c.activation, c.dropout) = (optimizer, lr, activation, 0.2)),
+                &small_set(),
+            );
+        }
+    }
+}
+
+fn fused_matches_stock_on_odd_batches_and_networks() {
+    assert_matches_the_cpu(&config(|c| (c.batch_size, c.schedule) = (1, Schedule::Constant)), &small_set());
+    assert_matches_the_cpu(&config(|c| (c.hidden, c.augment) = (vec![], Augment::Elastic)), &small_set());
+    assert_matches_the_cpu(
+        &config(|c| (c.hidden, c.schedule) = (vec![65, 1, 7], Schedule::Cosine)),
+        &small_set(),
+    );
+    assert_matches_the_cpu(&config(|c| c.hidden = vec![19]), &patterns(130, [32, 32], 62));
+}
+
+fn autodiff_and_stock_on_the_gpu_match_the_cpu() {
+    for engine in [Engine::Autodiff, Engine::Stock] {
+        assert_matches_the_cpu(
+            &config(|c| (c.engine, c.activation, c.dropout) = (Some(engine), Activation::Gelu, 0.2)),
+            &small_set(),
+        );
+    }
+    assert_matches_the_cpu(
+        &config(|c| {
+            (c.engine, c.optimizer, c.batch_size, c.accumulate) =
+                (Some(Engine::Autodiff), Optimizer::Sgd, 50, 2)
+        }),
+        &small_set(),
+    );
+}
+
+fn mixed_precision_agrees() {
+    for engine in [Engine::Fused, Engine::Autodiff] {
+        assert_agrees(&config(|c| (c.engine, c.precision) = (Some(engine), Precision::Mixed)), &small_set());
+        assert_matches_the_cpu(
+            &config(|c| {
+                (c.engine, c.precision, c.activation) = (Some(engine), Precision::Mixed, Activation::Gelu)
+            }),
+            &small_set(),
+        );
+    }
+    assert_agrees(
+        &config(|c| (c.precision, c.batch_size, c.accumulate) = (Precision::Mixed, 25, 4)),
+        &patterns(130, [32, 32], 62),
+    );
+}
+
+fn micro_batches_match_one_batch(deterministic: bool, wanted: Accumulation) {
+    let (device, whole) = (gpu().unwrap(), config(|c| c.dropout = 0.2));
+    let parts =
+        config(|c| (c.dropout, c.batch_size, c.accumulate, c.deterministic) = (0.2, 25, 4, deterministic));
+    let (got, one) = (train(&device, &parts, &small_set(), 20), train(&device, &whole, &small_set(), 20));
+    assert_eq!((got.accumulation, one.accumulation), (wanted, Accumulation::None));
+    assert_same(&got, &one, 1e-4, &parts);
+    assert_same(&train(&Device::cpu(), &parts, &small_set(), 20), &one, 1e-4, &parts);
+}
+
+fn ordered_micro_batches_match_one_batch() {
+    micro_batches_match_one_batch(true, Accumulation::Ordered);
+}
+
+fn atomic_micro_batches_match_one_batch() {
+    micro_batches_match_one_batch(false, Accumulation::Atomic);
+}
+
+fn a_large_batch_is_sliced_and_summed_atomically() {
+    let set = patterns(2000, [7, 9], 10);
+    for (deterministic, wanted) in [(false, Accumulation::Atomic), (true, Accumulation::Ordered)] {
+        let config = config(|c| {
+            (c.batch_size, c.deterministic, c.activation) = (1600, deterministic, Activation::Tanh)
+        });
+        let got = train(&gpu().unwrap(), &config, &set, 4);
+        assert_eq!(got.accumulation, wanted);
+        assert_same(&got, &train(&Device::cpu(), &config, &set, 4), 1e-4, &config);
+    }
+}
+
+/// With the weights held still and one batch an epoch, only a new mask or warp can move the loss.
+fn masks_and_warps_change_from_step_to_step() {
+    let losses = |dropout, augment| {
+        let config = config(|c| {
+            (c.lr, c.dropout, c.augment, c.epochs, c.precision) =
+                (1e-30, dropout, augment, 3, Precision::Auto)
+        });
+        train(&gpu().unwrap(), &config, &patterns(20, [7, 9], 10), 3).losses
+    };
+    let changes =
+        |losses: Vec<f64>| [(0, 1), (1, 2), (0, 2)].map(|(a, b)| (losses[a] - losses[b]).abs() > 1e-5);
+    assert_eq!(changes(losses(0.0, Augment::None)), [false; 3]);
+    assert_eq!(changes(losses(0.5, Augment::None)), [true; 3]);
+    assert_eq!(changes(losses(0.0, Augment::Elastic)), [true; 3]);
+}
+
+/// In mixed precision where there are tensor cores.
+fn the_default_model_agrees_with_dropout_and_warps() {
+    let (mut config, software) = (Config::default(), gpu().unwrap().software);
+    (config.dropout, config.batch_size, config.epochs) =
+        (0.1, if software { 64 } else { 512 }, if software { 1 } else { 10 });
+    assert_agrees(&config, &MNIST.train.select(0..if software { 100 } else { 3000 }));
+}
+
+fn changed(mut device: Device, change: impl FnOnce(&mut mnist_gpu_kernels::Capabilities)) -> Device {
+    match &mut device.runtime {
+        Runtime::Cuda(on) => change(&mut on.gpu.can),
+        Runtime::Wgpu(on) => change(&mut on.gpu.can),
+        Runtime::Cpu => unreachable!(),
+    }
+    device
+}
+
+/// The default model as it ships, for three epochs of several chunks and a short batch each.
+fn graph_replay_equals_direct_launches() {
+    let mut config = Config::default();
+    (config.dropout, config.epochs) = (0.1, 3);
+    let set = MNIST.train.select(0..21_777);
+    let replayed = train(&gpu().unwrap(), &config, &set, usize::MAX);
+    let direct = train(&changed(gpu().unwrap(), |can| can.graphs = false), &config, &set, usize::MAX);
+    assert_eq!(replayed.losses, direct.losses);
+    assert!(replayed.state == direct.state);
+    assert!(replayed.losses.last().unwrap() < &0.3);
+}
+
+fn a_set_past_the_buffer_limit_trains_the_same() {
+    let (set, config) = (patterns(100_000, [8, 8], 10), config(|_| ()));
+    let cramped = changed(gpu().unwrap(), |can| can.max_buffer_bytes = 5 << 20);
+    assert!(train(&cramped, &config, &set, 3).state == train(&gpu().unwrap(), &config, &set, 3).state);
+}
+
+fn the_benchmarks_workloads_agree() {
+    let workloads: [(&[usize], usize); 4] =
+        [(&[128], 64), (&[1024, 512], 512), (&[2048; 3], 2048), (&[2500, 2000, 1500, 1000, 500], 2048)];
+    for (hidden, batch) in workloads {
+        let config = config(|c| {
+            (c.hidden, c.batch_size, c.lr, c.precision) = (hidden.into(), batch, 1e-3, Precision::Auto)
+        });
+        assert_agrees(&config, &MNIST.train.select(0..batch * 5));
+    }
+}
+
+fn a_wrong_result_does_not_agree() {
+    let ((plan, sets), cpu) = (prepare(&config(|_| ()), &small_set()), Device::cpu());
+    let right = Evidence::gather(&cpu, cpu.scoring_mode(None).unwrap(), &plan, &sets).unwrap();
+    assert!(Agreement::between(&right, &right, 1e-4).holds());
+    let faults: [fn(&mut Evidence); 6] = [
+        |wrong| wrong.logits[5] += 0.5,
+        |wrong| wrong.logits[5] = f32::NAN,
+        |wrong| wrong.logits.truncate(10),
+        |wrong| wrong.gradients.layers[1].bias.fill(0.0),
+        |wrong| wrong.gradients.layers[0].weight[3] = f32::NAN,
+        |wrong| wrong.losses[4] *= 1.2,
+    ];
+    for fault in faults {
+        let mut wrong = right.clone();
+        fault(&mut wrong);
+        assert!(!Agreement::between(&wrong, &right, 2e-2).holds());
+    }
+    let flipped = Agreement { gradient_error: 0.05, ..Agreement::between(&right, &right, 2e-2) };
+    assert_eq!(
+        [None, Some(0.03), Some(0.01)].map(|smooth_gradient_error| Agreement {
+            smooth_gradient_error,
+            ..flipped
+        }
+        .holds()),
+        [false, false, true]
+    );
+}
+
+fn schedules_warm_up_and_decay() {
+    let rates = |schedule| {
+        let plan = Plan::new(
+            &config(|c| (c.schedule, c.lr, c.epochs) = (schedule, 1.0, 100)),
+            &patterns(100, [2, 2], 2),
+        )
+        .unwrap();
+        [0, 9, 40, 99].map(|step| plan.rate(step))
+    };
+    assert_close(&rates(Schedule::Linear), &[0.1, 1.0, 2.0 / 3.0, 1.0 / 90.0], 1e-9, "linear");
+    assert_close(&rates(Schedule::Cosine), &[0.1, 1.0, 0.75, 3.046e-4], 1e-6, "cosine");
+    assert_eq!(rates(Schedule::Constant), [1.0; 4]);
+}

@@ -1,0 +1,137 @@
+//! Every reader, on files that are cut off and altered: an answer or an error, never a panic.
+
+use mnist_gpu::internal::{Data, digits, load_state, picture};
+use mnist_gpu::{Config, Model};
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
+
+use crate::support::{Ran, Sandbox, TINY, csv, gzip, idx_pair, npy, npz, patterns};
+
+crate::tests! {
+    Nothing: data_readers_never_panic, picture_readers_never_panic, checkpoint_readers_never_panic, stored_runs_never_panic;
+}
+
+/// Cuts the file off, or overwrites a few bytes, most often in the header and with telling values.
+fn for_damaged(original: &[u8], cases: u32, read: impl Fn(&[u8])) {
+    let byte = prop_oneof![any::<u8>(), proptest::sample::select(b"\0\x01\x7f\xff09,\"\n-e".to_vec())];
+    let damage = (
+        proptest::option::weighted(0.3, any::<Index>()),
+        proptest::collection::vec((any::<Index>(), any::<bool>(), byte), 0..4),
+    );
+    let config = ProptestConfig {
+        cases,
+        failure_persistence: None,
+        max_shrink_iters: 20,
+        ..ProptestConfig::default()
+    };
+    let outcome = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha)).run(
+        &damage,
+        |(cut, changes)| {
+            let mut bytes = original.to_vec();
+            for (place, early, byte) in changes {
+                bytes[place.index(if early { original.len().min(90) } else { original.len() })] = byte;
+            }
+            bytes.truncate(cut.map_or(usize::MAX, |cut| cut.index(original.len())));
+            read(&bytes);
+            Ok(())
+        },
+    );
+    assert!(outcome.is_ok(), "{outcome:?}");
+}
+
+fn data_readers_never_panic() {
+    let (sandbox, set) = (Sandbox::new(), patterns(12, [3, 3], 3));
+    let load = |name: &str| {
+        let mut config = Config::default();
+        config.data = Some(sandbox.path(name));
+        if let Ok(Data { train, .. }) = Data::load(&config) {
+            assert!(
+                !train.is_empty()
+                    && train.pixels.len() == train.len() * train.pixels_each()
+                    && train.labels.iter().all(|&label| (label as usize) < train.classes.len())
+            );
+        }
+    };
+    let ([images, labels], table) = (idx_pair(&set), csv(&set));
+    for (name, original) in
+        [("images-idx3", images.clone()), ("images-idx3", gzip(&images)), ("labels-idx1", labels)]
+    {
+        sandbox.write_idx("idx/emnist-byclass-train", &set);
+        for_damaged(&original, 400, |bytes| {
+            sandbox.write(&format!("idx/emnist-byclass-train-{name}-ubyte"), bytes);
+            load("idx");
+        });
+    }
+    let (x, y) = (npy("|u1", &[12, 3, 3], &set.pixels), npy("<u4", &[12], bytemuck::cast_slice(&set.labels)));
+    let read = |bytes: &[u8]| {
+        sandbox.write("file", bytes);
+        load("file");
+    };
+    for_damaged(&x, 600, |x| read(&npz(&[("x_train", x.into()), ("y_train", y.clone())])));
+    for original in [
+        npz(&[("x_train", x), ("y_train", y)]),
+        table.split_once('\n').unwrap().1.into(),
+        gzip(table.as_bytes()),
+        table.into(),
+    ] {
+        for_damaged(&original, 600, read);
+    }
+}
+
+fn picture_readers_never_panic() {
+    let sandbox = Sandbox::new();
+    for name in ["a.png", "a.jpg", "a.bmp", "a.webp"] {
+        image::RgbImage::from_fn(24, 17, |x, y| image::Rgb([if x.abs_diff(y) < 2 { 10 } else { 240 }; 3]))
+            .save(sandbox.path(name))
+            .unwrap();
+        for_damaged(&sandbox.read(name), 150, |bytes| {
+            let path = sandbox.write(name, bytes);
+            // A header altered to a large size is legitimate, but slow to go through.
+            if picture::size(&path).is_ok_and(|[height, width]| height * width > 100_000) {
+                return;
+            }
+            if let Ok(picture) = picture::open(&path) {
+                assert!(digits::find(&picture, [28, 28]).iter().all(|digit| digit.len() == 784));
+            }
+        });
+    }
+}
+
+fn checkpoint_readers_never_panic() {
+    let sandbox = Sandbox::with_data();
+    sandbox.succeeds("train --data data --backend cpu --hidden 1 --epochs 1 --out run");
+    for_damaged(&sandbox.read("run/model.safetensors"), 1500, |bytes| {
+        if let Ok(model) = Model::load(sandbox.write("file", bytes)) {
+            assert!(
+                model
+                    .predict(&[9; 36])
+                    .iter()
+                    .flatten()
+                    .all(|prediction| prediction.probabilities.len() == 4)
+            );
+        }
+    });
+    for_damaged(&sandbox.read("run/state.safetensors"), 500, |bytes| {
+        assert!(
+            load_state::<serde_json::Value>(&sandbox.write("file", bytes))
+                .iter()
+                .all(|(state, _)| state.weights.is_finite())
+        );
+    });
+}
+
+fn stored_runs_never_panic() {
+    let sandbox = Sandbox::with_data();
+    sandbox.succeeds(&format!("train {TINY} --backend cpu --out run"));
+    for file in ["run/config.toml", "run/summary.json", "run/details.json"] {
+        let original = sandbox.read(file);
+        for_damaged(&original, 40, |bytes| {
+            sandbox.write(file, bytes);
+            let ran = Ran::of(&mut sandbox.command("report run"));
+            let code = ran.code.unwrap().min(2);
+            ran.expect(code, &[]);
+        });
+        sandbox.write(file, original);
+    }
+}

@@ -1,0 +1,339 @@
+use cubecl::Runtime;
+use mnist_gpu_kernels::activation::Activation;
+use mnist_gpu_kernels::batch::NO_LABEL;
+use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Gradients, Head, LayerPlaces, Sink, Slopes};
+use mnist_gpu_kernels::matmul::Tiling;
+use mnist_gpu_kernels::optimizer::{Cue, Optimizer, Rule};
+use mnist_gpu_kernels::reference::{argmax, log_softmax, product, random};
+use mnist_gpu_kernels::softmax::Loss;
+use mnist_gpu_kernels::{Buffer, Element, Gpu, padded};
+
+use super::{Host, poisoned, poisoned_matrix, read, tolerance};
+use crate::support::{assert_close, noise};
+
+const CUE: Cue =
+    Cue { rate: 0.01, gradient_scale: 0.125, corrections: [1.5, 3.0], dropout_key: 77, unused: [0; 3] };
+
+/// `CUE` in slot 1.
+fn cues<R: Runtime>(gpu: &Gpu<R>) -> Buffer {
+    gpu.upload_words(bytemuck::cast_slice(&[Cue::default(), CUE])).unwrap()
+}
+
+/// The value and the slope. The normal distribution is integrated by Simpson's rule.
+fn activate(activation: Activation, x: f64) -> (f64, f64) {
+    let density = |t: f64| (-t * t / 2.0).exp() / std::f64::consts::TAU.sqrt();
+    match activation {
+        Activation::Relu => (x.max(0.0), f64::from(x > 0.0)),
+        Activation::Tanh => (x.tanh(), x.cosh().powi(-2)),
+        Activation::Gelu => {
+            let step = x.clamp(-8.0, 8.0) / 50.0;
+            let panel =
+                |t: f64| (density(t) + 4.0 * density(t + step / 2.0) + density(t + step)) * step / 6.0;
+            let below = 0.5 + (0..50).map(|index| panel(f64::from(index) * step)).sum::<f64>();
+            (x * below, below + x * density(x))
+        }
+    }
+}
+
+pub fn forward_and_backward<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+    let (rows, inputs, outputs, above) = (100, 37, 70, 19);
+    let (x, w, bias) = (
+        Host::random(1, element, rows, inputs),
+        Host::random(2, element, outputs, inputs),
+        noise(3, padded(outputs)),
+    );
+    let (delta_above, w_above) =
+        (Host::random(4, element, rows, above), Host::random(5, element, above, outputs));
+    let sums = product(x.rows, w.rows, x.cols, |i, k| x.at(i, k), |k, j| w.at(j, k));
+    let incoming =
+        product(x.rows, w.rows, w_above.rows, |i, k| delta_above.at(i, k), |k, j| w_above.at(k, j));
+    let tiling = Tiling::choose(&gpu.can, element, &[(x.rows, w.rows)]);
+    for activation in [Activation::Relu, Activation::Gelu, Activation::Tanh] {
+        for rate in [0.0, 0.3] {
+            let (output, delta) = (
+                &poisoned_matrix(gpu, element, rows, outputs),
+                &poisoned_matrix(gpu, element, rows, outputs),
+            );
+            let dropout = Dropout { rate, cues: &cues(gpu), slot: 1, layer: 2, first_row: 25 };
+            let (input, weights) = (&x.upload(gpu, element), &w.upload(gpu, element));
+            Forward {
+                input,
+                weights,
+                bias: &gpu.upload(Element::F32, &bias).unwrap(),
+                activation,
+                dropout,
+                output,
+                delta,
+                tiling,
+            }
+            .launch(gpu)
+            .unwrap();
+            let below = Slopes { activation, dropout_rate: rate, output, delta };
+            Backward {
+                delta: &delta_above.upload(gpu, element),
+                weights: &w_above.upload(gpu, element),
+                below,
+                tiling,
+            }
+            .launch(gpu)
+            .unwrap();
+
+            let both = |at: usize| {
+                let (value, slope) = activate(activation, sums[at] + f64::from(bias[at % w.rows]));
+                let kept = random::dropout_factor(
+                    random::draw(CUE.dropout_key, 2),
+                    25 + at / w.rows,
+                    at % w.rows,
+                    rate,
+                );
+                (value * kept, incoming[at] * slope * kept)
+            };
+            let (values, deltas): (Vec<f64>, Vec<f64>) = (0..sums.len()).map(both).unzip();
+            assert_close(
+                &read(gpu, output),
+                &values,
+                tolerance(element),
+                &format!("output, {activation:?} {rate}"),
+            );
+            // The slope is rounded when it is stored, and the delta again.
+            assert_close(
+                &read(gpu, delta),
+                &deltas,
+                2.0 * tolerance(element),
+                &format!("delta, {activation:?} {rate}"),
+            );
+        }
+    }
+}
+
+const SMOOTHING: f64 = 0.1;
+const SCALE: f64 = 4.0;
+
+fn labels(rows: usize, classes: usize) -> Vec<u32> {
+    (0..padded(rows) as u32)
+        .map(|row| if row < rows as u32 { random::draw(6, row) % classes as u32 } else { NO_LABEL })
+        .collect()
+}
+
+/// The outcomes and the padded delta.
+fn cross_entropy(logits: &[f64], labels: &[u32], classes: usize) -> (Vec<f64>, Vec<f64>) {
+    let (mut outcomes, mut delta) = (vec![0.0; labels.len() * 4], vec![0.0; logits.len()]);
+    for (row, &label) in labels.iter().enumerate().filter(|(_, label)| **label != NO_LABEL) {
+        let (start, label) = (row * padded(classes), label as usize);
+        let logs = log_softmax(&logits[start..][..classes]);
+        let target =
+            |class: usize| SMOOTHING / classes as f64 + if class == label { 1.0 - SMOOTHING } else { 0.0 };
+        let smoothed = -(0..classes).map(|class| target(class) * logs[class]).sum::<f64>();
+        outcomes[row * 4..][..4].copy_from_slice(&[
+            smoothed,
+            f64::from(argmax(&logs) == label),
+            -logs[label],
+            1.0,
+        ]);
+        (0..classes).for_each(|class| delta[start + class] = SCALE * (logs[class].exp() - target(class)));
+    }
+    (outcomes, delta)
+}
+
+pub fn softmax<R: Runtime>(gpu: &Gpu<R>) {
+    for (rows, classes, size) in [(1, 2, 1.0), (100, 62, 3.0), (7, 1000, 200.0)] {
+        let mut logits = Host::random(1, Element::F32, rows, classes);
+        logits.values.iter_mut().for_each(|logit| *logit *= size);
+        let labels = labels(rows, classes);
+        let (outcomes, delta) = (
+            &poisoned(gpu, Element::F32, labels.len() * 4),
+            &poisoned_matrix(gpu, Element::F32, rows, classes),
+        );
+        let loss = Loss {
+            labels: &gpu.upload_words(&labels).unwrap(),
+            classes,
+            smoothing: SMOOTHING as f32,
+            scale: SCALE as f32,
+            outcomes,
+            delta,
+        };
+        loss.launch(gpu, &logits.upload(gpu, Element::F32)).unwrap();
+        let wanted = cross_entropy(
+            &logits.values.iter().map(|&logit| logit.into()).collect::<Vec<_>>(),
+            &labels,
+            classes,
+        );
+        assert_close(&gpu.download(outcomes).unwrap(), &wanted.0, 1e-5, &format!("outcomes of {classes}"));
+        assert_close(&read(gpu, delta), &wanted.1, 2e-5, &format!("delta of {classes}"));
+    }
+}
+
+pub fn head<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+    for (rows, width, classes) in [(1, 19, 3), (100, 37, 10), (5, 700, 16)] {
+        let (x, w, labels) = (
+            Host::random(1, element, rows, width),
+            Host::random(2, element, classes, width),
+            labels(rows, classes),
+        );
+        let bias = Host::random(3, Element::F32, 1, classes);
+        let (outcomes, delta) =
+            (&poisoned(gpu, Element::F32, labels.len() * 4), &poisoned_matrix(gpu, element, rows, classes));
+        let (logits, delta_below) =
+            (&poisoned_matrix(gpu, Element::F32, rows, classes), &poisoned_matrix(gpu, element, rows, width));
+        let loss = Loss {
+            labels: &gpu.upload_words(&labels).unwrap(),
+            classes,
+            smoothing: SMOOTHING as f32,
+            scale: SCALE as f32,
+            outcomes,
+            delta,
+        };
+        let below = Slopes {
+            activation: Activation::Relu,
+            dropout_rate: 0.5,
+            output: &x.upload(gpu, element),
+            delta: delta_below,
+        };
+        Head {
+            below,
+            weights: &w.upload(gpu, element),
+            bias: bias.upload(gpu, Element::F32).buffer(),
+            loss,
+            logits,
+        }
+        .launch(gpu)
+        .unwrap();
+
+        let mut wanted = product(x.rows, w.rows, x.cols, |i, k| x.at(i, k), |k, j| w.at(j, k));
+        wanted.iter_mut().enumerate().for_each(|(at, logit)| *logit += bias.at(0, at % w.rows));
+        let (wanted_outcomes, wanted_delta) = cross_entropy(&wanted, &labels, classes);
+        let mut wanted_below =
+            product(x.rows, x.cols, w.rows, |i, k| wanted_delta[i * w.rows + k], |k, j| w.at(k, j));
+        wanted_below
+            .iter_mut()
+            .zip(&x.values)
+            .for_each(|(sum, &output)| *sum *= if output > 0.0 { 2.0 } else { 0.0 });
+        assert_close(&read(gpu, logits), &wanted, 1e-5, "logits");
+        assert_close(&gpu.download(outcomes).unwrap(), &wanted_outcomes, 1e-5, "outcomes");
+        assert_close(&read(gpu, delta), &wanted_delta, tolerance(element), "delta");
+        assert_close(&read(gpu, delta_below), &wanted_below, tolerance(element), "delta below");
+    }
+}
+
+/// Two layers of 130→70→19 on 150 rows, whose batch lies one batch into its buffer.
+struct Network {
+    places: [LayerPlaces; 2],
+    activations: Buffer,
+    deltas: Buffer,
+    gradients: Vec<f64>,
+    tiling: Tiling,
+}
+
+const ROWS: usize = 192;
+const BATCH_START: usize = ROWS * 192;
+
+impl Network {
+    fn new<R: Runtime>(gpu: &Gpu<R>, element: Element) -> Self {
+        let (inputs, deltas) = (
+            [130, 70].map(|width| Host::random(width as u32, element, 150, width)),
+            [70, 19].map(|width| Host::random(width as u32 + 1, element, 150, width)),
+        );
+        let places = [
+            LayerPlaces { inputs: 192, outputs: 128, input: 0, delta: 0, weights: 0, bias: 128 * 192 },
+            LayerPlaces {
+                inputs: 128,
+                outputs: 64,
+                input: 2 * BATCH_START,
+                delta: ROWS * 128,
+                weights: 128 * 193,
+                bias: 128 * 193 + 64 * 128,
+            },
+        ];
+        let layer = |(x, delta): (&Host, &Host)| {
+            [
+                product(delta.cols, x.cols, ROWS, |i, k| delta.at(k, i), |k, j| x.at(k, j)),
+                product(1, delta.cols, ROWS, |_, _| 1.0, |k, j| delta.at(k, j)),
+            ]
+            .concat()
+        };
+        Self {
+            places,
+            activations: gpu
+                .upload(
+                    element,
+                    &[&vec![f32::NAN; BATCH_START][..], &inputs[0].values, &inputs[1].values].concat(),
+                )
+                .unwrap(),
+            deltas: gpu.upload(element, &[&deltas[0].values[..], &deltas[1].values].concat()).unwrap(),
+            gradients: inputs.iter().zip(&deltas).flat_map(layer).collect(),
+            tiling: Tiling::choose(&gpu.can, element, &[(128, 192)]),
+        }
+    }
+
+    fn sum_into<R: Runtime>(&self, gpu: &Gpu<R>, slices: usize, sink: Sink) {
+        let plan = Gradients::plan(gpu, &self.places, ROWS, slices, self.tiling).unwrap();
+        assert_eq!(plan.slices(), slices);
+        plan.launch(gpu, &self.activations, BATCH_START, &self.deltas, sink).unwrap();
+    }
+}
+
+/// Both optimizers, in the product's epilogue and after ordered slices.
+pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+    let network = Network::new(gpu, element);
+    let len = network.gradients.len();
+    let start = [noise(7, len), noise(8, len), noise(9, len).iter().map(|value| value.abs()).collect()];
+    for (rule, sliced) in [(Rule::AdamW, false), (Rule::AdamW, true), (Rule::Sgd, false), (Rule::Sgd, true)] {
+        let [weights, first, second] =
+            start.each_ref().map(|values| gpu.upload(Element::F32, values).unwrap());
+        let optimizer = Optimizer {
+            rule,
+            betas: [0.9, 0.99],
+            epsilon: 1e-8,
+            decay: 0.1,
+            weights,
+            moments: [first, second],
+            operands: poisoned(gpu, element, len),
+            cues: cues(gpu),
+        };
+        if sliced {
+            let sums = gpu.upload(Element::F32, &vec![0.0; 3 * len]).unwrap();
+            network.sum_into(gpu, 3, Sink::Ordered(&sums));
+            optimizer.apply(gpu, &sums, 1).unwrap();
+            assert!(gpu.download(&sums).unwrap().iter().all(|&sum| sum == 0.0));
+        } else {
+            network.sum_into(gpu, 1, Sink::Step(&optimizer, 1));
+        }
+        let step = |at: usize| {
+            let ([weight, first, second], gradient) =
+                (start.each_ref().map(|values| f64::from(values[at])), network.gradients[at] * 0.125);
+            if rule == Rule::Sgd {
+                let velocity = 0.9 * first + gradient + 0.1 * weight;
+                return [weight - 0.01 * velocity, velocity, second];
+            }
+            let (first, second) = (0.9 * first + 0.1 * gradient, 0.99 * second + 0.01 * gradient * gradient);
+            [weight * (1.0 - 0.01 * 0.1) - 0.01 * 1.5 * first / ((3.0 * second).sqrt() + 1e-8), first, second]
+        };
+        for (part, buffer) in [
+            (0, &optimizer.weights),
+            (1, &optimizer.moments[0]),
+            (2, &optimizer.moments[1]),
+            (0, &optimizer.operands),
+        ] {
+            let wanted: Vec<f64> = (0..len).map(|at| step(at)[part]).collect();
+            assert_close(
+                &gpu.download(buffer).unwrap(),
+                &wanted,
+                tolerance(buffer.element()),
+                &format!("{rule:?}, sliced: {sliced}, part {part}"),
+            );
+        }
+    }
+}
+
+/// Two micro-batches of three slices each add to one copy.
+pub fn atomic<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+    let network = Network::new(gpu, element);
+    let sums = gpu.upload(Element::F32, &vec![0.0; network.gradients.len()]).unwrap();
+    (0..2).for_each(|_| network.sum_into(gpu, 3, Sink::Atomic(&sums)));
+    assert_close(
+        &gpu.download(&sums).unwrap(),
+        &network.gradients.iter().map(|sum| 2.0 * sum).collect::<Vec<_>>(),
+        1e-5,
+        "gradients",
+    );
+}

@@ -1,0 +1,94 @@
+use cubecl::Runtime;
+use mnist_gpu_kernels::batch::NO_LABEL;
+use mnist_gpu_kernels::copy::{self, Strided};
+use mnist_gpu_kernels::matmul::{Form, Loading, Product, Tiling, simple};
+use mnist_gpu_kernels::reference::product;
+use mnist_gpu_kernels::{Element, Gpu, KernelError};
+
+use super::{Host, poisoned, poisoned_matrix, read};
+use crate::support::{assert_close, noise};
+
+pub fn simple<R: Runtime>(gpu: &Gpu<R>) {
+    let (a, b) = (Host::random(1, Element::F32, 37, 100), Host::random(2, Element::F32, 100, 130));
+    let wanted = product(a.rows, b.cols, a.cols, |i, k| a.at(i, k), |k, j| b.at(k, j));
+    for rung in [simple::Rung::Naive, simple::Rung::Coalesced, simple::Rung::Tiled] {
+        let c = poisoned_matrix(gpu, Element::F32, 37, 130);
+        simple::multiply(gpu, rung, &a.upload(gpu, Element::F32), &b.upload(gpu, Element::F32), &c).unwrap();
+        assert_close(&read(gpu, &c), &wanted, 1e-5, &format!("{rung:?}"));
+    }
+}
+
+/// Every tiling in every form, with edge tiles that overhang and more steps than a ring has slots.
+pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+    let usable: Vec<Tiling> = Tiling::candidates(&gpu.can, element)
+        .into_iter()
+        .filter(|tiling| tiling.check(&gpu.can, element).is_ok())
+        .collect();
+    let smallest = *usable.last().unwrap();
+    let rungs = [
+        Tiling { loading: Loading::Direct, spread: false, ..smallest },
+        Tiling { loading: Loading::Prefetch, ..smallest },
+    ];
+    for (m, n, k) in [(1, 1, 1), (130, 300, 19), (37, 70, 600)] {
+        for form in [Form::Plain, Form::RightTransposed, Form::LeftTransposed] {
+            let (left, right) = (form == Form::LeftTransposed, form == Form::RightTransposed);
+            let a = if left { Host::random(1, element, k, m) } else { Host::random(1, element, m, k) };
+            let b = if right { Host::random(2, element, n, k) } else { Host::random(2, element, k, n) };
+            let [rows, cols, depth] = [m, n, k].map(mnist_gpu_kernels::padded);
+            let bias = noise(3, cols);
+            let mut wanted = product(
+                rows,
+                cols,
+                depth,
+                |i, k| if left { a.at(k, i) } else { a.at(i, k) },
+                |k, j| if right { b.at(j, k) } else { b.at(k, j) },
+            );
+            let bias = right.then(|| {
+                wanted.iter_mut().zip(bias.iter().cycle()).for_each(|(sum, &bias)| *sum += f64::from(bias));
+                gpu.upload(Element::F32, &bias).unwrap()
+            });
+            for &tiling in usable.iter().chain(rungs.iter().filter(|_| form == Form::Plain)) {
+                let c = poisoned_matrix(gpu, Element::F32, m, n);
+                Product { lhs: &a.upload(gpu, element), rhs: &b.upload(gpu, element), form, tiling }
+                    .store(gpu, bias.as_ref(), &c)
+                    .unwrap();
+                assert_close(&read(gpu, &c), &wanted, 1e-5, &format!("{m}×{n}×{k} {form:?} {tiling:?}"));
+            }
+        }
+    }
+}
+
+pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {
+    let (square, wide) =
+        (poisoned_matrix(gpu, Element::F32, 64, 64), poisoned_matrix(gpu, Element::F32, 64, 128));
+    let tiling = Tiling::choose(&gpu.can, Element::F32, &[(64, 64)]);
+    let product = Product { lhs: &square, rhs: &square, form: Form::Plain, tiling };
+    let refused = [
+        product.store(gpu, None, &wide),
+        Product { lhs: &wide, ..product }.store(gpu, None, &square),
+        Product { tiling: Tiling { k: 48, ..tiling }, ..product }.store(gpu, None, &square),
+        product.store(gpu, Some(&poisoned(gpu, Element::F32, 10)), &square),
+        copy::copy(gpu, square.buffer(), 0, wide.buffer()),
+        square.buffer().slice(64, 64 * 64).map(drop),
+    ];
+    assert!(refused.iter().all(|result| matches!(result, Err(KernelError::Mismatch { .. }))), "{refused:?}");
+    assert!(matches!(gpu.empty(Element::F32, 1 << 40), Err(KernelError::TooLarge { .. })));
+}
+
+pub fn packing<R: Runtime>(gpu: &Gpu<R>) {
+    let values = noise(4, 1000);
+    let buffer = &gpu.upload(Element::F32, &values).unwrap();
+    let packed =
+        copy::pack(gpu, &Strided { buffer, shape: [7, 70], strides: [1, 9] }, Element::F32, 2.0).unwrap();
+    let wanted: Vec<f32> = (0..64 * 128)
+        .map(|at| if at / 128 < 7 && at % 128 < 70 { 2.0 * values[at / 128 + at % 128 * 9] } else { 0.0 })
+        .collect();
+    assert_eq!(read(gpu, &packed), wanted);
+
+    let target = poisoned(gpu, Element::F32, 300);
+    copy::copy(gpu, buffer, 12, &target).unwrap();
+    assert_eq!(gpu.download(&target).unwrap(), values[12..312]);
+
+    let labels = copy::pack_labels(gpu, &gpu.upload_words(&[2, 9, 5, 9, 0]).unwrap(), 3, 2, 5).unwrap();
+    assert_eq!(gpu.download_words(&labels).unwrap(), [&[2, NO_LABEL, 0][..], &[NO_LABEL; 61]].concat());
+}

@@ -1,0 +1,60 @@
+//! All tests in one binary, since each binary links all of Burn.
+//!
+//! `MNIST_GPU_TEST_BACKEND` picks the GPU: `wgpu` (the default, which takes a software adapter) or
+//! `cuda`. A test whose needs that device cannot meet is ignored, with the reason in its name;
+//! `MNIST_GPU_REQUIRE_GPU=1` makes a missing device a failure instead.
+
+mod checkpoints;
+mod cli;
+mod data;
+mod engines;
+mod fuzz;
+mod kernels;
+mod ops;
+mod pages;
+mod pictures;
+mod runs;
+mod support;
+
+use libtest_mimic::{Arguments, Trial};
+use support::Test;
+
+/// Lists test functions, each with what it needs.
+#[macro_export]
+macro_rules! tests {
+    ($($needs:ident: $($name:ident),+;)+) => {
+        pub const TESTS: &[$crate::support::Test] = &[$($($crate::support::Test {
+            name: concat!(module_path!(), "::", stringify!($name)),
+            needs: $crate::support::Needs::$needs,
+            run: $name,
+        },)+)+];
+    };
+}
+
+fn main() -> std::process::ExitCode {
+    let all = [
+        kernels::TESTS,
+        engines::TESTS,
+        ops::TESTS,
+        cli::TESTS,
+        runs::TESTS,
+        checkpoints::TESTS,
+        data::TESTS,
+        pictures::TESTS,
+        fuzz::TESTS,
+        pages::TESTS,
+    ];
+    let required = std::env::var_os("MNIST_GPU_REQUIRE_GPU").is_some();
+    let trial = |&Test { name, needs, run }: &Test| {
+        let name = name.trim_start_matches("suite::");
+        match needs.unmet() {
+            None => Trial::test(name, move || {
+                run();
+                Ok(())
+            }),
+            Some(why) => Trial::test(format!("{name} ({why})"), move || Err(why.into()))
+                .with_ignored_flag(!(required && needs.is_any_gpu() && support::gpu().is_err())),
+        }
+    };
+    libtest_mimic::run(&Arguments::from_args(), all.into_iter().flatten().map(trial).collect()).exit_code()
+}
