@@ -1,0 +1,140 @@
+#!/usr/bin/env python3
+"""Runs the peers and `bench step` on one card, and writes the table and chart beside this script.
+
+Needs an NVIDIA GPU, PyTorch, JAX with Optax, and Matplotlib. The peers compile side by side, in a
+process for each framework and workload; then everything is timed alone, one after the other.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+from python_peers import PEERS, WORKLOADS
+
+HERE = Path(__file__).resolve().parent
+# Shapes that no tile size or rule was tuned on.
+UNTUNED = ["300,100:128", "768,768,768:1024"]
+OURS = ["mnist-gpu cuda", "mnist-gpu wgpu"]
+COLOURS = {OURS[0]: "#0072b2", OURS[1]: "#56b4e9", "torch": "#d55e00", "jax": "#009e73"}
+
+Row = dict[str, Any]
+
+
+def time_peers(workloads: list[str]) -> list[Row]:
+    def start(workload: str, framework: str) -> subprocess.Popen[str]:
+        peers = [f"--peer={peer}" for peer in PEERS if peer.startswith(framework)]
+        script = [sys.executable, str(HERE / "python_peers.py"), str(HERE.parents[1] / "data")]
+        pipe = subprocess.PIPE
+        return subprocess.Popen([*script, workload, "--hold", *peers], stdin=pipe, stdout=pipe, text=True)
+
+    processes = [start(workload, framework) for workload in workloads for framework in ("torch", "jax")]
+    if not all(process.stdout and process.stdout.readline() == "ready\n" for process in processes):
+        sys.exit("A peer failed to start; its error is above.")
+    return [json.loads(line) for process in processes for line in process.communicate("\n")[0].splitlines()]
+
+
+def time_ours(program: str, workload: str, backend: str) -> Row:
+    hidden, batch = WORKLOADS.get(workload, workload).split(":")
+    with tempfile.TemporaryDirectory() as out:
+        flags = [
+            "--hidden",
+            hidden,
+            "--batch-size",
+            batch,
+            "--backend",
+            backend,
+            "--out",
+            out,
+            "--json",
+            "-q",
+        ]
+        (row,) = json.loads(subprocess.check_output([program, "bench", "step", *flags]))
+    kept = {field: row[field] for field in ("us_per_step", "test_accuracy")}
+    return {"workload": workload, "peer": f"mnist-gpu {backend}", **kept}
+
+
+def cublas_tflops(side: int, dtype_name: str) -> float:
+    """A square product through PyTorch, for the matmul ladder to be held against."""
+    import torch
+
+    a, b = (torch.rand(side, side, device="cuda", dtype=getattr(torch, dtype_name)) * 2 - 1 for _ in range(2))
+    rounds = []
+    for _ in range(6):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(40):
+            torch.mm(a, b)
+        torch.cuda.synchronize()
+        rounds.append((time.perf_counter() - start) / 40)
+    return 2e-12 * side**3 / sorted(rounds[1:])[2]
+
+
+def best(rows: list[Row], workload: str, prefixes: str | tuple[str, ...]) -> Row:
+    matching = (row for row in rows if row["workload"] == workload and row["peer"].startswith(prefixes))
+    return min(matching, key=lambda row: row["us_per_step"])
+
+
+def table(rows: list[Row], workloads: list[str]) -> str:
+    def cell(row: Row) -> str:
+        return f"{row['us_per_step']:.1f} ({row['test_accuracy']:.2%})"
+
+    def lead(workload: str) -> str:
+        theirs, ours = (best(rows, workload, names)["us_per_step"] for names in (("torch", "jax"), OURS[0]))
+        return f"{theirs / ours:.2f}×"
+
+    lines = [["", *workloads], ["---", *["---:"] * len(workloads)]]
+    lines += [[peer, *(cell(best(rows, each, peer)) for each in workloads)] for peer in [*OURS, *PEERS]]
+    lines.append(["our CUDA over the fastest peer", *map(lead, workloads)])
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def draw(rows: list[Row], workloads: list[str], card: str, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 1.7 * ((len(workloads) + 1) // 2) + 0.5), layout="constrained")
+    figure.suptitle(f"One training step on an {card}, each peer at its best")
+    for index, workload in enumerate(workloads):
+        axes = figure.add_subplot((len(workloads) + 1) // 2, 2, index + 1)
+        shown = [best(rows, workload, prefix) for prefix in COLOURS]
+        times = [row["us_per_step"] for row in shown]
+        bars = axes.barh([row["peer"] for row in shown], times, color=list(COLOURS.values()))
+        axes.bar_label(bars, fmt="%.1f", padding=3)
+        axes.set(title=workload, xlabel="µs a step (lower is better)", xlim=(0, 1.2 * max(times)))
+        axes.invert_yaxis()
+    figure.savefig(path, dpi=130)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, *UNTUNED])
+    parser.add_argument("--program", default=str(HERE.parents[1] / "target/release/mnist-gpu"))
+    args = parser.parse_args()
+    card = subprocess.check_output(
+        ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "--id=0"], text=True
+    )
+    rows = time_peers(args.workloads)
+    rows += [
+        time_ours(args.program, each, backend) for each in args.workloads for backend in ("cuda", "wgpu")
+    ]
+    rates = {name: cublas_tflops(4096, name) for name in ("bfloat16", "float32")}
+    report = [
+        f"# A training step beside PyTorch and JAX, on an {card.strip()}",
+        "Microseconds a step, the median of five epochs, with the test accuracy after six.",
+        table(rows, args.workloads),
+        "![The same as a chart](peers.png)",
+        f"cuBLAS at 4096³: {rates['bfloat16']:.0f} TFLOP/s in bf16, {rates['float32']:.1f} in true f32.",
+        "Made by: `python3 reports/peers/race.py`",
+    ]
+    (HERE / "results.json").write_text(json.dumps(rows, indent=1) + "\n")
+    (HERE / "report.md").write_text("\n\n".join(report) + "\n")
+    draw(rows, args.workloads, card.strip(), HERE / "peers.png")
+    print("\n\n".join(report))
+
+
+if __name__ == "__main__":
+    main()
