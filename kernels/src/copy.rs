@@ -4,6 +4,7 @@ use cubecl::prelude::*;
 
 use crate::batch::NO_LABEL;
 use crate::error::{Result, expect_at_least, expect_multiple};
+use crate::narrow::narrow_one;
 use crate::{Buffer, Element, Gpu, Matrix, Quad, padded};
 
 #[cube(launch_unchecked)]
@@ -65,7 +66,7 @@ fn pack_kernel<E: Float>(
         if row < rows.len && col < cols.len {
             value = source[row * rows.stride + col * cols.stride];
         }
-        target[ABSOLUTE_POS] = E::cast_from(value * scale);
+        target[ABSOLUTE_POS] = narrow_one::<E>(value * scale);
     }
 }
 

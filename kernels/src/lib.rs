@@ -16,6 +16,7 @@ mod error;
 mod gpu;
 pub mod layer;
 pub mod matmul;
+mod narrow;
 pub mod optimizer;
 mod random;
 pub mod reduce;

@@ -7,6 +7,7 @@ use cubecl::prelude::*;
 
 use crate::error::{Result, expect_multiple};
 use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads};
+use crate::narrow::narrow;
 use crate::{Buffer, Element, Gpu, Quad};
 
 /// What changes from step to step. Kernels read it from memory, because a graph freezes scalars.
@@ -120,7 +121,7 @@ impl<E: Float> Epilogue for Update<E> {
             };
             let weight = weights[i] - rate * direction;
             self.weights[index] = weight;
-            self.operands[index] = Quad::cast_from(weight);
+            self.operands[index] = narrow::<E, Const<4>>(weight);
         }
     }
 }

@@ -7,6 +7,7 @@ use cubecl::prelude::*;
 use crate::batch::NO_LABEL;
 use crate::error::{Result, expect_at_least};
 use crate::gpu::units;
+use crate::narrow::narrow_one_dithered;
 use crate::reduce::{Operation, Team, across_team};
 use crate::{Buffer, Element, Gpu, Matrix, Quad};
 
@@ -100,7 +101,8 @@ fn softmax_kernel<E: Float>(
 
         for class in range_stepped(unit, target.cols, team.units) {
             let gradient = target.gradient(label, class, (logits[row + class] - log_sum).exp());
-            delta[row + class] = E::cast_from(select(class < target.classes, gradient, 0.0f32));
+            delta[row + class] =
+                narrow_one_dithered::<E>(select(class < target.classes, gradient, 0.0f32), CUBE_POS);
         }
         if unit == 0 {
             target.record(label, log_sum, label_logit, sums.extract(1usize), sums.extract(2usize));

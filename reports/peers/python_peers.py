@@ -12,7 +12,7 @@ import json
 import os
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -61,6 +61,8 @@ class Job:
 class Trainer:
     epoch: Callable[[], None]  # Returns when the GPU is done.
     predict: Callable[[], NDArray[np.int64]]
+    # A CUDA graph holds bare addresses, so what it reads and writes must be kept alive.
+    keep: object = None
 
 
 def torch_trainer(job: Job, *, graph: bool, compiled: bool, bf16: bool) -> Trainer:
@@ -110,7 +112,7 @@ def torch_trainer(job: Job, *, graph: bool, compiled: bool, bf16: bool) -> Train
         with torch.no_grad():
             return np.asarray(model(torch.from_numpy(job.test.images).cuda() / 255).argmax(1).cpu())
 
-    return Trainer(epoch, predict)
+    return Trainer(epoch, predict, keep=take)
 
 
 def jax_trainer(job: Job, *, bf16: bool) -> Trainer:
@@ -187,15 +189,18 @@ def main() -> None:
     parser.add_argument("--hold", action="store_true", help="after compiling, wait for a line before timing")
     args = parser.parse_args()
     splits = Split.read(args.data, "train"), Split.read(args.data, "t10k")
-    ready = []
-    for workload in args.workloads:
+
+    def warmed_up(workload: str, peer: str) -> tuple[str, str, Job, Trainer]:
         hidden, batch = WORKLOADS.get(workload, workload).split(":")
         job = Job([784, *map(int, hidden.split(",")), 10], int(batch), *splits)
-        for peer in args.peer or PEERS:
-            trainer = PEERS[peer](job)
-            trainer.epoch()  # Compiles and warms up.
-            ready.append((workload, peer, job, trainer))
+        trainer = PEERS[peer](job)
+        trainer.epoch()
+        return workload, peer, job, trainer
+
+    ready: Iterable[tuple[str, str, Job, Trainer]]
+    ready = (warmed_up(workload, peer) for workload in args.workloads for peer in args.peer or PEERS)
     if args.hold:
+        ready = list(ready)
         print("ready", flush=True)
         input()
     for workload, peer, job, trainer in ready:

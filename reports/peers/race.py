@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs the peers and `bench step` on one card, and writes the table and chart beside this script.
 
-Needs an NVIDIA GPU, PyTorch, JAX with Optax, and Matplotlib. The peers compile side by side, in a
-process for each framework and workload; then everything is timed alone, one after the other.
+Needs an NVIDIA GPU, PyTorch, JAX with Optax, and Matplotlib. PyTorch compiles its workloads side by
+side, in a process each; then everything is timed alone, one after the other.
 """
 
 import argparse
@@ -26,16 +26,23 @@ Row = dict[str, Any]
 
 
 def time_peers(workloads: list[str]) -> list[Row]:
-    def start(workload: str, framework: str) -> subprocess.Popen[str]:
+    def start(framework: str, *arguments: str) -> subprocess.Popen[str]:
         peers = [f"--peer={peer}" for peer in PEERS if peer.startswith(framework)]
         script = [sys.executable, str(HERE / "python_peers.py"), str(HERE.parents[1] / "data")]
         pipe = subprocess.PIPE
-        return subprocess.Popen([*script, workload, "--hold", *peers], stdin=pipe, stdout=pipe, text=True)
+        return subprocess.Popen([*script, *arguments, *peers], stdin=pipe, stdout=pipe, text=True)
 
-    processes = [start(workload, framework) for workload in workloads for framework in ("torch", "jax")]
-    if not all(process.stdout and process.stdout.readline() == "ready\n" for process in processes):
-        sys.exit("A peer failed to start; its error is above.")
-    return [json.loads(line) for process in processes for line in process.communicate("\n")[0].splitlines()]
+    def finish(process: subprocess.Popen[str]) -> list[Row]:
+        lines = process.communicate("\n")[0].splitlines()
+        if process.returncode:
+            sys.exit(f"{process.args!r} failed with {process.returncode}; its error is above.")
+        return [json.loads(line) for line in lines if line.startswith("{")]
+
+    held = [start("torch", workload, "--hold") for workload in workloads]
+    for process in held:
+        next((line for line in process.stdout or [] if line == "ready\n"), None)
+    # JAX times candidate kernels as it compiles, so it has the card to itself throughout.
+    return [row for process in held for row in finish(process)] + finish(start("jax", *workloads))
 
 
 def time_ours(program: str, workload: str, backend: str) -> Row:

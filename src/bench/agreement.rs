@@ -4,12 +4,15 @@ use mnist_gpu_kernels::reference::relative_error;
 use serde::Serialize;
 
 use crate::Result;
-use crate::config::Activation;
+use crate::config::{Activation, Optimizer, Schedule};
 use crate::device::{Device, Mode};
 use crate::engine::{self, Plan, Sets};
 use crate::model::Weights;
 
 const STEPS: usize = 5;
+/// The steps are taken at one rate: a warm-up's would hardly move the loss, and Adam's first steps
+/// at a full rate overshoot in a deep network, which magnifies any rounding.
+const ADAM_RATE: f64 = 2e-4;
 const LOGIT_SAMPLES: usize = 256;
 
 /// A sum that rounding moves across zero switches a ReLU's whole gradient on or off. Gradients may
@@ -27,6 +30,11 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn gather(device: &Device, mode: Mode, plan: &Plan, sets: &Sets) -> Result<Self> {
+        let plan = &mut plan.clone();
+        plan.config.schedule = Schedule::Constant;
+        if plan.config.optimizer == Optimizer::AdamW {
+            plan.config.lr = plan.config.lr.min(ADAM_RATE);
+        }
         let state = plan.initial_state();
         let mut engine =
             engine::start(device, mode, plan, &Sets { train: sets.train.clone(), validation: None }, &state)?;

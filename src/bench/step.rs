@@ -19,6 +19,8 @@ use crate::report::{Block, Document, Table, count, figure, network, or_dash, per
 const EPOCHS: usize = 6;
 /// On a slow device the epochs are cut short, to keep a workload to about this long.
 const BUDGET_SECONDS: f64 = 15.0;
+/// Operations a second to expect of a software adapter, until one workload has been timed.
+const SOFTWARE_PACE: f64 = 1e9;
 
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -111,9 +113,12 @@ fn measure(device: &Device, mode: Mode, data: &Data, workload: &Workload, pace: 
     };
     // A real GPU is never held back: its pace on a small workload says nothing of a large one.
     let slow = device.software || device.capabilities().is_none();
-    let affordable = pace
-        .filter(|_| slow)
-        .map_or(usize::MAX, |pace| (BUDGET_SECONDS * pace / operations(&plan)) as usize / EPOCHS);
+    let within_budget = |pace: f64| (BUDGET_SECONDS * pace / operations(&plan)) as usize / EPOCHS;
+    let affordable = match pace {
+        Some(pace) if slow => within_budget(pace),
+        None if device.software => within_budget(SOFTWARE_PACE).max(1),
+        _ => usize::MAX,
+    };
     if affordable == 0 {
         return Ok(Row { note: Some("skipped: too slow here; name it alone to run it".into()), ..row });
     }

@@ -248,6 +248,7 @@ fn csv_in_every_layout() {
         format!(",label,{}\n{indexed}", names(|at| format!("pixel{at}"))),
         format!(",{},784\n{indexed}", names(|at| at.to_string())),
         format!("{},784\n{last}", names(|at| at.to_string())),
+        csv(&set).lines().map(|line| line.rsplit(',').collect::<Vec<_>>().join(",") + "\n").collect(),
         as_fractions(&set),
         first,
         last,

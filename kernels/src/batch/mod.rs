@@ -11,6 +11,7 @@ pub use warp::{LATTICE, Warp};
 
 use crate::error::{Result, expect_at_least, expect_eq};
 use crate::gpu::units;
+use crate::narrow::narrow;
 use crate::{Buffer, Element, Gpu, Matrix, Quad, random, reference};
 use warp::{Strength, StrengthLaunch, Warper};
 
@@ -163,7 +164,7 @@ fn write_sample<E: Float>(
                 values.insert(lane, grey * inputs.gain + inputs.offset);
             }
         }
-        inputs.values[CUBE_POS * inputs.quads + quad] = Quad::cast_from(values);
+        inputs.values[CUBE_POS * inputs.quads + quad] = narrow::<E, Const<4>>(values);
     }
     if unit == 0 {
         inputs.labels[CUBE_POS] = piece.labels[sample];

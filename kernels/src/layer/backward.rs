@@ -6,6 +6,7 @@ use crate::activation::{Activation, positive};
 use crate::error::Result;
 use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads, Shape, Tile, multiply};
 use crate::matmul::{Form, Launch, Product, Tiling};
+use crate::narrow::narrow_dithered;
 use crate::{Gpu, Matrix, Quad};
 
 /// The hidden layer that a gradient flows back into, as its forward pass left it.
@@ -42,7 +43,7 @@ impl<E: Float> Epilogue for Chain<E> {
         }
         #[unroll]
         for i in 0..count {
-            self.delta[at.index(i)] = Quad::cast_from(sums[i] * slopes[i]);
+            self.delta[at.index(i)] = narrow_dithered::<E, Const<4>>(sums[i] * slopes[i], at.index(i));
         }
     }
 }

@@ -6,6 +6,7 @@ use crate::activation::{Activation, activate, dropout_bits, dropout_factors};
 use crate::error::Result;
 use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads, Shape, Tile, multiply};
 use crate::matmul::{Form, Launch, Product, Tiling};
+use crate::narrow::narrow;
 use crate::optimizer::{Cue, dropout_key};
 use crate::{Buffer, Element, Gpu, Matrix, Quad, random};
 
@@ -62,9 +63,9 @@ impl<E: Float> Epilogue for Activate<E> {
         for i in 0..count {
             let (value, slope) = activate(sums[i] + bias, comptime![self.activation]);
             let kept = dropout_factors(dropped >> (4 * i as u32), self.survivor);
-            self.output[at.index(i)] = Quad::cast_from(value * kept);
+            self.output[at.index(i)] = narrow::<E, Const<4>>(value * kept);
             if comptime![self.activation != Activation::Relu] {
-                self.slopes[at.index(i)] = Quad::cast_from(slope * kept);
+                self.slopes[at.index(i)] = narrow::<E, Const<4>>(slope * kept);
             }
         }
     }

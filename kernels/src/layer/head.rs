@@ -10,6 +10,7 @@ use super::backward::{Chain, Slopes};
 use crate::error::{Result, expect_at_least};
 use crate::gpu::units;
 use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads};
+use crate::narrow::narrow_one_dithered;
 use crate::reduce::{Operation, Team, across_team, sum_lanes};
 use crate::softmax::{Loss, Target, beats};
 use crate::{Buffer, Element, Gpu, Matrix, Quad};
@@ -132,7 +133,8 @@ fn head_kernel<E: Float>(
         let delta = score(&logits, label, &mut target, classes);
         for class in range_stepped(unit, target.cols, team.units) {
             layer.logits[CUBE_POS * target.cols + class] = pick(&logits, class, classes);
-            layer.delta[CUBE_POS * target.cols + class] = E::cast_from(pick(&delta, class, classes));
+            layer.delta[CUBE_POS * target.cols + class] =
+                narrow_one_dithered::<E>(pick(&delta, class, classes), CUBE_POS);
         }
         let mut sum = Array::new(1usize);
         for quad in range_stepped(unit, quads, team.units) {

@@ -128,7 +128,8 @@ fn train_row(
         .map(|test| test.accuracy);
 
     // The spread is over five stretches of the run, or as many as the clock was read for.
-    let marks: Vec<_> = row.clock.iter().step_by(((row.clock.len() - 1) / 5).max(1)).collect();
+    let mut marks = row.clock.clone();
+    marks.dedup_by_key(|(step, _)| *step * 5 / history.step);
     let spread = Spread::of(
         marks.windows(2).map(|pair| (pair[1].1 - pair[0].1) / (pair[1].0 - pair[0].0) as f64).collect(),
     );

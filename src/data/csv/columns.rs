@@ -72,7 +72,15 @@ impl Columns {
                     .fix(NAME_THE_COLUMNS));
             }
         };
-        let pixels: Vec<usize> = (first..width).filter(|&column| Some(column) != label).collect();
+        let mut pixels: Vec<usize> = (first..width).filter(|&column| Some(column) != label).collect();
+        // Numbered columns go by their numbers, in case they were moved or sorted as text.
+        let numbers = |&column: &usize| -> Vec<u64> {
+            let name = header.get(column).map_or("", String::as_str);
+            name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
+        };
+        if pixels.iter().all(|column| !numbers(column).is_empty()) {
+            pixels.sort_by_cached_key(numbers);
+        }
         let Some(&last) = pixels.last() else { return Err(Error::file(path, "has no columns of pixels")) };
         // Columns named 1x1 to 28x28 tell the shape.
         let corner = header

@@ -95,11 +95,10 @@ pub fn forward_and_backward<R: Runtime>(gpu: &Gpu<R>, element: Element) {
                 tolerance(element),
                 &format!("output, {activation:?} {rate}"),
             );
-            // The slope is rounded when it is stored, and the delta again.
             assert_close(
                 &read(gpu, delta),
                 &deltas,
-                2.0 * tolerance(element),
+                tolerance(element),
                 &format!("delta, {activation:?} {rate}"),
             );
         }
@@ -308,6 +307,14 @@ pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
             let (first, second) = (0.9 * first + 0.1 * gradient, 0.99 * second + 0.01 * gradient * gradient);
             [weight * (1.0 - 0.01 * 0.1) - 0.01 * 1.5 * first / ((3.0 * second).sqrt() + 1e-8), first, second]
         };
+        // A resumed run rounds the weights on the host, and must get the same operands.
+        let rounded: Vec<f32> = gpu
+            .download(&optimizer.weights)
+            .unwrap()
+            .into_iter()
+            .map(|weight| element.round(weight))
+            .collect();
+        assert!(gpu.download(&optimizer.operands).unwrap() == rounded);
         for (part, buffer) in [
             (0, &optimizer.weights),
             (1, &optimizer.moments[0]),
