@@ -141,10 +141,14 @@ impl Lines {
                     .draw_series(points.iter().map(|&point| Circle::new(point, 3 * scale, colour.filled())))
                     .map_err(failed)?;
             }
+            // Plotters mitres the corners of a PNG's paths, which grow spikes where they are sharp.
+            let piece = if scale > 1 { 2 } else { points.len().max(2) };
             if dashed {
-                chart.draw_series(DashedLineSeries::new(points, 6 * scale, 5 * scale, stroke))
+                let run = (points.len() / 50).max(1);
+                let dashes = points.windows(2).enumerate().filter(|(at, _)| at / run % 3 < 2);
+                chart.draw_series(dashes.map(|(_, pair)| PathElement::new(pair, stroke)))
             } else {
-                chart.draw_series(LineSeries::new(points, stroke))
+                chart.draw_series(points.windows(piece).map(|path| PathElement::new(path, stroke)))
             }
             .map_err(failed)?;
 
