@@ -19,7 +19,7 @@ pub enum KernelError {
 }
 
 impl KernelError {
-    pub(crate) fn device(cause: impl std::fmt::Display) -> Self {
+    pub fn device(cause: impl std::fmt::Display) -> Self {
         Self::Device(cause.to_string())
     }
 }

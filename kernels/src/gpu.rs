@@ -1,7 +1,8 @@
 //! A device as the launchers see it: a client, what it can do, and transfers.
 
 use cubecl::bytes::Bytes;
-use cubecl::features::{AtomicUsage, MmaConfig, Plane};
+use cubecl::features::{AtomicUsage, MmaConfig, Plane, Tma};
+use cubecl::ir::DeviceProperties;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
 
@@ -32,7 +33,11 @@ pub struct Capabilities {
     pub mma: bool,
     pub float_atomics: bool,
     pub async_copies: bool,
+    /// Whether a copy engine moves whole tiles (Hopper's TMA).
+    pub bulk_copies: bool,
     pub graphs: bool,
+    /// Whether the clock sinks when the device idles, so that it starts new work slowly.
+    pub dozes: bool,
     pub shared_bytes: usize,
     pub max_units: usize,
     pub max_vector: usize,
@@ -71,7 +76,9 @@ impl Capabilities {
             tensor_cores: TensorCores { bf16: multiplies(Element::Bf16), f16: multiplies(Element::F16) },
             float_atomics: adds_atomically(client, Element::F32.storage(), 1),
             async_copies: features.copy_async,
+            bulk_copies: features.tma.contains(Tma::Base),
             graphs: false,
+            dozes: false,
             shared_bytes: hardware.max_shared_memory_size,
             max_units: hardware.max_units_per_cube as usize,
             max_vector: hardware.max_vector_size,
@@ -87,6 +94,12 @@ impl Capabilities {
         let TensorCores { bf16, f16 } = self.tensor_cores;
         bf16.then_some(Element::Bf16).or(f16.then_some(Element::F16))
     }
+}
+
+/// Whether a conversion to bf16 rounds to nearest. PTX promises it. Vulkan does not, and NVIDIA's
+/// driver cuts the bits off. CubeCL lists no such feature, so this goes by the compiler's target.
+pub(crate) fn converts_to_nearest(device: &DeviceProperties) -> bool {
+    device.identity.fingerprint.starts_with("ptx")
 }
 
 pub(crate) fn adds_atomically<R: Runtime>(

@@ -4,18 +4,17 @@ use cubecl::frontend::comptime::device_properties;
 use cubecl::prelude::*;
 
 use crate::Element;
+use crate::gpu::converts_to_nearest;
 
 /// Rounds to the nearest `E`, ties to even, as the host does.
 ///
-/// PTX promises that of a conversion. Vulkan does not, and NVIDIA's driver cuts bf16 short, which
-/// biases every product. There the value is rounded first, so that the conversion is exact.
+/// A conversion that cuts bf16 short would bias every product. Where it might, the value is
+/// rounded first, so that the conversion is exact.
 #[cube]
 pub fn narrow<E: Float, N: Size>(values: Vector<f32, N>) -> Vector<E, N> {
     let (target, device) = (type_of::<E>(), device_properties());
     let mut rounded = values;
-    if comptime![
-        target.storage_type() == Element::Bf16.storage() && !device.identity.fingerprint.starts_with("ptx")
-    ] {
+    if comptime![target.storage_type() == Element::Bf16.storage() && !converts_to_nearest(&device)] {
         #[unroll]
         for lane in 0..N::value() {
             let value = values.extract(lane);

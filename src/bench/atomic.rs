@@ -51,8 +51,7 @@ impl Row {
         gpu: &Gpu<R>,
         launch: impl Fn() -> mnist_gpu_kernels::Result<()>,
     ) -> Result<Self> {
-        let seconds =
-            (self.agrees != Some(false)).then(|| time(|| Ok(launch()?), || Ok(gpu.sync()?))).transpose()?;
+        let seconds = (self.agrees != Some(false)).then(|| time(gpu, || Ok(launch()?))).transpose()?;
         Ok(Self { microseconds: seconds.map(|seconds| seconds.median * 1e6), ..self })
     }
 }
@@ -142,7 +141,7 @@ fn accumulation(device: &Device, train: &Dataset, deterministic: bool) -> Result
     let agrees = Reference::new(&plan, &sets)?.check(device, mode)?.holds();
     let run = || -> Result<_> {
         let mut engine = engine::start(device, mode, &plan, &sets, &plan.initial_state())?;
-        let seconds = step::time_epochs(engine.as_mut(), &plan)?;
+        let seconds = step::time_epochs(device, engine.as_mut(), &plan)?;
         Ok((
             engine.strategy(),
             seconds,

@@ -33,7 +33,7 @@ pub(super) fn ladder<R: cubecl::Runtime>(
     m: usize,
     n: usize,
 ) -> [(&'static str, Option<Kernel>); 7] {
-    let chosen = |element| Tiling::choose(&gpu.can, element, &[(m, n)]);
+    let chosen = |element| Tiling::choose(&gpu.can, element, m, n);
     let (best, f32) = (chosen(Element::F32), |tiling| Some(Kernel::Tiled(tiling, Element::F32)));
     [
         ("naive", Some(Kernel::Simple(simple::Rung::Naive))),
@@ -84,7 +84,7 @@ impl Job {
     }
 
     fn time<R: cubecl::Runtime>(&self, gpu: &Gpu<R>) -> Result<Spread> {
-        let (sync, direct) = (|| Ok(gpu.sync()?), time(|| Ok(self.launch(gpu)?), || Ok(gpu.sync()?))?);
+        let direct = time(gpu, || Ok(self.launch(gpu)?))?;
         if !gpu.can.graphs || direct.median > 1e-4 {
             return Ok(direct);
         }
@@ -94,7 +94,7 @@ impl Job {
             recording.replay();
             Ok(())
         };
-        time(replay, sync).map(|all| Spread {
+        time(gpu, replay).map(|all| Spread {
             median: all.median / RECORDED as f64,
             half_range: all.half_range / RECORDED as f64,
         })
@@ -170,9 +170,7 @@ fn measure<R: BurnRuntime>(
         product();
         Ok(())
     };
-    rows.push(row("Burn's matmul", stock_precision, Mlp::read(product())?, &|| {
-        time(launch, || Ok(gpu.sync()?))
-    })?);
+    rows.push(row("Burn's matmul", stock_precision, Mlp::read(product())?, &|| time(gpu, launch))?);
     Ok(rows)
 }
 

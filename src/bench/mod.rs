@@ -12,9 +12,9 @@ mod timing;
 use mnist_gpu_kernels::reference::random;
 use serde::Serialize;
 
-pub use timing::{Spread, time};
+use timing::{Spread, time, wake};
 
-use crate::device::Device;
+use crate::device::{Device, needs_gpu};
 use crate::report::Document;
 use crate::{Error, Result};
 
@@ -42,11 +42,6 @@ pub type Notify<'a> = &'a dyn Fn(&str);
 
 pub fn to_rows(rows: &[impl Serialize]) -> Result<Vec<serde_json::Value>> {
     rows.iter().map(|row| serde_json::to_value(row).map_err(Error::new)).collect()
-}
-
-fn needs_gpu<T>() -> Result<T> {
-    Err(Error::new("this runs GPU kernels, and the backend is the CPU")
-        .fix("Choose --backend cuda or wgpu; wgpu takes a software adapter too. `devices` lists them."))
 }
 
 /// Random numbers from `low` to 1.

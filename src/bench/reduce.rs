@@ -47,10 +47,8 @@ fn measure<R: BurnRuntime>(on: &Accelerator<R>, most: usize, notify: Notify) -> 
                launch: &dyn Fn() -> Result<()>|
      -> Result<Row> {
         notify(kernel);
-        let seconds = (error <= TOLERANCE)
-            .then(|| time(launch, || Ok(gpu.sync()?)))
-            .transpose()?
-            .map(|seconds| seconds.median);
+        let seconds =
+            (error <= TOLERANCE).then(|| time(gpu, launch)).transpose()?.map(|seconds| seconds.median);
         let gigabytes_per_second = seconds.map(|seconds| (values * bytes_each) as f64 / seconds / 1e9);
         Ok(Row {
             kernel,

@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::agreement::{Agreement, Reference};
-use super::{Findings, Notify, Spread, title, to_rows, verdict};
+use super::{Findings, Notify, Spread, title, to_rows, verdict, wake};
 use crate::Result;
 use crate::config::{Augment, Config, Schedule};
 use crate::data::{Data, Normalisation};
@@ -74,7 +74,7 @@ fn operations(plan: &Plan) -> f64 {
 }
 
 /// Seconds a step in each epoch after the first. `advance` returns when the device is done.
-pub(super) fn time_epochs(engine: &mut dyn Engine, plan: &Plan) -> Result<Spread> {
+pub(super) fn time_epochs(device: &Device, engine: &mut dyn Engine, plan: &Plan) -> Result<Spread> {
     let steps = plan.steps_per_epoch();
     let mut epoch = |epoch: usize| {
         let start = Instant::now();
@@ -82,6 +82,7 @@ pub(super) fn time_epochs(engine: &mut dyn Engine, plan: &Plan) -> Result<Spread
             .advance(epoch * steps..(epoch + 1) * steps)
             .map(|_| start.elapsed().as_secs_f64() / steps as f64)
     };
+    wake(device)?;
     epoch(0)?;
     Ok(Spread::of((1..plan.config.epochs).map(epoch).collect::<Result<_>>()?))
 }
@@ -129,7 +130,7 @@ fn measure(device: &Device, mode: Mode, data: &Data, workload: &Workload, pace: 
         return Ok(row);
     }
     let mut engine = engine::start(device, mode, &plan, &sets, &plan.initial_state())?;
-    let seconds = time_epochs(engine.as_mut(), &plan)?;
+    let seconds = time_epochs(device, engine.as_mut(), &plan)?;
     let model = plan.model(engine.state()?.weights);
     let evaluation = data.test.as_ref().map(|test| Evaluation::of(device, mode, &model, test)).transpose()?;
     Ok(Row {

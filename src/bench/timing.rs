@@ -2,11 +2,17 @@
 
 use std::time::Instant;
 
+use cubecl::Runtime;
+use mnist_gpu_kernels::{Element, Gpu, copy};
+
 use crate::Result;
+use crate::device::{Device, with_accelerator};
 
 /// A timed round should last this long, so that the wait at its end is lost in it.
 const ROUND_SECONDS: f64 = 0.02;
 const ROUNDS: usize = 5;
+/// An H200 under Vulkan idles at a sixth of its clock, and needs 0.3 s of work to leave it.
+const WAKING_SECONDS: f64 = 0.5;
 
 /// The median of several measurements, and half their range.
 #[derive(Clone, Copy, Debug)]
@@ -27,13 +33,32 @@ impl Spread {
     }
 }
 
-/// Seconds for one `launch`, which must have run before. `sync` waits for the device.
-pub fn time(mut launch: impl FnMut() -> Result<()>, sync: impl Fn() -> Result<()>) -> Result<Spread> {
+/// Keeps a dozing device busy until its clock is up.
+pub fn wake(device: &Device) -> Result<()> {
+    with_accelerator!(device, on => wake_gpu(&on.gpu), cpu => Ok(()))
+}
+
+fn wake_gpu<R: Runtime>(gpu: &Gpu<R>) -> Result<()> {
+    const VALUES: usize = 16 << 20;
+    if gpu.can.dozes {
+        let (from, to) = (gpu.empty(Element::F32, VALUES)?, gpu.empty(Element::F32, VALUES)?);
+        let start = Instant::now();
+        while start.elapsed().as_secs_f64() < WAKING_SECONDS {
+            (0..100).try_for_each(|_| copy::copy(gpu, &from, 0, &to))?;
+            gpu.sync()?;
+        }
+    }
+    Ok(())
+}
+
+/// Seconds for one `launch`, which must have run before.
+pub fn time<R: Runtime>(gpu: &Gpu<R>, mut launch: impl FnMut() -> Result<()>) -> Result<Spread> {
+    wake_gpu(gpu)?;
     let mut round = |repeats: usize| -> Result<f64> {
-        sync()?;
+        gpu.sync()?;
         let start = Instant::now();
         (0..repeats).try_for_each(|_| launch())?;
-        sync()?;
+        gpu.sync()?;
         Ok(start.elapsed().as_secs_f64() / repeats as f64)
     };
     let first = round(1)?;

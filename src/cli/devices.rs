@@ -41,6 +41,7 @@ fn features(device: &Device) -> Vec<String> {
         can.plane.map_or("no planes of a fixed size".into(), |units| format!("planes of {units}")),
         has(can.float_atomics, "float atomics"),
         has(can.async_copies, "async copies"),
+        has(can.bulk_copies, "bulk copies"),
         has(can.graphs, "graph replay"),
         format!("{} KiB of shared memory", can.shared_bytes >> 10),
         format!("buffers up to {} MiB", can.max_buffer_bytes >> 20),

@@ -8,7 +8,8 @@ use mnist_gpu_kernels::{Gpu, TensorCores};
 use crate::{Error, Result};
 
 const VARIABLE: &str = "MNIST_GPU_DISABLE";
-const FEATURES: [&str; 7] = ["atomics", "planes", "tensor-cores", "bf16", "async-copies", "graphs", "spirv"];
+const FEATURES: [&str; 8] =
+    ["atomics", "planes", "tensor-cores", "bf16", "async-copies", "bulk-copies", "graphs", "spirv"];
 
 static DISABLED: LazyLock<Vec<String>> = LazyLock::new(|| {
     let list = std::env::var(VARIABLE).unwrap_or_default();
@@ -33,6 +34,7 @@ pub fn gpu_of<R: Runtime>(client: ComputeClient<R>) -> Gpu<R> {
     let can = &mut gpu.can;
     can.float_atomics &= !contains("atomics");
     can.async_copies &= !contains("async-copies");
+    can.bulk_copies &= can.async_copies && !contains("bulk-copies");
     can.tensor_cores.bf16 &= !contains("bf16");
     can.plane = can.plane.filter(|_| !contains("planes"));
     // Tensor cores work by planes, and WGSL has no words for them.

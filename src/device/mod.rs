@@ -50,6 +50,12 @@ macro_rules! with_accelerator {
 }
 pub(crate) use with_accelerator;
 
+/// The CPU's arm of `with_accelerator`, for work that only a GPU can do.
+pub fn needs_gpu<T>() -> Result<T> {
+    Err(Error::new("this runs GPU kernels, and the backend is the CPU")
+        .fix("Choose --backend cuda or wgpu; wgpu takes a software adapter too. `devices` lists them."))
+}
+
 /// An engine and an operand type that a device can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mode {

@@ -13,8 +13,9 @@ use super::{Accelerator, Device, Runtime, cache, disabled, host_memory};
 use crate::config::Backend;
 use crate::{Error, Result};
 
-/// Dispatches in one submission. A submission costs as much as many dispatches.
-const BATCHED_DISPATCHES: usize = 128;
+/// Dispatches in one submission. Fewer pay for more submissions; more leave the GPU waiting for the
+/// host. On an H200 the default model's step takes 91, 83 and 132 µs with 8, 32 and 128.
+const BATCHED_DISPATCHES: usize = 32;
 
 struct Adapter {
     info: AdapterInfo,
@@ -90,9 +91,11 @@ pub fn open(index: usize) -> Device {
         } else {
             name.clone()
         };
-        let gpu = disabled::gpu_of(WgpuRuntime::client(&device));
+        let mut gpu = disabled::gpu_of(WgpuRuntime::client(&device));
         let language = if WgpuRuntime::name(&gpu.client).contains("spirv") { "SPIR-V" } else { "WGSL" };
         let software = info.device_type == DeviceType::Cpu;
+        // Unlike a CUDA context, a graphics API does not hold the clock up.
+        gpu.can.dozes = !software;
         Device {
             backend: Backend::Wgpu,
             name: if software { format!("{}, a software adapter", info.name) } else { info.name.clone() },

@@ -14,7 +14,7 @@ pub use tally::Tally;
 
 use crate::config::Engine as Kind;
 use crate::data::Dataset;
-use crate::device::{Device, Mode, host_memory, with_accelerator};
+use crate::device::{Device, Mode, host_memory, needs_gpu, with_accelerator};
 use crate::model::{Model, Weights, parameter_count};
 use crate::{Error, Result};
 
@@ -104,24 +104,22 @@ pub fn start(
     sets: &Sets,
     state: &State,
 ) -> Result<Box<dyn Engine>> {
+    if mode.engine != Kind::Fused {
+        return Ok(Box::new(burn::Burn::new(device, mode, plan, sets, state)?));
+    }
     with_accelerator!(
         device,
-        on => if mode.engine == Kind::Fused {
-            Ok(Box::new(fused::Fused::new(&on.gpu, mode.element, plan, sets, state)?))
-        } else {
-            Ok(Box::new(burn::Burn::new(device, mode, plan, sets, state)?))
-        },
-        cpu => Ok(Box::new(burn::Burn::new(device, mode, plan, sets, state)?))
+        on => Ok(Box::new(fused::Fused::new(&on.gpu, mode.element, plan, sets, state)?)),
+        cpu => needs_gpu()
     )
 }
 
 /// The logits of every sample, row by row. The images must have the model's number of pixels.
 pub fn logits(device: &Device, mode: Mode, model: &Model, samples: &Dataset) -> Result<Vec<f32>> {
-    with_accelerator!(
-        device,
-        on => if mode.engine == Kind::Fused { fused::logits(&on.gpu, mode.element, model, samples) } else { burn::logits(device, mode, model, samples) },
-        cpu => burn::logits(device, mode, model, samples)
-    )
+    if mode.engine != Kind::Fused {
+        return burn::logits(device, mode, model, samples);
+    }
+    with_accelerator!(device, on => fused::logits(&on.gpu, mode.element, model, samples), cpu => needs_gpu())
 }
 
 /// Samples to score at once: enough to fill a GPU, within about 64 MiB of activations.

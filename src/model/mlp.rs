@@ -3,10 +3,11 @@
 use burn::module::{Module, Param};
 use burn::nn::Linear;
 use burn::tensor::{Device, Tensor, TensorData, activation};
+use mnist_gpu_kernels::KernelError;
 
 use super::{Layer, Weights};
+use crate::Result;
 use crate::config::Activation;
-use crate::{Error, Result};
 
 #[derive(Module, Debug)]
 pub struct Mlp {
@@ -72,8 +73,7 @@ impl Mlp {
 
     /// Waits for the device and reads a tensor, row by row.
     pub fn read<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
-        let data =
-            tensor.try_into_data().map_err(|cause| Error::new(format!("the device failed: {cause}")))?;
+        let data = tensor.try_into_data().map_err(KernelError::device)?;
         Ok(data.iter::<f32>().collect())
     }
 }

@@ -14,7 +14,7 @@ crate::tests! {
     Atomics: atomic_micro_batches_match_one_batch, a_large_batch_is_sliced_and_summed_atomically;
     TensorCores: mixed_precision_agrees;
     Graphs: graph_replay_equals_direct_launches;
-    Hardware: the_benchmarks_workloads_agree;
+    Hardware: the_benchmarks_workloads_agree, a_busy_device_repeats_itself_bit_for_bit, a_very_deep_network_agrees;
 }
 
 fn config(change: impl FnOnce(&mut Config)) -> Config {
@@ -236,6 +236,28 @@ fn the_benchmarks_workloads_agree() {
             (c.hidden, c.batch_size, c.lr, c.precision) = (hidden.into(), batch, 1e-3, Precision::Auto)
         });
         assert_agrees(&config, &MNIST.train.select(0..batch * 5));
+    }
+}
+
+/// A race between a tile's readers and its next copy shows only under load, and only now and then.
+/// Bulk copies change nothing in the arithmetic, so the run without them is the same too.
+fn a_busy_device_repeats_itself_bit_for_bit() {
+    let config = config(|c| {
+        (c.hidden, c.batch_size, c.precision) = (vec![2500, 2000, 1500, 500], 2048, Precision::Auto)
+    });
+    let run = |device| train(&device, &config, &MNIST.train, 150).state;
+    let first = run(gpu().unwrap());
+    assert!(first == run(gpu().unwrap()));
+    assert!(first == run(changed(gpu().unwrap(), |can| can.bulk_copies = false)));
+}
+
+/// More layers than one launch can describe to the copy engine, and the most that it can.
+fn a_very_deep_network_agrees() {
+    for depth in [11, 20] {
+        let config = config(|c| {
+            (c.hidden, c.activation, c.precision) = (vec![320; depth], Activation::Tanh, Precision::Auto)
+        });
+        assert_agrees(&config, &small_set());
     }
 }
 

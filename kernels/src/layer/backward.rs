@@ -4,6 +4,7 @@ use cubecl::prelude::*;
 
 use crate::activation::{Activation, positive};
 use crate::error::Result;
+use crate::matmul::operand::Operand;
 use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads, Shape, Tile, multiply};
 use crate::matmul::{Form, Launch, Product, Tiling};
 use crate::narrow::narrow_dithered;
@@ -71,8 +72,8 @@ pub struct Backward<'a> {
 
 #[cube(launch_unchecked)]
 fn backward_kernel<E: Float, W: Numeric, N: Size>(
-    delta: &[Vector<W, N>],
-    weights: &[Vector<W, N>],
+    delta: Operand<W, N>,
+    weights: Operand<W, N>,
     mut epilogue: Chain<E>,
     shape: Shape,
     #[comptime] tiling: Tiling,
@@ -80,7 +81,7 @@ fn backward_kernel<E: Float, W: Numeric, N: Size>(
 ) {
     let tile = Tile::of_cube(&shape, tiling);
     if tile.row < shape.m {
-        multiply::<E, W, N, Chain<E>>(delta, weights, &tile, &mut epilogue, Form::Plain, tiling);
+        multiply::<E, W, N, Chain<E>>(&delta, &weights, &tile, &mut epilogue, Form::Plain, tiling);
     }
 }
 
@@ -90,7 +91,7 @@ impl Backward<'_> {
         let product = Product { lhs: delta, rhs: weights, form: Form::Plain, tiling };
         let Launch { grid, cube, vector, types, shape } =
             product.launch(gpu, below.delta, delta.element())?;
-        let chain = below.chain()?;
+        let ([delta, weights], chain) = (product.operands(), below.chain()?);
         // SAFETY: `launch` and `chain` checked every matrix against the product's shape.
         unsafe {
             backward_kernel::launch_unchecked(
@@ -98,8 +99,8 @@ impl Backward<'_> {
                 grid,
                 cube,
                 vector,
-                delta.arg(),
-                weights.arg(),
+                delta,
+                weights,
                 chain,
                 shape,
                 tiling,

@@ -4,6 +4,7 @@ use cubecl::prelude::*;
 
 use crate::activation::{Activation, activate, dropout_bits, dropout_factors};
 use crate::error::Result;
+use crate::matmul::operand::Operand;
 use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads, Shape, Tile, multiply};
 use crate::matmul::{Form, Launch, Product, Tiling};
 use crate::narrow::narrow;
@@ -73,8 +74,8 @@ impl<E: Float> Epilogue for Activate<E> {
 
 #[cube(launch_unchecked)]
 fn forward_kernel<E: Float, W: Numeric, N: Size>(
-    input: &[Vector<W, N>],
-    weights: &[Vector<W, N>],
+    input: Operand<W, N>,
+    weights: Operand<W, N>,
     mut epilogue: Activate<E>,
     shape: Shape,
     #[comptime] tiling: Tiling,
@@ -82,7 +83,14 @@ fn forward_kernel<E: Float, W: Numeric, N: Size>(
 ) {
     let tile = Tile::of_cube(&shape, tiling);
     if tile.row < shape.m {
-        multiply::<E, W, N, Activate<E>>(input, weights, &tile, &mut epilogue, Form::RightTransposed, tiling);
+        multiply::<E, W, N, Activate<E>>(
+            &input,
+            &weights,
+            &tile,
+            &mut epilogue,
+            Form::RightTransposed,
+            tiling,
+        );
     }
 }
 
@@ -108,6 +116,7 @@ impl Forward<'_> {
             1.0 / (1.0 - rate),
             self.activation,
         );
+        let [input, weights] = product.operands();
         // SAFETY: every buffer was checked against the product's shape above.
         unsafe {
             forward_kernel::launch_unchecked(
@@ -115,8 +124,8 @@ impl Forward<'_> {
                 grid,
                 cube,
                 vector,
-                input.arg(),
-                weights.arg(),
+                input,
+                weights,
                 epilogue,
                 shape,
                 tiling,

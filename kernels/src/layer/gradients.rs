@@ -8,8 +8,9 @@ use cubecl::prelude::*;
 
 use crate::error::{KernelError, Result, expect_at_least, expect_multiple};
 use crate::gpu::units;
+use crate::matmul::operand::{Operand, moved_as, operand};
 use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads, Tile, multiply};
-use crate::matmul::{Form, Tiling, moved_as};
+use crate::matmul::{Form, Tiling};
 use crate::optimizer::{Optimizer, Update};
 use crate::reduce::{COLUMN_STRIP, sum_columns};
 use crate::{Buffer, Element, Gpu, PAD, Quad};
@@ -48,8 +49,9 @@ struct Job {
     /// Rows to sum, and where the delta, the input and the output begin.
     k_and_starts: [u32; 4],
     slice: u32,
-    follows_batch: u32,
-    unused: [u32; 2],
+    layer: u32,
+    first_row: u32,
+    unused: u32,
 }
 
 /// The jobs of one network at one batch size.
@@ -59,18 +61,17 @@ pub struct Gradients {
     count: usize,
     slices: usize,
     tiling: Tiling,
-    /// The lengths that the jobs reach in each buffer.
-    batch_end: usize,
-    activations_end: usize,
-    deltas_end: usize,
+    layers: Vec<LayerPlaces>,
+    rows: usize,
+    /// The length that the jobs reach in the parameters.
     parameters: usize,
 }
 
 #[derive(CubeLaunch, CubeType)]
 struct Work<E: Float, W: Numeric, N: Size> {
     jobs: Box<[Quad<u32>]>,
-    activations: Box<[Vector<W, N>]>,
-    deltas: Box<[Vector<W, N>]>,
+    activations: Operand<W, N>,
+    deltas: Operand<W, N>,
     /// The same memory as `deltas`.
     delta_quads: Box<[Quad<E>]>,
     count: usize,
@@ -88,6 +89,7 @@ fn run_job<E: Float, W: Numeric, N: Size, P: Epilogue>(
     if CUBE_POS < work.count {
         let (place, starts, more) =
             (work.jobs[CUBE_POS * 3], work.jobs[CUBE_POS * 3 + 1], work.jobs[CUBE_POS * 3 + 2]);
+        let layer = more.extract(1usize) as usize;
         let tile = Tile {
             row: place.extract(0usize) as usize,
             col: place.extract(1usize) as usize,
@@ -95,8 +97,10 @@ fn run_job<E: Float, W: Numeric, N: Size, P: Epilogue>(
             n: place.extract(3usize) as usize,
             k: starts.extract(0usize) as usize,
             lhs_start: starts.extract(1usize) as usize,
-            rhs_start: starts.extract(2usize) as usize + more.extract(1usize) as usize * work.batch_start,
+            rhs_start: starts.extract(2usize) as usize + select(layer == 0, work.batch_start, 0usize),
             output_start: starts.extract(3usize) as usize + more.extract(0usize) as usize * work.copy_stride,
+            product: layer,
+            first_k: more.extract(2usize) as usize,
         };
         if tile.m > 0 {
             multiply::<E, W, N, P>(
@@ -221,8 +225,9 @@ impl Gradients {
                     ]
                     .map(|v| v as u32),
                     slice: slice as u32,
-                    follows_batch: u32::from(index == 0),
-                    unused: [0; 2],
+                    layer: index as u32,
+                    first_row: first as u32,
+                    unused: 0,
                 };
                 for row in (0..m).step_by(tiling.m) {
                     jobs.extend((0..n).step_by(tiling.n).map(|col| job([row, col, m, n], layer.weights)));
@@ -230,18 +235,19 @@ impl Gradients {
                 bias_jobs.extend((0..m).step_by(COLUMN_STRIP).map(|col| job([0, col, 0, m], layer.bias)));
             }
         }
-        // The short jobs go last, where they fill up the final wave of cubes.
-        jobs.append(&mut bias_jobs);
-        let furthest = |end: &dyn Fn(&LayerPlaces) -> usize| layers.iter().map(end).max().unwrap_or(0);
+        // The short jobs go beside the first wave of tiles. The tiles that follow them then run out
+        // of step with that wave, so that one multiplies while its neighbour is in its epilogue.
+        let first_wave = gpu.can.processors.min(jobs.len());
+        jobs.splice(first_wave..first_wave, bias_jobs);
+        let end = |l: &LayerPlaces| (l.weights + l.outputs * l.inputs).max(l.bias + l.outputs);
         Ok(Self {
             jobs: gpu.upload_words(bytemuck::cast_slice(&jobs))?,
             count: jobs.len(),
             slices: rows.div_ceil(slice_rows),
             tiling,
-            batch_end: layers[0].input + rows * layers[0].inputs,
-            activations_end: furthest(&|l| l.input + rows * l.inputs),
-            deltas_end: furthest(&|l| l.delta + rows * l.outputs),
-            parameters: furthest(&|l| (l.weights + l.outputs * l.inputs).max(l.bias + l.outputs)),
+            layers: layers.to_vec(),
+            rows,
+            parameters: layers.iter().map(end).max().unwrap_or(0),
         })
     }
 
@@ -262,8 +268,16 @@ impl Gradients {
         let (element, tiling) = (deltas.element(), self.tiling);
         tiling.check(&gpu.can, element)?;
         expect_multiple("start of the batch", PAD, batch_start)?;
-        activations.expect("activations", element, self.activations_end.max(batch_start + self.batch_end))?;
-        deltas.expect("deltas", element, self.deltas_end)?;
+        let (mut delta_maps, mut input_maps) = (Vec::new(), Vec::new());
+        for (index, layer) in self.layers.iter().enumerate() {
+            let input = layer.input + if index == 0 { batch_start } else { 0 };
+            activations.expect("activations", element, input + self.rows * layer.inputs)?;
+            deltas.expect("deltas", element, layer.delta + self.rows * layer.outputs)?;
+            if tiling.in_bulk() {
+                input_maps.push(activations.matrix(input, self.rows, layer.inputs)?);
+                delta_maps.push(deltas.matrix(layer.delta, self.rows, layer.outputs)?);
+            }
+        }
         let copy_stride = if let Sink::Ordered(copies) = sink { copies.len() / self.slices } else { 0 };
         expect_multiple("length of a copy of the gradients", 4, copy_stride)?;
         let (client, grid, cube) = (&gpu.client, gpu.grid(self.count), units(tiling.units()));
@@ -273,8 +287,8 @@ impl Gradients {
                 let sink = $sink;
                 let work = WorkLaunch::new(
                     self.jobs.arg(),
-                    activations.arg(),
-                    deltas.arg(),
+                    operand(activations, &input_maps, tiling.rhs_layout(Form::LeftTransposed)),
+                    operand(deltas, &delta_maps, tiling.lhs_layout(Form::LeftTransposed)),
                     deltas.arg(),
                     self.count,
                     batch_start,

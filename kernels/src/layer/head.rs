@@ -15,6 +15,9 @@ use crate::reduce::{Operation, Team, across_team, sum_lanes};
 use crate::softmax::{Loss, Target, beats};
 use crate::{Buffer, Element, Gpu, Matrix, Quad};
 
+/// Every unit works out the softmax for itself, so a larger team would mostly repeat that.
+const MOST_UNITS: usize = 64;
+
 pub struct Head<'a> {
     pub below: Slopes<'a>,
     pub weights: &'a Matrix,
@@ -165,7 +168,8 @@ impl Head<'_> {
         bias.expect("bias", Element::F32, weights.rows())?;
         let layer =
             ClassifierLaunch::new(weights.arg(), bias.arg(), logits.arg(), loss.delta.arg(), width / 4);
-        let (chain, target, team) = (below.chain()?, loss.target(logits)?, Team::new(&gpu.can, width / 4));
+        let (chain, target, team) =
+            (below.chain()?, loss.target(logits)?, Team::new(&gpu.can, (width / 4).min(MOST_UNITS)));
         // SAFETY: every buffer was checked against the rows, the width and the classes above.
         unsafe {
             head_kernel::launch_unchecked(

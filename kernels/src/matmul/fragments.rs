@@ -1,14 +1,15 @@
-//! Tensor cores: each plane keeps a rectangle of the output as 16×16 fragments of f32.
+//! Tensor cores: each plane keeps a part of the output as 16×16 fragments of f32.
 //!
 //! The units of a plane hold a fragment between them, in an order that the hardware does not
-//! reveal. So finished sums pass through shared memory on their way to the epilogue, which also
-//! lines them up for coalesced stores.
+//! reveal. All that can be done with one is to load it, multiply it and store it.
 
 use cubecl::cmma::{self, Matrix, MatrixIdent, MatrixLayout};
 use cubecl::prelude::*;
 
 use super::Tiling;
+use super::drain::drain;
 use super::pipeline::{Accumulator, AccumulatorExpand, Epilogue, Tile};
+use super::rounds::crew;
 use super::stage::Stage;
 use crate::Quad;
 use crate::gpu::FRAGMENT;
@@ -26,12 +27,13 @@ pub struct Fragments<E: Float> {
     tiling: Tiling,
 }
 
-/// Where this plane's rectangle begins in the tile.
+/// Where this plane's first fragment lies in the tile. Planes take rows of fragments in turn, so
+/// that one row from each makes an unbroken band.
 #[cube]
 pub(super) fn corner(#[comptime] tiling: Tiling) -> (usize, usize) {
-    let (rows, cols) = comptime![tiling.fragments()];
-    let (plane, across) = (UNIT_POS_X as usize / comptime![tiling.plane()], comptime![tiling.grid().1]);
-    (plane / across * comptime![rows * FRAGMENT], plane % across * comptime![cols * FRAGMENT])
+    let ((down, across), cols) = comptime![(tiling.grid(), tiling.fragments().1)];
+    let plane = UNIT_POS_X as usize / comptime![tiling.plane()];
+    (plane / across % down * FRAGMENT, plane % across * comptime![cols * FRAGMENT])
 }
 
 #[cube]
@@ -77,7 +79,12 @@ impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Fragments<E> {
             load::<E, W, N>(
                 self.a.index_mut(comptime![set * rows + i]),
                 lhs,
-                lhs.index(slot, self.lhs_place, comptime![i * FRAGMENT], comptime![layer * FRAGMENT]),
+                lhs.index(
+                    slot,
+                    self.lhs_place,
+                    comptime![i * self.tiling.fragment_step()],
+                    comptime![layer * FRAGMENT],
+                ),
             );
         }
         #[unroll]
@@ -104,45 +111,22 @@ impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Fragments<E> {
         }
     }
 
-    fn finish<P: Epilogue>(this: &Self, tile: &Tile, epilogue: &mut P) {
-        let (rows, cols) = comptime![this.tiling.fragments()];
-        let strip = comptime![this.tiling.strip()];
-        let mut scratch = Shared::<[Quad<f32>]>::new_aligned_slice(strip.cube_quads, 128usize);
-        let (plane, lane) = (UNIT_POS_X as usize / strip.lanes, UNIT_POS_X as usize % strip.lanes);
-        let start = plane * comptime![FRAGMENT * strip.pitch];
-        let (line, quad) = (lane / strip.quads, lane % strip.quads);
-        let (row, col) = corner(comptime![this.tiling]);
-        let mut sums = Array::new(strip.count);
-
+    fn finish<P: Epilogue>(this: &Self, _memory: &mut Shared<[Vector<W, N>]>, tile: &Tile, epilogue: &mut P) {
+        let tiling = comptime![this.tiling];
+        let ((rows, cols), band) = comptime![(tiling.fragments(), tiling.band())];
+        let (quads, pitch) = comptime![(band.quads(), band.pitch())];
+        // A fragment can only be stored to memory of its own type.
+        let mut memory = Shared::<[Quad<f32>]>::new_aligned_slice(quads, 128usize);
+        let (row, col) = corner(tiling);
+        let first = (crew(tiling) * band.rows + row) * pitch + col / 4;
         #[unroll]
         for i in 0..rows {
             #[unroll]
             for j in 0..cols {
-                let to = start + comptime![j * FRAGMENT / 4];
-                let sum = this.sums.index(comptime![i * cols + j]);
-                cmma::store(
-                    &mut scratch[to..strip.cube_quads],
-                    sum,
-                    comptime![strip.pitch as u32 * 4],
-                    MatrixLayout::RowMajor,
-                );
+                let (to, sum) = (first + j * (FRAGMENT / 4), this.sums.index(comptime![i * cols + j]));
+                cmma::store(&mut memory[to..quads], sum, comptime![pitch as u32 * 4], MatrixLayout::RowMajor);
             }
-            sync_cube();
-            for pass in 0..strip.passes {
-                let first = line + pass * comptime![strip.count * strip.row_step];
-                #[unroll]
-                for n in 0..strip.count {
-                    sums[n] = scratch[start + (first + n * strip.row_step) * strip.pitch + quad];
-                }
-                tile.deliver::<P>(
-                    epilogue,
-                    row + i * FRAGMENT + first,
-                    col + quad * 4,
-                    &sums,
-                    strip.count,
-                    strip.row_step,
-                );
-            }
+            drain::<Quad<f32>, P>(&memory, tile, i * band.rows, epilogue, band);
             sync_cube();
         }
     }
@@ -168,6 +152,6 @@ fn operands<E: Float>(
 #[cube]
 fn load<E: Float, W: Numeric, N: Size>(fragment: &mut Matrix<E>, stage: &Stage<W, N>, start: usize) {
     let (layout, words) = (comptime![stage.layout], N::value());
-    let end = comptime![layout.slots * layout.slot_vectors()];
+    let end = comptime![layout.end()];
     cmma::load(fragment, &stage.memory[start..end], comptime![(layout.line_start(1) * words) as u32]);
 }

@@ -1,17 +1,18 @@
 //! Tensor cores at the level of registers: NVIDIA's `ldmatrix` and 16×8×16 `mma`.
 //!
 //! The idea is that of `fragments.rs`, but here it is known which lane holds which element. One
-//! instruction loads a 16×16 square in either orientation, and sums go to the epilogue by a
-//! shuffle instead of through shared memory.
+//! instruction loads a 16×16 square in either orientation, and each lane can write its own sums over
+//! the stages, so that draining them takes no more shared memory.
 
 use cubecl::cmma::{MatrixIdent, MmaDefinition};
 use cubecl::prelude::*;
 
 use super::Tiling;
+use super::drain::drain;
 use super::fragments::corner;
 use super::pipeline::{Accumulator, AccumulatorExpand, Epilogue, Tile};
+use super::rounds::crew;
 use super::stage::Stage;
-use crate::Quad;
 use crate::gpu::FRAGMENT;
 
 /// Two neighbours in a row, as a lane holds them.
@@ -74,7 +75,12 @@ impl<E: Numeric, N: Size> Accumulator<E, N> for Mma {
             load::<E, N>(
                 self.a.index_mut(comptime![set * rows + i]),
                 lhs,
-                lhs.index(slot, self.lhs_place, comptime![i * FRAGMENT], comptime![layer * FRAGMENT]),
+                lhs.index(
+                    slot,
+                    self.lhs_place,
+                    comptime![i * self.tiling.fragment_step()],
+                    comptime![layer * FRAGMENT],
+                ),
             );
         }
         #[unroll]
@@ -101,36 +107,23 @@ impl<E: Numeric, N: Size> Accumulator<E, N> for Mma {
         }
     }
 
-    fn finish<P: Epilogue>(this: &Self, tile: &Tile, epilogue: &mut P) {
-        let (rows, cols) = comptime![this.tiling.fragments()];
-        let (row, col) = corner(comptime![this.tiling]);
-        let lane = UNIT_POS_X as usize % 32;
-        let odd = lane % 2 == 1;
-        // More than four quads at once would not leave the optimizer's epilogue enough registers.
-        let count = comptime![if rows % 2 == 0 { 4usize } else { 2usize }];
-        let mut quads = Array::new(count);
+    fn finish<P: Epilogue>(this: &Self, memory: &mut Shared<[Vector<E, N>]>, tile: &Tile, epilogue: &mut P) {
+        let tiling = comptime![this.tiling];
+        let ((rows, cols), band) = comptime![(tiling.fragments(), tiling.band())];
+        let (row, col) = corner(tiling);
+        let (lane, pitch) = (UNIT_POS_X as usize % 32, comptime![2 * band.pitch()]);
+        let first = (crew(tiling) * band.rows + row + lane / 4) * pitch + col / 2 + lane % 4;
+        let pairs = memory.as_mut_slice().with_vector_size_mut::<Const<4>>();
         #[unroll]
-        for group in 0..comptime![rows * 2 / count] {
+        for block in 0..comptime![rows * cols * 2] {
             #[unroll]
-            for j in 0..cols {
-                #[unroll]
-                for n in 0..count {
-                    let left = comptime![((group * count + n) / 2 * cols + j) * 2];
-                    let half = comptime![n % 2];
-                    quads[n] =
-                        trade(this.sums.index(left)[half], this.sums.index(comptime![left + 1])[half], odd);
-                }
-                let across = j * FRAGMENT + lane % 2 * 8 + lane % 4 / 2 * 4;
-                tile.deliver::<P>(
-                    epilogue,
-                    row + group * count * 8 + lane / 4,
-                    col + across,
-                    &quads,
-                    count,
-                    8usize,
-                );
+            for half in 0..2usize {
+                let down = comptime![block / (cols * 2) * tiling.fragment_step() + half * 8];
+                pairs[first + comptime![down * pitch + block % (cols * 2) * 4]] =
+                    Vector::reinterpret(this.sums.index(block)[half]);
             }
         }
+        drain::<Vector<E, N>, P>(&*memory, tile, 0usize, epilogue, band);
     }
 }
 
@@ -172,18 +165,4 @@ fn load<E: Numeric, N: Size>(square: &mut Array<u32>, stage: &Stage<E, N>, start
     for quarter in 0..4usize {
         square[quarter] = u32::reinterpret(loaded[quarter]);
     }
-}
-
-/// Neighbouring lanes trade pairs, which leaves the even one with a quad of the left block and
-/// the odd one with a quad of the right.
-#[cube]
-fn trade(left: Pair<f32>, right: Pair<f32>, odd: bool) -> Quad<f32> {
-    let mut quad = Quad::<f32>::empty();
-    #[unroll]
-    for i in 0..2usize {
-        let received = plane_shuffle_xor(select(odd, left.extract(i), right.extract(i)), 1u32);
-        quad.insert(i, select(odd, received, left.extract(i)));
-        quad.insert(comptime![i + 2], select(odd, right.extract(i), received));
-    }
-    quad
 }

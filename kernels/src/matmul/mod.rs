@@ -5,15 +5,24 @@
 //!
 //! | choice | options | file |
 //! | --- | --- | --- |
-//! | how tiles reach shared memory | directly, prefetched in registers, by async copies | `pipeline.rs`, `ring.rs`, `stage.rs` |
+//! | how tiles reach shared memory | through registers, by async copies, by bulk copies | `rounds.rs`, `ring.rs`, `bulk.rs` |
 //! | what multiplies them | f32 blocks in registers, or tensor cores | `registers.rs`; `fragments.rs`, `mma.rs` |
 //! | what becomes of the sums | an epilogue: store, activate, update weights... | here and in `layer` |
+//!
+//! A tile's way leads from an `operand`, by a `porter` or in bulk, to a `stage`; its sums `drain`
+//! into the epilogue. `tiling` holds the sizes, and `choice` picks them.
 
+mod bulk;
+mod choice;
+mod drain;
 mod fragments;
 mod mma;
+pub(crate) mod operand;
 pub(crate) mod pipeline;
+mod porter;
 mod registers;
 mod ring;
+mod rounds;
 pub mod simple;
 mod stage;
 mod tiling;
@@ -24,7 +33,8 @@ pub use tiling::{Core, Loading, Tiling};
 
 use crate::error::{Result, expect_eq};
 use crate::gpu::units;
-use crate::{Buffer, Capabilities, Element, Gpu, Matrix, Quad};
+use crate::{Buffer, Element, Gpu, Matrix, Quad};
+use operand::{Operand, OperandLaunch, moved_as, operand};
 use pipeline::{Epilogue, EpilogueExpand, Quads, Shape, ShapeLaunch, Tile, multiply};
 
 /// Which operands are stored transposed. A layer needs each form once.
@@ -56,13 +66,6 @@ pub(crate) struct Launch<R: Runtime> {
     pub shape: ShapeLaunch<R>,
 }
 
-/// How operands are moved, 16 bytes at a time: the words in a vector, and the types of an element
-/// and of a word. Where vectors cannot be eight long, 16-bit elements travel packed in pairs.
-pub(crate) fn moved_as(can: &Capabilities, element: Element) -> (usize, [StorageType; 2]) {
-    let word = if 16 / element.bytes() > can.max_vector { Element::U32 } else { element };
-    (16 / word.bytes(), [element.storage(), word.storage()])
-}
-
 impl Product<'_> {
     /// Checks the operands and the tiling, and that `output` has the product's shape.
     pub(crate) fn launch<R: Runtime>(
@@ -89,6 +92,17 @@ impl Product<'_> {
         })
     }
 
+    pub(crate) fn operands<W: Numeric, N: Size, R: Runtime>(&self) -> [OperandLaunch<W, N, R>; 2] {
+        let Self { lhs, rhs, form, tiling } = *self;
+        [(lhs, tiling.lhs_layout(form)), (rhs, tiling.rhs_layout(form))].map(|(matrix, layout)| {
+            operand(
+                matrix.buffer(),
+                if tiling.in_bulk() { std::slice::from_ref(matrix) } else { &[] },
+                layout,
+            )
+        })
+    }
+
     /// Overwrites the f32 matrix `output` with the product, plus `bias` in every row.
     pub fn store<R: Runtime>(&self, gpu: &Gpu<R>, bias: Option<&Buffer>, output: &Matrix) -> Result<()> {
         let Launch { grid, cube, vector, types, shape } = self.launch(gpu, output, Element::F32)?;
@@ -96,7 +110,7 @@ impl Product<'_> {
             bias.expect("bias", Element::F32, output.cols())?;
         }
         let store = StoreLaunch::new(output.arg(), bias.map(Buffer::arg).into());
-        let (lhs, rhs) = (self.lhs.arg(), self.rhs.arg());
+        let [lhs, rhs] = self.operands();
         // SAFETY: `launch` checked the three matrices against the shape, and the bias spans a row.
         unsafe {
             matmul_kernel::launch_unchecked(
@@ -140,8 +154,8 @@ impl Epilogue for Store {
 
 #[cube(launch_unchecked)]
 fn matmul_kernel<E: Float, W: Numeric, N: Size>(
-    lhs: &[Vector<W, N>],
-    rhs: &[Vector<W, N>],
+    lhs: Operand<W, N>,
+    rhs: Operand<W, N>,
     mut store: Store,
     shape: Shape,
     #[comptime] form: Form,
@@ -150,6 +164,6 @@ fn matmul_kernel<E: Float, W: Numeric, N: Size>(
 ) {
     let tile = Tile::of_cube(&shape, tiling);
     if tile.row < shape.m {
-        multiply::<E, W, N, Store>(lhs, rhs, &tile, &mut store, form, tiling);
+        multiply::<E, W, N, Store>(&lhs, &rhs, &tile, &mut store, form, tiling);
     }
 }

@@ -2,11 +2,15 @@
 
 use cubecl::prelude::*;
 
+use super::bulk::sum_in_bulk;
 use super::fragments::Fragments;
 use super::mma::Mma;
+use super::operand::Operand;
+use super::porter::Source;
 use super::registers::Registers;
 use super::ring::sum_through_ring;
-use super::stage::{Source, Stage};
+use super::rounds::sum_in_rounds;
+use super::stage::Stage;
 use super::{Core, Form, Loading, Tiling};
 use crate::Quad;
 
@@ -32,6 +36,9 @@ pub struct Tile {
     pub lhs_start: usize,
     pub rhs_start: usize,
     pub output_start: usize,
+    /// The same for bulk copies: which of the launch's products this is, and the depth to begin at.
+    pub product: usize,
+    pub first_k: usize,
 }
 
 #[cube]
@@ -48,6 +55,8 @@ impl Tile {
             lhs_start: 0usize,
             rhs_start: 0usize,
             output_start: 0usize,
+            product: 0usize,
+            first_k: 0usize,
         }
     }
 
@@ -116,14 +125,25 @@ pub trait Accumulator<W: Numeric, N: Size>: CubeType + Sized {
         #[comptime] set: usize,
     );
     fn multiply(&mut self, #[comptime] set: usize);
-    fn finish<P: Epilogue>(this: &Self, tile: &Tile, epilogue: &mut P);
+    /// The stages' `memory` is free to use by then.
+    fn finish<P: Epilogue>(this: &Self, memory: &mut Shared<[Vector<W, N>]>, tile: &Tile, epilogue: &mut P);
+}
+
+/// What a loop over k works with: each operand's strip, its stage, and the tiles in a strip.
+#[derive(CubeType)]
+pub struct Feed<W: Numeric, N: Size> {
+    pub lhs_source: Source,
+    pub rhs_source: Source,
+    pub lhs: Stage<W, N>,
+    pub rhs: Stage<W, N>,
+    pub steps: usize,
 }
 
 /// Computes one tile of a product of `E`s. Every unit of the cube must call it.
 #[cube]
 pub fn multiply<E: Float, W: Numeric, N: Size, P: Epilogue>(
-    lhs: &[Vector<W, N>],
-    rhs: &[Vector<W, N>],
+    lhs: &Operand<W, N>,
+    rhs: &Operand<W, N>,
     tile: &Tile,
     epilogue: &mut P,
     #[comptime] form: Form,
@@ -140,56 +160,29 @@ pub fn multiply<E: Float, W: Numeric, N: Size, P: Epilogue>(
 
 #[cube]
 fn multiply_on<W: Numeric, N: Size, A: Accumulator<W, N>, P: Epilogue>(
-    lhs: &[Vector<W, N>],
-    rhs: &[Vector<W, N>],
+    lhs: &Operand<W, N>,
+    rhs: &Operand<W, N>,
     tile: &Tile,
     epilogue: &mut P,
     #[comptime] form: Form,
     #[comptime] tiling: Tiling,
 ) {
-    let lhs_source = Source { start: tile.lhs_start, corner: tile.row, extent: tile.m, depth: tile.k };
-    let rhs_source = Source { start: tile.rhs_start, corner: tile.col, extent: tile.n, depth: tile.k };
-    let mut a = Stage::<W, N>::new(lhs_source, comptime![tiling.lhs_layout(form)]);
-    let mut b = Stage::<W, N>::new(rhs_source, comptime![tiling.rhs_layout(form)]);
-    let mut sums = A::zeroed(&a, &b, tiling);
-    let steps = tile.k / tiling.k;
-
-    if comptime![tiling.loading == Loading::Direct] {
-        for step in 0..steps {
-            a.put(&a.fetch(lhs, step));
-            b.put(&b.fetch(rhs, step));
-            accumulate::<W, N, A>(&a, &b, &mut sums, tiling);
-        }
-    } else if comptime![tiling.loading == Loading::Prefetch] {
-        a.put(&a.fetch(lhs, 0usize));
-        b.put(&b.fetch(rhs, 0usize));
-        for step in 1..steps {
-            // Nothing waits for these loads until `put`, so they travel during the arithmetic.
-            let (next_a, next_b) = (a.fetch(lhs, step), b.fetch(rhs, step));
-            accumulate::<W, N, A>(&a, &b, &mut sums, tiling);
-            a.put(&next_a);
-            b.put(&next_b);
-        }
-        accumulate::<W, N, A>(&a, &b, &mut sums, tiling);
+    // Bulk copies swizzle by address, in a pattern that repeats every 1,024 bytes.
+    let mut memory = Shared::new_aligned_slice(comptime![tiling.stage_vectors(form)], 1024usize);
+    let mut feed = Feed::<W, N> {
+        lhs_source: Source { start: tile.lhs_start, corner: tile.row, extent: tile.m, depth: tile.k },
+        rhs_source: Source { start: tile.rhs_start, corner: tile.col, extent: tile.n, depth: tile.k },
+        lhs: Stage::<W, N> { memory: memory.clone(), layout: comptime![tiling.lhs_layout(form)] },
+        rhs: Stage::<W, N> { memory: memory.clone(), layout: comptime![tiling.rhs_layout(form)] },
+        steps: tile.k / tiling.k,
+    };
+    let mut sums = A::zeroed(&feed.lhs, &feed.rhs, tiling);
+    if comptime![tiling.in_bulk()] {
+        sum_in_bulk::<W, N, A>(lhs, rhs, tile, &mut feed, &mut sums, tiling);
+    } else if comptime![matches!(tiling.loading, Loading::Async(_))] {
+        sum_through_ring::<W, N, A>(&lhs.vectors, &rhs.vectors, &mut feed, &mut sums, tiling);
     } else {
-        sum_through_ring::<W, N, A>(lhs, rhs, &mut a, &mut b, &mut sums, steps, tiling);
+        sum_in_rounds::<W, N, A>(&lhs.vectors, &rhs.vectors, &mut feed, &mut sums, tiling);
     }
-    A::finish::<P>(&sums, tile, epilogue);
-}
-
-/// Waits for all units to stage their share of a tile, multiplies it, and waits until all have.
-#[cube]
-fn accumulate<W: Numeric, N: Size, A: Accumulator<W, N>>(
-    a: &Stage<W, N>,
-    b: &Stage<W, N>,
-    sums: &mut A,
-    #[comptime] tiling: Tiling,
-) {
-    sync_cube();
-    #[unroll]
-    for layer in 0..comptime![tiling.layers()] {
-        sums.read(a, b, 0usize, layer, 0usize);
-        sums.multiply(0usize);
-    }
-    sync_cube();
+    A::finish::<P>(&sums, &mut memory, tile, epilogue);
 }

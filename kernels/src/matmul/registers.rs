@@ -103,7 +103,7 @@ impl<W: Numeric, N: Size> Accumulator<W, N> for Registers {
         }
     }
 
-    fn finish<P: Epilogue>(this: &Self, tile: &Tile, epilogue: &mut P) {
+    fn finish<P: Epilogue>(this: &Self, _memory: &mut Shared<[Vector<W, N>]>, tile: &Tile, epilogue: &mut P) {
         let blocks = comptime![this.tiling.blocks()];
         let (row, col) = corner(comptime![this.tiling]);
         let mut sums = Array::new(4usize);

@@ -8,8 +8,8 @@ use cubecl::prelude::barrier::Barrier;
 use cubecl::prelude::*;
 
 use super::Tiling;
-use super::pipeline::{Accumulator, AccumulatorExpand};
-use super::stage::Stage;
+use super::pipeline::{Accumulator, AccumulatorExpand, Feed};
+use super::porter::Porter;
 
 /// A barrier for each slot. It opens when the slot's copies have landed and all units have arrived.
 #[derive(CubeType)]
@@ -54,21 +54,21 @@ impl Ring {
 pub fn sum_through_ring<W: Numeric, N: Size, A: Accumulator<W, N>>(
     lhs: &[Vector<W, N>],
     rhs: &[Vector<W, N>],
-    a: &mut Stage<W, N>,
-    b: &mut Stage<W, N>,
+    feed: &mut Feed<W, N>,
     sums: &mut A,
-    steps: usize,
     #[comptime] tiling: Tiling,
 ) {
     let (slots, last) = comptime![(tiling.slots(), tiling.layers() - 1)];
-    let ring = Ring::new(slots);
+    let a = Porter::new::<W, N>(&feed.lhs_source, &feed.lhs, comptime![tiling.units()]);
+    let b = Porter::new::<W, N>(&feed.rhs_source, &feed.rhs, comptime![tiling.units()]);
+    let (ring, steps) = (Ring::new(slots), feed.steps);
     for step in 0..steps.min(slots - 1) {
-        a.copy_async(lhs, step, step, 0usize, 1usize);
-        b.copy_async(rhs, step, step, 0usize, 1usize);
+        a.copy_async::<W, N>(lhs, step, &mut feed.lhs, step, 0usize, 1usize);
+        b.copy_async::<W, N>(rhs, step, &mut feed.rhs, step, 0usize, 1usize);
         ring.expect_copies(step);
     }
     ring.wait(0usize);
-    sums.read(&*a, &*b, 0usize, 0usize, 0usize);
+    sums.read(&feed.lhs, &feed.rhs, 0usize, 0usize, 0usize);
 
     let mut slot = 0usize;
     // All units were done with the slot before this one when its barrier opened.
@@ -77,10 +77,10 @@ pub fn sum_through_ring<W: Numeric, N: Size, A: Accumulator<W, N>>(
         let ahead = step + slots - 1;
         #[unroll]
         for layer in 0..last {
-            sums.read(&*a, &*b, slot, comptime![layer + 1], comptime![(layer + 1) % 2]);
+            sums.read(&feed.lhs, &feed.rhs, slot, comptime![layer + 1], comptime![(layer + 1) % 2]);
             if ahead < steps {
-                a.copy_async(lhs, ahead, free, layer, last);
-                b.copy_async(rhs, ahead, free, layer, last);
+                a.copy_async::<W, N>(lhs, ahead, &mut feed.lhs, free, layer, last);
+                b.copy_async::<W, N>(rhs, ahead, &mut feed.rhs, free, layer, last);
             }
             sums.multiply(comptime![layer % 2]);
         }
@@ -91,8 +91,9 @@ pub fn sum_through_ring<W: Numeric, N: Size, A: Accumulator<W, N>>(
         slot = select(slot + 1 == slots, 0usize, slot + 1);
         if step + 1 < steps {
             ring.wait(slot);
-            sums.read(&*a, &*b, slot, 0usize, 0usize);
+            sums.read(&feed.lhs, &feed.rhs, slot, 0usize, 0usize);
         }
         sums.multiply(1usize);
     }
+    sync_cube();
 }

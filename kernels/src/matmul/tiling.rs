@@ -1,6 +1,7 @@
-//! Tile shapes: what they imply, what they need, and which to take for a product.
+//! Tile shapes: what they imply and what they need.
 
 use super::Form;
+use super::drain::Band;
 use super::stage::{Banks, Layout};
 use crate::error::{KernelError, Result, expect_at_least, expect_eq, expect_multiple};
 use crate::gpu::FRAGMENT;
@@ -24,8 +25,10 @@ pub enum Loading {
     Direct,
     /// The next tile is read into registers while this one is multiplied.
     Prefetch,
-    /// The copy engine fills a ring of this many slots while the units multiply.
+    /// The units' asynchronous copies fill a ring of this many slots while they multiply.
     Async(usize),
+    /// The same, but the copy engine brings whole tiles.
+    Bulk(usize),
 }
 
 /// A cube computes an `m`×`n` tile of the output, `k` deep at a time.
@@ -36,87 +39,13 @@ pub struct Tiling {
     pub k: usize,
     pub core: Core,
     pub loading: Loading,
+    /// Copies of the core, which share out the depth.
+    pub crews: usize,
     /// Whether tiles are padded or swizzled against bank conflicts.
     pub spread: bool,
 }
 
-/// One row of a plane's fragments in shared memory, and how the plane's lanes share it out.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Strip {
-    pub lanes: usize,
-    /// Quads in a row, and from one row to the next.
-    pub quads: usize,
-    pub pitch: usize,
-    /// A lane takes `count` quads, `row_step` rows apart, in each of `passes`.
-    pub count: usize,
-    pub row_step: usize,
-    pub passes: usize,
-    pub cube_quads: usize,
-}
-
 impl Tiling {
-    /// The tiling for products with these m×n outputs, when they are launched together.
-    ///
-    /// A larger tile reads fewer bytes for each multiply-add, so this takes the largest that still
-    /// gives most multiprocessors a tile.
-    pub fn choose(can: &Capabilities, element: Element, outputs: &[(usize, usize)]) -> Self {
-        let candidates = Self::candidates(can, element);
-        let fills = |tiling: &&Self| {
-            // Grouped products differ in length and end in a heavy epilogue, which other tiles
-            // must hide. A product of few tiles waits on latency, however they are cut.
-            let tenths = if outputs.len() > 1 {
-                18
-            } else if tiling.n > PAD {
-                8
-            } else {
-                4
-            };
-            let tiles: usize = outputs.iter().map(|&(m, n)| tiling.tiles(m, n)).sum();
-            tiles * 10 >= can.processors * tenths
-        };
-        // The same epilogue takes a large tile's last registers, so that only two fit a multiprocessor.
-        let crowded =
-            |tiling: &Self| outputs.len() > 1 && matches!(tiling.core, Core::Mma { .. }) && tiling.m > PAD;
-        let mut usable = candidates
-            .iter()
-            .filter(|tiling| !crowded(tiling))
-            .filter(|tiling| tiling.check(can, element).is_ok());
-        let smallest = &candidates[candidates.len() - 1];
-        *usable.find(fills).unwrap_or(smallest)
-    }
-
-    /// The tilings worth having on a device, largest first.
-    pub fn candidates(can: &Capabilities, element: Element) -> Vec<Self> {
-        let loading = |slots| if can.async_copies { Loading::Async(slots) } else { Loading::Prefetch };
-        let tiling = |m, n, k, core, slots| Self { m, n, k, core, loading: loading(slots), spread: true };
-        if element == Element::F32 {
-            let registers = |side| Core::Registers { side };
-            return vec![
-                tiling(128, 128, 32, registers(8), 2),
-                tiling(128, 128, 16, registers(8), 3),
-                tiling(64, 64, 16, registers(4), 4),
-                tiling(32, 32, 32, registers(4), 4),
-            ];
-        }
-        let planes = |down, across| {
-            if can.mma {
-                Core::Mma { down, across }
-            } else {
-                Core::Fragments { down, across, plane: can.plane.unwrap_or(0) }
-            }
-        };
-        vec![
-            tiling(128, 128, 64, planes(2, 2), 3),
-            if can.mma {
-                tiling(64, 128, 64, planes(2, 2), 3)
-            } else {
-                tiling(128, 128, 32, planes(2, 2), 3)
-            },
-            tiling(64, 64, 64, planes(2, 2), 4),
-            tiling(32, 32, 64, planes(2, 2), 3),
-        ]
-    }
-
     /// Drops the pipeline if products are only one tile deep, so that there is nothing to overlap.
     pub fn for_depth(self, k: usize) -> Self {
         if k <= self.k { Self { loading: Loading::Direct, ..self } } else { self }
@@ -127,15 +56,40 @@ impl Tiling {
     }
 
     pub(crate) fn units(&self) -> usize {
+        self.crews * self.crew_units()
+    }
+
+    pub(super) fn planes(&self) -> usize {
+        self.units() / self.plane()
+    }
+
+    pub(super) fn crew_units(&self) -> usize {
         let (down, across) = self.grid();
         down * across * self.plane()
     }
 
+    pub(crate) fn in_bulk(&self) -> bool {
+        matches!(self.loading, Loading::Bulk(_))
+    }
+
     /// Whether this device can run this tiling on operands of `element`.
     pub fn check(&self, can: &Capabilities, element: Element) -> Result<()> {
+        for side in [self.m, self.n] {
+            expect_eq("side of a tile", side.next_power_of_two(), side)?;
+        }
+        expect_multiple("padding of matrices, which must hold whole tiles along k", self.k, PAD)?;
+        expect_at_least("crews", 1, self.crews)?;
+        self.check_core(can, element)?;
+        self.check_loading(can)?;
+        expect_at_least("units that a cube may have", self.units(), can.max_units)?;
+        expect_at_least("bytes of shared memory", self.shared_bytes(), can.shared_bytes)
+    }
+
+    fn check_core(&self, can: &Capabilities, element: Element) -> Result<()> {
         let granule = match self.core {
             Core::Registers { side } => {
                 expect_eq("operands of the f32 core", Element::F32, element)?;
+                expect_eq("crews of the f32 core, which does not drain", 1, self.crews)?;
                 expect_multiple("side of a unit's square", 4, side)?;
                 (side, side, 8)
             }
@@ -144,53 +98,52 @@ impl Tiling {
                 if !(element == Element::Bf16 && cores.bf16 || element == Element::F16 && cores.f16) {
                     return Err(KernelError::Unsupported("tensor cores for this type"));
                 }
-                expect_eq("units in a plane", can.plane, Some(self.plane()))?;
-                if matches!(self.core, Core::Mma { .. }) {
-                    expect_eq("support for mma instructions", true, can.mma)?;
-                } else {
-                    expect_multiple(
-                        "lanes that read whole rows of a strip",
-                        self.strip().quads,
-                        self.plane(),
-                    )?;
+                if matches!(self.core, Core::Mma { .. }) && !can.mma {
+                    return Err(KernelError::Unsupported("mma instructions"));
                 }
+                expect_eq("units in a plane", can.plane, Some(self.plane()))?;
+                expect_eq("units, which drain rows evenly", self.units().next_power_of_two(), self.units())?;
+                expect_at_least("units, which drain whole rows", self.n / 4, self.units())?;
                 (down * FRAGMENT, across * FRAGMENT, 2 * FRAGMENT)
             }
         };
         expect_multiple("rows of a tile", granule.0, self.m)?;
         expect_multiple("columns of a tile", granule.1, self.n)?;
-        expect_multiple("depth of a tile, which is pairs of layers", granule.2, self.k)?;
-        expect_multiple("padding of matrices, which must hold whole tiles along k", self.k, PAD)?;
-        if let Loading::Async(slots) = self.loading {
+        expect_multiple("depth of a tile, which is pairs of layers", granule.2, self.k)
+    }
+
+    fn check_loading(&self, can: &Capabilities) -> Result<()> {
+        if let Loading::Async(slots) | Loading::Bulk(slots) = self.loading {
             expect_at_least("slots of a ring", 2, slots)?;
-            if !can.async_copies {
-                return Err(KernelError::Unsupported("asynchronous copies"));
+            expect_eq("crews on a ring", 1, self.crews)?;
+            if !if self.in_bulk() { can.bulk_copies } else { can.async_copies } {
+                return Err(KernelError::Unsupported("asynchronous copies of this kind"));
             }
         }
-        for side in [self.m, self.n] {
-            expect_multiple(
-                "padding of matrices, which must hold whole copies",
-                self.units() * self.vector() / self.k,
-                PAD,
-            )?;
-            expect_eq("side of a tile", side.next_power_of_two(), side)?;
-            expect_multiple(
-                "vectors in a tile, which units copy in equal shares",
-                self.units(),
-                side * self.k / self.vector(),
-            )?;
-            expect_multiple("units, which copy whole lines", side.max(self.k) / self.vector(), self.units())?;
+        if self.in_bulk() {
+            return expect_eq("order of a bulk copy", Banks::Swizzled, self.layout(self.m, true).banks);
         }
-        expect_at_least("units that a cube may have", self.units(), can.max_units)?;
-        expect_at_least("bytes of shared memory", self.shared_bytes(), can.shared_bytes)
+        let (units, vector) = (self.crew_units(), self.vector());
+        expect_multiple("padding of matrices, which must hold whole copies", units * vector / self.k, PAD)?;
+        for side in [self.m, self.n] {
+            expect_multiple("vectors in a tile, which units share equally", units, side * self.k / vector)?;
+            expect_multiple("units, which copy whole lines", side.max(self.k) / vector, units)?;
+        }
+        Ok(())
     }
 
     /// An upper bound over the three forms, with room for a reduction beside the product.
     fn shared_bytes(&self) -> usize {
-        let stage =
-            |side| self.layout(side, true).slot_vectors().max(self.layout(side, false).slot_vectors());
-        let strips = if matches!(self.core, Core::Fragments { .. }) { self.strip().cube_quads } else { 0 };
-        (stage(self.m) + stage(self.n)) * self.slots() * 16 + (strips + self.units()) * 16 + 512
+        let forms = [Form::Plain, Form::RightTransposed, Form::LeftTransposed];
+        let stages = forms.map(|form| self.stage_vectors(form)).into_iter().max().unwrap_or(0);
+        let band = if matches!(self.core, Core::Fragments { .. }) { self.band().quads() } else { 0 };
+        (stages + band + self.units()) * 16 + 1024
+    }
+
+    /// The allocation of both stages. `Mma` drains its sums through the same memory.
+    pub(super) fn stage_vectors(&self, form: Form) -> usize {
+        let band = if matches!(self.core, Core::Mma { .. }) { self.band().quads() } else { 0 };
+        self.rhs_layout(form).end().max(band)
     }
 
     /// Elements in 16 bytes.
@@ -204,7 +157,7 @@ impl Tiling {
     }
 
     pub(super) fn slots(&self) -> usize {
-        if let Loading::Async(slots) = self.loading { slots } else { 1 }
+        if let Loading::Async(slots) | Loading::Bulk(slots) = self.loading { slots } else { self.crews }
     }
 
     /// The workers that share a tile, down and across: units, or planes on tensor cores.
@@ -235,21 +188,22 @@ impl Tiling {
         (self.m / down / FRAGMENT, self.n / across / FRAGMENT)
     }
 
-    pub(super) fn strip(&self) -> Strip {
-        let (lanes, quads) = (self.plane(), self.fragments().1 * FRAGMENT / 4);
-        let (pitch, row_step) = (quads + 2, (lanes / quads.max(1)).max(1));
-        // More than four quads at once would not leave the optimizer's epilogue enough registers.
-        let count = (FRAGMENT / row_step).clamp(1, 4);
-        let cube_quads = self.units() / lanes * FRAGMENT * pitch;
-        Strip { lanes, quads, pitch, count, row_step, passes: FRAGMENT / row_step / count, cube_quads }
+    /// Rows from one of a plane's fragments to the one below.
+    pub(super) fn fragment_step(&self) -> usize {
+        self.grid().0 * FRAGMENT
     }
 
-    pub(super) fn lhs_layout(&self, form: Form) -> Layout {
+    pub(super) fn band(&self) -> Band {
+        let rows = if matches!(self.core, Core::Mma { .. }) { self.m } else { self.fragment_step() };
+        Band { rows, across: self.n / 4, crews: self.crews, units: self.units() }
+    }
+
+    pub(crate) fn lhs_layout(&self, form: Form) -> Layout {
         self.layout(self.m, form != Form::LeftTransposed)
     }
 
-    pub(super) fn rhs_layout(&self, form: Form) -> Layout {
-        self.layout(self.n, form == Form::RightTransposed)
+    pub(crate) fn rhs_layout(&self, form: Form) -> Layout {
+        Layout { start: self.lhs_layout(form).end(), ..self.layout(self.n, form == Form::RightTransposed) }
     }
 
     fn layout(&self, side: usize, along_k: bool) -> Layout {
@@ -268,8 +222,8 @@ impl Tiling {
             across: width / self.vector(),
             vector: self.vector(),
             banks,
+            start: 0,
             slots: self.slots(),
-            units: self.units(),
         }
     }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::agreement::{Agreement, Reference};
-use super::{Findings, Notify, Spread, to_rows};
+use super::{Findings, Notify, Spread, to_rows, wake};
 use crate::config::{Backend, Config, Engine, Precision};
 use crate::data::Data;
 use crate::device::{Device, Mode};
@@ -115,6 +115,7 @@ fn train_row(
 ) -> Result<()> {
     let (before, mut history) = (device.bytes_in_use(), History::default());
     let mut engine = engine::start(device, mode, plan, sets, &plan.initial_state())?;
+    wake(device)?;
     row.clock.push((0, 0.0));
     train::fit(engine.as_mut(), plan, &mut history, row, &mut |_, _| Ok(()))?;
     row.device_bytes = device.bytes_in_use().zip(before).map(|(now, before)| now.saturating_sub(before));

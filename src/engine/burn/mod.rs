@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use burn::module::AutodiffModule;
 use burn::tensor::{Int, Tensor, activation, module};
-use mnist_gpu_kernels::Element;
 use mnist_gpu_kernels::reference::{batch::sample_at, random::draw};
+use mnist_gpu_kernels::{Element, KernelError};
 
 use super::{Accumulation, Engine, Plan, Sets, State, Strategy, Tally, scoring_rows};
 use crate::config::{Activation, Engine as Kind, Precision};
@@ -207,7 +207,7 @@ impl Engine for Burn {
         };
         let tallies = steps.zip(logits).map(tally).collect();
         if let Some((weight, _)) = self.now.mlp.tensors().next() {
-            weight.device().sync().map_err(|cause| Error::new(format!("the device failed: {cause}")))?;
+            weight.device().sync().map_err(KernelError::device)?;
         }
         tallies
     }

@@ -74,7 +74,7 @@ impl Network {
             tilings: layout
                 .layers
                 .iter()
-                .map(|layer| Tiling::choose(&gpu.can, element, &[(tuned_rows, layer.outputs)]))
+                .map(|layer| Tiling::choose(&gpu.can, element, tuned_rows, layer.outputs))
                 .collect(),
             layout,
         })

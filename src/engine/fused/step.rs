@@ -36,7 +36,7 @@ impl Step {
         let shapes: Vec<_> = layout.layers.iter().map(|layer| (layer.outputs, layer.inputs)).collect();
         let tiles = parameters.div_ceil(64 * 64);
         let slices = (2 * gpu.can.processors / tiles).min(rows / THINNEST_SLICE).max(1);
-        let tiling = Tiling::choose(&gpu.can, element, &shapes.repeat(slices)).for_depth(rows);
+        let tiling = Tiling::for_gradients(&gpu.can, element, &shapes, slices).for_depth(rows);
         let gradients = Gradients::plan(gpu, &layout.layers, rows, slices, tiling)?;
 
         let (accumulation, copies) = match gradients.slices() {

@@ -8,7 +8,7 @@ use mnist_gpu_kernels::reference::{argmax, log_softmax, product, random};
 use mnist_gpu_kernels::softmax::Loss;
 use mnist_gpu_kernels::{Buffer, Element, Gpu, padded};
 
-use super::{Host, poisoned, poisoned_matrix, read, tolerance};
+use super::{Host, poisoned, poisoned_matrix, read, tolerance, usable};
 use crate::support::{assert_close, noise};
 
 const CUE: Cue =
@@ -47,8 +47,10 @@ pub fn forward_and_backward<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let sums = product(x.rows, w.rows, x.cols, |i, k| x.at(i, k), |k, j| w.at(j, k));
     let incoming =
         product(x.rows, w.rows, w_above.rows, |i, k| delta_above.at(i, k), |k, j| w_above.at(k, j));
-    let tiling = Tiling::choose(&gpu.can, element, &[(x.rows, w.rows)]);
-    for activation in [Activation::Relu, Activation::Gelu, Activation::Tanh] {
+    let chosen = Tiling::choose(&gpu.can, element, x.rows, w.rows);
+    let every = usable(gpu, element, Tiling::candidates(&gpu.can, element));
+    let cases = every.into_iter().map(|tiling| (Activation::Relu, tiling));
+    for (activation, tiling) in cases.chain([(Activation::Gelu, chosen), (Activation::Tanh, chosen)]) {
         for rate in [0.0, 0.3] {
             let (output, delta) = (
                 &poisoned_matrix(gpu, element, rows, outputs),
@@ -93,13 +95,13 @@ pub fn forward_and_backward<R: Runtime>(gpu: &Gpu<R>, element: Element) {
                 &read(gpu, output),
                 &values,
                 tolerance(element),
-                &format!("output, {activation:?} {rate}"),
+                &format!("output, {activation:?} {rate} {tiling:?}"),
             );
             assert_close(
                 &read(gpu, delta),
                 &deltas,
                 tolerance(element),
-                &format!("delta, {activation:?} {rate}"),
+                &format!("delta, {activation:?} {rate} {tiling:?}"),
             );
         }
     }
@@ -220,7 +222,7 @@ struct Network {
     activations: Buffer,
     deltas: Buffer,
     gradients: Vec<f64>,
-    tiling: Tiling,
+    tilings: Vec<Tiling>,
 }
 
 const ROWS: usize = 192;
@@ -260,12 +262,12 @@ impl Network {
                 .unwrap(),
             deltas: gpu.upload(element, &[&deltas[0].values[..], &deltas[1].values].concat()).unwrap(),
             gradients: inputs.iter().zip(&deltas).flat_map(layer).collect(),
-            tiling: Tiling::choose(&gpu.can, element, &[(128, 192)]),
+            tilings: usable(gpu, element, Tiling::gradient_candidates(&gpu.can, element)),
         }
     }
 
-    fn sum_into<R: Runtime>(&self, gpu: &Gpu<R>, slices: usize, sink: Sink) {
-        let plan = Gradients::plan(gpu, &self.places, ROWS, slices, self.tiling).unwrap();
+    fn sum_into<R: Runtime>(&self, gpu: &Gpu<R>, tiling: Tiling, slices: usize, sink: Sink) {
+        let plan = Gradients::plan(gpu, &self.places, ROWS, slices, tiling).unwrap();
         assert_eq!(plan.slices(), slices);
         plan.launch(gpu, &self.activations, BATCH_START, &self.deltas, sink).unwrap();
     }
@@ -276,7 +278,9 @@ pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let network = Network::new(gpu, element);
     let len = network.gradients.len();
     let start = [noise(7, len), noise(8, len), noise(9, len).iter().map(|value| value.abs()).collect()];
-    for (rule, sliced) in [(Rule::AdamW, false), (Rule::AdamW, true), (Rule::Sgd, false), (Rule::Sgd, true)] {
+    let rules = network.tilings.iter().map(|&tiling| (Rule::AdamW, tiling));
+    let rules = rules.chain(network.tilings.last().map(|&tiling| (Rule::Sgd, tiling)));
+    for ((rule, tiling), sliced) in rules.flat_map(|case| [(case, false), (case, true)]) {
         let [weights, first, second] =
             start.each_ref().map(|values| gpu.upload(Element::F32, values).unwrap());
         let optimizer = Optimizer {
@@ -291,11 +295,11 @@ pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
         };
         if sliced {
             let sums = gpu.upload(Element::F32, &vec![0.0; 3 * len]).unwrap();
-            network.sum_into(gpu, 3, Sink::Ordered(&sums));
+            network.sum_into(gpu, tiling, 3, Sink::Ordered(&sums));
             optimizer.apply(gpu, &sums, 1).unwrap();
             assert!(gpu.download(&sums).unwrap().iter().all(|&sum| sum == 0.0));
         } else {
-            network.sum_into(gpu, 1, Sink::Step(&optimizer, 1));
+            network.sum_into(gpu, tiling, 1, Sink::Step(&optimizer, 1));
         }
         let step = |at: usize| {
             let ([weight, first, second], gradient) =
@@ -326,7 +330,7 @@ pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
                 &gpu.download(buffer).unwrap(),
                 &wanted,
                 tolerance(buffer.element()),
-                &format!("{rule:?}, sliced: {sliced}, part {part}"),
+                &format!("{rule:?}, sliced: {sliced}, part {part}, {tiling:?}"),
             );
         }
     }
@@ -335,12 +339,10 @@ pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
 /// Two micro-batches of three slices each add to one copy.
 pub fn atomic<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let network = Network::new(gpu, element);
-    let sums = gpu.upload(Element::F32, &vec![0.0; network.gradients.len()]).unwrap();
-    (0..2).for_each(|_| network.sum_into(gpu, 3, Sink::Atomic(&sums)));
-    assert_close(
-        &gpu.download(&sums).unwrap(),
-        &network.gradients.iter().map(|sum| 2.0 * sum).collect::<Vec<_>>(),
-        1e-5,
-        "gradients",
-    );
+    let twice: Vec<f64> = network.gradients.iter().map(|sum| 2.0 * sum).collect();
+    for &tiling in &network.tilings {
+        let sums = gpu.upload(Element::F32, &vec![0.0; twice.len()]).unwrap();
+        (0..2).for_each(|_| network.sum_into(gpu, tiling, 3, Sink::Atomic(&sums)));
+        assert_close(&gpu.download(&sums).unwrap(), &twice, 1e-5, &format!("gradients, {tiling:?}"));
+    }
 }

@@ -6,6 +6,7 @@ mod products;
 mod sums;
 
 use cubecl::Runtime;
+use mnist_gpu_kernels::matmul::Tiling;
 use mnist_gpu_kernels::{Buffer, Element, Gpu, Matrix, padded};
 
 use crate::support::noise;
@@ -63,6 +64,13 @@ crate::tests! {
     Planes: plane_sums;
     TensorCores: tensor_core_products, mixed_forward_and_backward, mixed_head, mixed_ordered_gradients_and_optimizers,
         mixed_atomic_gradients, mixed_gathering;
+}
+
+/// Those of `tilings` that the device can run.
+fn usable<R: Runtime>(gpu: &Gpu<R>, element: Element, mut tilings: Vec<Tiling>) -> Vec<Tiling> {
+    tilings.retain(|tiling| tiling.check(&gpu.can, element).is_ok());
+    assert!(tilings.len() > 1);
+    tilings
 }
 
 /// Random numbers that an element type holds exactly, padded with zeros.

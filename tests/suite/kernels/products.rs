@@ -5,7 +5,7 @@ use mnist_gpu_kernels::matmul::{Form, Loading, Product, Tiling, simple};
 use mnist_gpu_kernels::reference::product;
 use mnist_gpu_kernels::{Element, Gpu, KernelError};
 
-use super::{Host, poisoned, poisoned_matrix, read};
+use super::{Host, poisoned, poisoned_matrix, read, usable};
 use crate::support::{assert_close, noise};
 
 pub fn simple<R: Runtime>(gpu: &Gpu<R>) {
@@ -18,18 +18,15 @@ pub fn simple<R: Runtime>(gpu: &Gpu<R>) {
     }
 }
 
-/// Every tiling in every form, with edge tiles that overhang and more steps than a ring has slots.
+/// Every tiling in every form, with edge tiles that overhang and more steps than slots or crews.
 pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
-    let usable: Vec<Tiling> = Tiling::candidates(&gpu.can, element)
-        .into_iter()
-        .filter(|tiling| tiling.check(&gpu.can, element).is_ok())
-        .collect();
-    let smallest = *usable.last().unwrap();
+    let tilings = usable(gpu, element, Tiling::candidates(&gpu.can, element));
+    let (largest, smallest) = (tilings[0], tilings[tilings.len() - 1]);
     let rungs = [
         Tiling { loading: Loading::Direct, spread: false, ..smallest },
-        Tiling { loading: Loading::Prefetch, ..smallest },
+        Tiling { loading: Loading::Prefetch, ..largest },
     ];
-    for (m, n, k) in [(1, 1, 1), (130, 300, 19), (37, 70, 600)] {
+    for (m, n, k) in [(1, 1, 1), (130, 300, 19), (37, 70, 1100)] {
         for form in [Form::Plain, Form::RightTransposed, Form::LeftTransposed] {
             let (left, right) = (form == Form::LeftTransposed, form == Form::RightTransposed);
             let a = if left { Host::random(1, element, k, m) } else { Host::random(1, element, m, k) };
@@ -47,7 +44,7 @@ pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
                 wanted.iter_mut().zip(bias.iter().cycle()).for_each(|(sum, &bias)| *sum += f64::from(bias));
                 gpu.upload(Element::F32, &bias).unwrap()
             });
-            for &tiling in usable.iter().chain(rungs.iter().filter(|_| form == Form::Plain)) {
+            for &tiling in tilings.iter().chain(rungs.iter().filter(|_| form == Form::Plain)) {
                 let c = poisoned_matrix(gpu, Element::F32, m, n);
                 Product { lhs: &a.upload(gpu, element), rhs: &b.upload(gpu, element), form, tiling }
                     .store(gpu, bias.as_ref(), &c)
@@ -61,12 +58,13 @@ pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
 pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {
     let (square, wide) =
         (poisoned_matrix(gpu, Element::F32, 64, 64), poisoned_matrix(gpu, Element::F32, 64, 128));
-    let tiling = Tiling::choose(&gpu.can, Element::F32, &[(64, 64)]);
+    let tiling = Tiling::choose(&gpu.can, Element::F32, 64, 64);
     let product = Product { lhs: &square, rhs: &square, form: Form::Plain, tiling };
     let refused = [
         product.store(gpu, None, &wide),
         Product { lhs: &wide, ..product }.store(gpu, None, &square),
         Product { tiling: Tiling { k: 48, ..tiling }, ..product }.store(gpu, None, &square),
+        Product { tiling: Tiling { crews: 2, ..tiling }, ..product }.store(gpu, None, &square),
         product.store(gpu, Some(&poisoned(gpu, Element::F32, 10)), &square),
         copy::copy(gpu, square.buffer(), 0, wide.buffer()),
         square.buffer().slice(64, 64 * 64).map(drop),

@@ -1,0 +1,124 @@
+//! Which tiling to take for a product.
+
+use super::{Core, Loading, Tiling};
+use crate::{Capabilities, Element};
+
+/// Bringing one element into a tile takes about as long as this many multiply-adds.
+const COST_OF_A_LOAD: usize = 32;
+
+/// Bulk copies need two 128-byte descriptions for each product, and CUDA has 4 KiB for arguments.
+const MOST_PRODUCTS_IN_BULK: usize = 12;
+
+impl Tiling {
+    /// The tiling for a product with an m×n output.
+    ///
+    /// A larger tile loads less for each multiply-add, but leaves more multiprocessors idle in the
+    /// last wave. This takes the tiling whose busiest multiprocessor is done first.
+    pub fn choose(can: &Capabilities, element: Element, m: usize, n: usize) -> Self {
+        let cost = |tiling: &Self| {
+            let waves = tiling.tiles(m, n).div_ceil(can.processors);
+            waves * (tiling.m * tiling.n + COST_OF_A_LOAD * (tiling.m + tiling.n))
+        };
+        let candidates = Self::candidates(can, element);
+        let usable = candidates.iter().filter(|tiling| tiling.check(can, element).is_ok());
+        *usable.min_by_key(|tiling| cost(tiling)).unwrap_or(&candidates[0])
+    }
+
+    /// The tiling for the weight gradients, m×n each, that one launch sums over `slices` slices.
+    ///
+    /// Their epilogue waits for memory, and a second tile on the multiprocessor should multiply
+    /// meanwhile. This takes the largest tile of which there are nearly two for each.
+    pub fn for_gradients(
+        can: &Capabilities,
+        element: Element,
+        outputs: &[(usize, usize)],
+        slices: usize,
+    ) -> Self {
+        let can = &Capabilities {
+            bulk_copies: can.bulk_copies && outputs.len() <= MOST_PRODUCTS_IN_BULK,
+            ..can.clone()
+        };
+        let plentiful = |tiling: &&Self| {
+            let tiles: usize = outputs.iter().map(|&(m, n)| tiling.tiles(m, n)).sum();
+            10 * tiles * slices >= 18 * can.processors
+        };
+        let candidates = Self::gradient_candidates(can, element);
+        let mut usable = candidates.iter().filter(|tiling| tiling.check(can, element).is_ok());
+        *usable.find(plentiful).unwrap_or(&candidates[candidates.len() - 1])
+    }
+
+    /// The tilings worth having on a device, largest first.
+    ///
+    /// Small tiles keep to ordinary loads. They lose little by it, and a kernel with barriers
+    /// takes CUDA seconds to compile instead of tenths.
+    pub fn candidates(can: &Capabilities, element: Element) -> Vec<Self> {
+        let ring = |slots| if can.async_copies { Loading::Async(slots) } else { Loading::Prefetch };
+        if element == Element::F32 {
+            let tiling = |[m, n, k]: [usize; 3], side, loading| Self {
+                m,
+                n,
+                k,
+                core: Core::Registers { side },
+                loading,
+                crews: 1,
+                spread: true,
+            };
+            return vec![
+                tiling([128, 128, 32], 8, ring(2)),
+                tiling([128, 128, 16], 8, ring(3)),
+                tiling([64, 64, 16], 4, ring(4)),
+                tiling([32, 32, 32], 4, ring(4)),
+            ];
+        }
+        let tiling = |size, planes, loading, crews| Self::on_tensor_cores(can, size, planes, loading, crews);
+        // Fragments drain through memory of their own, which leaves room for only a shallow stage.
+        let (deep, planes) = if can.mma { (64, [2, 2]) } else { (32, [2, 4]) };
+        vec![
+            tiling([128, 128, deep], planes, pipelined(can), 1),
+            tiling([64, 128, 64], [2, 2], pipelined(can), 1),
+            tiling([64, 64, 64], [2, 1], Loading::Prefetch, 4),
+            tiling([64, 64, 64], [2, 2], Loading::Prefetch, 1),
+            tiling([32, 64, 64], [1, 2], Loading::Prefetch, 2),
+            tiling([16, 32, 64], [1, 2], Loading::Prefetch, 8),
+            tiling([16, 16, 64], [1, 1], Loading::Prefetch, 8),
+        ]
+    }
+
+    /// The same for gradients, which are too shallow for crews.
+    pub fn gradient_candidates(can: &Capabilities, element: Element) -> Vec<Self> {
+        let mut tilings = Self::candidates(can, element);
+        if element != Element::F32 {
+            tilings.retain(|tiling| tiling.n > 64);
+            tilings.push(Self::on_tensor_cores(can, [64, 64, 64], [2, 2], pipelined(can), 1));
+            tilings.push(Self::on_tensor_cores(can, [32, 32, 64], [2, 2], Loading::Prefetch, 1));
+        }
+        tilings
+    }
+
+    fn on_tensor_cores(
+        can: &Capabilities,
+        [m, n, k]: [usize; 3],
+        [down, across]: [usize; 2],
+        loading: Loading,
+        crews: usize,
+    ) -> Self {
+        let core = if can.mma {
+            Core::Mma { down, across }
+        } else {
+            Core::Fragments { down, across, plane: can.plane.unwrap_or(0) }
+        };
+        Self { m, n, k, core, loading, crews, spread: true }
+    }
+}
+
+/// The best way that a device has to keep tensor cores fed. With three slots, two cubes of the
+/// largest tile fit a multiprocessor.
+fn pipelined(can: &Capabilities) -> Loading {
+    if can.bulk_copies && can.mma {
+        Loading::Bulk(3)
+    } else if can.async_copies {
+        Loading::Async(3)
+    } else {
+        Loading::Prefetch
+    }
+}

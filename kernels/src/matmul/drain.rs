@@ -1,0 +1,77 @@
+//! The way from tensor cores to the epilogue, through shared memory.
+//!
+//! A plane holds its sums scattered over its lanes. Once they lie in rows, neighbouring units can
+//! take neighbouring quads, so that the epilogue's loads and stores are coalesced; and the sums
+//! of several crews can be added up.
+
+use cubecl::prelude::*;
+
+use super::pipeline::{Epilogue, Tile};
+use crate::{PAD, Quad};
+
+/// Whole rows of a tile in shared memory, once for each crew.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Band {
+    pub rows: usize,
+    /// Quads in a row.
+    pub across: usize,
+    pub crews: usize,
+    pub units: usize,
+}
+
+impl Band {
+    /// Two spare quads put four rows of a fragment on different banks.
+    pub fn pitch(&self) -> usize {
+        self.across + 2
+    }
+
+    pub fn crew_quads(&self) -> usize {
+        self.rows * self.pitch()
+    }
+
+    pub fn quads(&self) -> usize {
+        self.crews * self.crew_quads()
+    }
+
+    /// Rows that the cube's units cover with one quad each.
+    fn row_step(&self) -> usize {
+        self.units / self.across
+    }
+
+    /// Quads that a unit delivers at once. More would cost the optimizer's epilogue registers that
+    /// the product does not need anyway. Their rows must all overhang, or none of them.
+    fn count(&self) -> usize {
+        let most = if self.rows * self.across > 8 * self.units { 8 } else { 4 };
+        let aligned_rows = (1 << self.rows.trailing_zeros()).min(PAD);
+        (aligned_rows / self.row_step()).clamp(1, most)
+    }
+}
+
+/// Delivers the band that begins at `first_row` of the tile. `V` is any type of 16 bytes.
+#[cube]
+pub fn drain<V: CubePrimitive, P: Epilogue>(
+    memory: &Shared<[V]>,
+    tile: &Tile,
+    first_row: usize,
+    epilogue: &mut P,
+    #[comptime] band: Band,
+) {
+    let (count, row_step) = comptime![(band.count(), band.row_step())];
+    let (line, quad) = (UNIT_POS_X as usize / band.across, UNIT_POS_X as usize % band.across);
+    let mut sums = Array::<Quad<f32>>::new(count);
+    sync_cube();
+    let mut row = line;
+    while row < band.rows {
+        #[unroll]
+        for i in 0..count {
+            let at = (row + i * row_step) * comptime![band.pitch()] + quad;
+            sums[i] = Quad::<f32>::reinterpret(memory[at]);
+            #[unroll]
+            for crew in 1..band.crews {
+                sums[i] += Quad::<f32>::reinterpret(memory[at + crew * comptime![band.crew_quads()]]);
+            }
+        }
+        tile.deliver::<P>(epilogue, first_row + row, quad * 4, &sums, count, row_step);
+        row += count * row_step;
+    }
+}
