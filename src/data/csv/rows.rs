@@ -37,12 +37,15 @@ pub struct Rows {
     pub width: usize,
 }
 
+/// The file's text without its byte-order mark, and in UTF-8 if that mark says UTF-16.
+fn decoded(path: &Path) -> Result<impl Read + use<>> {
+    let bytes = source::open(path)?.bytes;
+    Ok(encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
+}
+
 impl Rows {
     pub fn open(path: &Path) -> Result<Self> {
-        let mut text = encoding_rs_io::DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(source::open(path)?.bytes);
+        let mut text = decoded(path)?;
         let mut head = Vec::new();
         text.by_ref()
             .take(limits::LINE_BYTES as u64)
@@ -120,10 +123,7 @@ impl Rows {
 
     /// The parser's own count goes astray at blank lines and CRLF, so lines are counted afresh.
     fn line_at(&self, start: u64) -> Option<u64> {
-        let text = encoding_rs_io::DecodeReaderBytesBuilder::new()
-            .utf8_passthru(true)
-            .strip_bom(true)
-            .build(source::open(&self.path).ok()?.bytes);
+        let text = decoded(&self.path).ok()?;
         let (mut line, mut before) = (1, 0);
         for (byte, at) in io::BufReader::new(text).bytes().map_while(io::Result::ok).zip(0..) {
             if at >= start && !matches!(byte, b'\r' | b'\n') {

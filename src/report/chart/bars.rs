@@ -3,7 +3,7 @@
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
-use super::{Canvas, Drawn, INK, PALETTE, RULE, TEXT, WIDTH, fitted, width_of};
+use super::{Canvas, Drawn, INK, PALETTE, RULE, TEXT, WIDTH, fitted, tick_step, width_of};
 use crate::report::figure;
 
 const LINE: i32 = 27;
@@ -44,12 +44,7 @@ impl Bars {
         let (low, high) = if self.as_dots { (low - room, high + room) } else { (0.0, high) };
         let x = |value: f64| left + ((value - low) / (high - low) * f64::from(right - left)).max(0.0) as i32;
 
-        let unit = 10f64.powf(((high - low) / 4.0).log10().floor());
-        let step = [1.0, 2.0, 5.0]
-            .map(|factor| factor * unit)
-            .into_iter()
-            .find(|step| (high - low) / step <= 4.0)
-            .unwrap_or(10.0 * unit);
+        let step = tick_step(high - low, 4.0);
         for tick in
             (0..6).map(|index| ((low / step).ceil() + f64::from(index)) * step).filter(|&tick| tick <= high)
         {

@@ -3,7 +3,7 @@
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
-use super::{Canvas, Drawn, PALETTE, RULE, TEXT, WIDTH, failed, fitted, width_of};
+use super::{Canvas, Drawn, PALETTE, RULE, TEXT, WIDTH, failed, fitted, tick_step, width_of};
 use crate::report::figure;
 
 const PLOT_HEIGHT: i32 = 330;
@@ -38,12 +38,7 @@ fn axis(values: impl Iterator<Item = f64>, log: bool, margin: f64) -> (f64, f64,
     let within =
         |ticks: Vec<f64>| ticks.into_iter().filter(|tick| (low..=high).contains(tick)).collect::<Vec<_>>();
     let even = |low: f64, high: f64| {
-        let unit = 10f64.powf(((high - low) / 7.0).log10().floor());
-        let step = [1.0, 2.0, 5.0]
-            .map(|factor| factor * unit)
-            .into_iter()
-            .find(|step| (high - low) / step <= 7.0)
-            .unwrap_or(10.0 * unit);
+        let step = tick_step(high - low, 7.0);
         (0..9).map(move |index| ((low / step).floor() + f64::from(index)) * step)
     };
     let decades = |factors: &[f64]| {

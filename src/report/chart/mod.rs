@@ -175,3 +175,9 @@ pub fn write_png(charts: &[Chart], path: &Path) -> Result<()> {
     draw_all(charts, BitMapBackend::with_buffer(&mut image, (width, height)), PNG_SCALE)?;
     files::write(path, encode_png(&image)?)
 }
+
+/// The smallest of 1, 2 or 5 times a power of ten that cuts `span` into at most `parts`.
+fn tick_step(span: f64, parts: f64) -> f64 {
+    let unit = 10f64.powf((span / parts).log10().floor());
+    [unit, 2.0 * unit, 5.0 * unit].into_iter().find(|step| span / step <= parts).unwrap_or(10.0 * unit)
+}
