@@ -32,6 +32,10 @@ pub(crate) fn expect_at_least(what: &'static str, least: usize, actual: usize) -
     expect(actual >= least, what, || format!("at least {least}"), &actual)
 }
 
+pub(crate) fn expect_at_most(what: &'static str, most: usize, actual: usize) -> Result<()> {
+    expect(actual <= most, what, || format!("at most {most}"), &actual)
+}
+
 pub(crate) fn expect_multiple(what: &'static str, factor: usize, actual: usize) -> Result<()> {
     expect(actual.is_multiple_of(factor), what, || format!("a multiple of {factor}"), &actual)
 }

@@ -6,7 +6,7 @@
 use cubecl::prelude::*;
 
 use crate::error::{Result, expect_multiple};
-use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads};
+use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads};
 use crate::narrow::narrow;
 use crate::{Buffer, Element, Gpu, Quad};
 

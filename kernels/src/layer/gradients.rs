@@ -6,28 +6,16 @@
 
 use cubecl::prelude::*;
 
-use crate::error::{KernelError, Result, expect_at_least, expect_multiple};
+use super::jobs::{self, LayerPlaces, tile_of};
+use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_multiple};
 use crate::gpu::units;
 use crate::matmul::operand::{Operand, moved_as, operand};
-use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads, Tile, multiply};
+use crate::matmul::pipeline::multiply;
+use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads};
 use crate::matmul::{Form, Tiling};
 use crate::optimizer::{Optimizer, Update};
 use crate::reduce::{COLUMN_STRIP, sum_columns};
 use crate::{Buffer, Element, Gpu, PAD, Quad};
-
-/// Where one layer's matrices begin, in elements. All are multiples of [`PAD`].
-#[derive(Clone, Copy, Debug)]
-pub struct LayerPlaces {
-    pub inputs: usize,
-    pub outputs: usize,
-    /// In the buffer of activations. The first layer's moves with the batch.
-    pub input: usize,
-    /// In the buffer of deltas.
-    pub delta: usize,
-    /// In the parameters.
-    pub weights: usize,
-    pub bias: usize,
-}
 
 /// What becomes of the sums.
 #[derive(Clone, Copy)]
@@ -38,20 +26,6 @@ pub enum Sink<'a> {
     Atomic(&'a Buffer),
     /// Each slice adds to a copy of its own, and the optimizer sums the copies in order.
     Ordered(&'a Buffer),
-}
-
-/// One cube's work, as three quads.
-#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-struct Job {
-    /// The corner in the output, and the output's shape. A bias has `m` = 0.
-    row_col_m_n: [u32; 4],
-    /// Rows to sum, and where the delta, the input and the output begin.
-    k_and_starts: [u32; 4],
-    slice: u32,
-    layer: u32,
-    first_row: u32,
-    unused: u32,
 }
 
 /// The jobs of one network at one batch size.
@@ -87,21 +61,7 @@ fn run_job<E: Float, W: Numeric, N: Size, P: Epilogue>(
     #[comptime] tiling: Tiling,
 ) {
     if CUBE_POS < work.count {
-        let (place, starts, more) =
-            (work.jobs[CUBE_POS * 3], work.jobs[CUBE_POS * 3 + 1], work.jobs[CUBE_POS * 3 + 2]);
-        let layer = more.extract(1usize) as usize;
-        let tile = Tile {
-            row: place.extract(0usize) as usize,
-            col: place.extract(1usize) as usize,
-            m: place.extract(2usize) as usize,
-            n: place.extract(3usize) as usize,
-            k: starts.extract(0usize) as usize,
-            lhs_start: starts.extract(1usize) as usize,
-            rhs_start: starts.extract(2usize) as usize + select(layer == 0, work.batch_start, 0usize),
-            output_start: starts.extract(3usize) as usize + more.extract(0usize) as usize * work.copy_stride,
-            product: layer,
-            first_k: more.extract(2usize) as usize,
-        };
+        let tile = tile_of(&work.jobs, CUBE_POS, work.batch_start, work.copy_stride);
         if tile.m > 0 {
             multiply::<E, W, N, P>(
                 &work.deltas,
@@ -204,41 +164,17 @@ impl Gradients {
         tiling: Tiling,
     ) -> Result<Self> {
         expect_at_least("layers, rows and slices", 1, layers.len() * rows * slices)?;
-        expect_multiple("rows that a cube sums in one turn", tiling.units() / (COLUMN_STRIP / 8), PAD)?;
+        expect_at_least("sides of a tile", 1, tiling.m.min(tiling.n))?;
+        if tiling.in_bulk() {
+            expect_at_most("layers with bulk copies", Tiling::MOST_PRODUCTS_IN_BULK, layers.len())?;
+        }
         for size in
             layers.iter().flat_map(|l| [l.inputs, l.outputs, l.input, l.delta, l.weights, l.bias, rows])
         {
             expect_multiple("size or place of a layer", PAD, size)?;
         }
         let slice_rows = rows.div_ceil(slices).next_multiple_of(PAD);
-        let (mut jobs, mut bias_jobs) = (Vec::new(), Vec::new());
-        for (slice, first) in (0..rows).step_by(slice_rows).enumerate() {
-            for (index, layer) in layers.iter().enumerate() {
-                let (m, n) = (layer.outputs, layer.inputs);
-                let job = |place: [usize; 4], output: usize| Job {
-                    row_col_m_n: place.map(|v| v as u32),
-                    k_and_starts: [
-                        slice_rows.min(rows - first),
-                        layer.delta + first * m,
-                        layer.input + first * n,
-                        output,
-                    ]
-                    .map(|v| v as u32),
-                    slice: slice as u32,
-                    layer: index as u32,
-                    first_row: first as u32,
-                    unused: 0,
-                };
-                for row in (0..m).step_by(tiling.m) {
-                    jobs.extend((0..n).step_by(tiling.n).map(|col| job([row, col, m, n], layer.weights)));
-                }
-                bias_jobs.extend((0..m).step_by(COLUMN_STRIP).map(|col| job([0, col, 0, m], layer.bias)));
-            }
-        }
-        // The short jobs go beside the first wave of tiles. The tiles that follow them then run out
-        // of step with that wave, so that one multiplies while its neighbour is in its epilogue.
-        let first_wave = gpu.can.processors.min(jobs.len());
-        jobs.splice(first_wave..first_wave, bias_jobs);
+        let jobs = jobs::list(layers, rows, slice_rows, tiling, gpu.can.processors);
         let end = |l: &LayerPlaces| (l.weights + l.outputs * l.inputs).max(l.bias + l.outputs);
         Ok(Self {
             jobs: gpu.upload_words(bytemuck::cast_slice(&jobs))?,
@@ -300,7 +236,7 @@ impl Gradients {
         }
         match sink {
             Sink::Step(optimizer, slot) => {
-                expect_at_least("slices that a direct step allows", self.slices, 1)?;
+                expect_at_most("slices of a direct step", 1, self.slices)?;
                 optimizer.operands.expect("operand copy of the weights", element, self.parameters)?;
                 optimizer.weights.expect("weights", Element::F32, self.parameters)?;
                 launch!(step_kernel, optimizer.update(slot)?);

@@ -7,9 +7,9 @@
 use cubecl::prelude::*;
 
 use super::backward::{Chain, Slopes};
-use crate::error::{Result, expect_at_least};
+use crate::error::{Result, expect_at_most};
 use crate::gpu::units;
-use crate::matmul::pipeline::{Epilogue, EpilogueExpand, Quads};
+use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads};
 use crate::narrow::narrow_one_dithered;
 use crate::reduce::{Operation, Team, across_team, sum_lanes};
 use crate::softmax::{Loss, Target, beats};
@@ -162,7 +162,7 @@ impl Head<'_> {
     pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<()> {
         let Self { below, weights, bias, loss, logits } = *self;
         let (element, rows, width) = (weights.element(), logits.rows(), weights.cols());
-        expect_at_least("classes that the fused head takes", loss.classes, Self::MAX_CLASSES)?;
+        expect_at_most("classes of a fused head", Self::MAX_CLASSES, loss.classes)?;
         below.output.expect("input of the head", element, rows, width)?;
         loss.delta.expect("delta of the head", element, rows, weights.rows())?;
         bias.expect("bias", Element::F32, weights.rows())?;

@@ -9,8 +9,10 @@ mod backward;
 mod forward;
 mod gradients;
 mod head;
+mod jobs;
 
 pub use backward::{Backward, Slopes};
 pub use forward::{Dropout, Forward};
-pub use gradients::{Gradients, LayerPlaces, Sink};
+pub use gradients::{Gradients, Sink};
 pub use head::Head;
+pub use jobs::LayerPlaces;

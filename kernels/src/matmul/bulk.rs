@@ -7,9 +7,10 @@ use cubecl::prelude::barrier::Barrier;
 use cubecl::prelude::*;
 
 use super::Tiling;
+use super::accumulator::{Accumulator, AccumulatorExpand, Feed};
 use super::operand::Operand;
-use super::pipeline::{Accumulator, AccumulatorExpand, Feed, Tile};
-use super::stage::Stage;
+use super::stage::{Stage, VECTOR_BYTES};
+use super::tile::Tile;
 
 /// Asks for the tile at depth `k` of the strip at `corner`, one panel at a time.
 #[cube]
@@ -41,7 +42,7 @@ fn request<W: Numeric, N: Size>(
 
 /// A ring of slots with two barriers each. A barrier is used once a lap, and waiting names the lap.
 #[derive(CubeType)]
-struct Ring {
+struct Slots {
     /// Opens when the slot's bytes are all there.
     landed: Sequence<Shared<Barrier>>,
     /// Opens when every plane has read the slot.
@@ -51,15 +52,15 @@ struct Ring {
 }
 
 #[cube]
-impl Ring {
-    fn new(#[comptime] tiling: Tiling) -> Ring {
+impl Slots {
+    fn new(#[comptime] tiling: Tiling) -> Slots {
         let (mut landed, mut freed) = (Sequence::new(), Sequence::new());
         #[unroll]
         for _ in 0..comptime![tiling.slots()] {
             landed.push(Barrier::shared_uninit());
             freed.push(Barrier::shared_uninit());
         }
-        Ring { landed, freed, tiling }
+        Slots { landed, freed, tiling }
     }
 
     /// For one unit to call, before the others look.
@@ -82,7 +83,9 @@ impl Ring {
         step: usize,
         #[comptime] slot: usize,
     ) {
-        let bytes = comptime![16 * (feed.lhs.layout.slot_vectors() + feed.rhs.layout.slot_vectors()) as u32];
+        let bytes = comptime![
+            (VECTOR_BYTES * (feed.lhs.layout.slot_vectors() + feed.rhs.layout.slot_vectors())) as u32
+        ];
         let k = tile.first_k + step * comptime![self.tiling.k];
         self.landed[slot].arrive_and_expect_tx(1u32, bytes);
         request::<W, N>(lhs, tile, tile.row, k, &mut feed.lhs, slot, &self.landed[slot]);
@@ -94,13 +97,21 @@ impl Ring {
     fn free(&self, #[comptime] slot: usize) {
         sync_async_proxy_shared();
         sync_plane();
-        if UNIT_POS_X.is_multiple_of(32) {
+        if UNIT_POS_X.is_multiple_of(comptime![self.tiling.plane() as u32]) {
             self.freed[slot].arrive();
         }
     }
 
-    fn wait(&self, barrier: &Barrier, step: usize) {
-        barrier.wait_parity((step / comptime![self.tiling.slots()] % 2) as u32);
+    fn wait_until_landed(&self, #[comptime] slot: usize, step: usize) {
+        self.landed[slot].wait_parity(self.lap_parity(step));
+    }
+
+    fn wait_until_freed(&self, #[comptime] slot: usize, step: usize) {
+        self.freed[slot].wait_parity(self.lap_parity(step));
+    }
+
+    fn lap_parity(&self, step: usize) -> u32 {
+        (step / comptime![self.tiling.slots()] % 2) as u32
     }
 }
 
@@ -114,7 +125,7 @@ pub fn sum_in_bulk<W: Numeric, N: Size, A: Accumulator<W, N>>(
     #[comptime] tiling: Tiling,
 ) {
     let (slots, last) = comptime![(tiling.slots(), tiling.layers() - 1)];
-    let (ring, steps) = (Ring::new(tiling), feed.steps);
+    let (ring, steps) = (Slots::new(tiling), feed.steps);
     if UNIT_POS_X == 0 {
         ring.prepare();
         #[unroll]
@@ -125,7 +136,7 @@ pub fn sum_in_bulk<W: Numeric, N: Size, A: Accumulator<W, N>>(
         }
     }
     sync_cube();
-    ring.wait(&ring.landed[0usize], 0usize);
+    ring.wait_until_landed(0usize, 0usize);
     sums.read(&feed.lhs, &feed.rhs, 0usize, 0usize, 0usize);
 
     for lap in 0..steps.div_ceil(slots) {
@@ -133,7 +144,7 @@ pub fn sum_in_bulk<W: Numeric, N: Size, A: Accumulator<W, N>>(
         for slot in 0..slots {
             let (before, next) = comptime![((slot + slots - 1) % slots, (slot + 1) % slots)];
             // Planes take turns to ask, so that none falls behind.
-            let asks = UNIT_POS_X as usize == comptime![slot % tiling.planes() * 32];
+            let asks = UNIT_POS_X as usize == comptime![slot % tiling.planes() * tiling.plane()];
             let step = lap * slots + slot;
             if step < steps {
                 #[unroll]
@@ -143,16 +154,18 @@ pub fn sum_in_bulk<W: Numeric, N: Size, A: Accumulator<W, N>>(
                     // One layer into a step, the other planes have mostly left the slot before.
                     let refills = comptime![layer == 0];
                     if refills && asks && step > 0 && step - 1 + slots < steps {
-                        ring.wait(&ring.freed[before], step - 1);
+                        ring.wait_until_freed(before, step - 1);
                         ring.fill::<W, N>(lhs, rhs, tile, feed, step - 1 + slots, before);
                     }
                 }
                 ring.free(slot);
                 if step + 1 < steps {
-                    ring.wait(&ring.landed[next], step + 1);
+                    ring.wait_until_landed(next, step + 1);
                 }
+                // After the last tile this reads leftovers that nothing multiplies. Outside the
+                // branch, the reads can overlap the last layer.
                 sums.read(&feed.lhs, &feed.rhs, next, 0usize, 0usize);
-                sums.multiply(1usize);
+                sums.multiply(comptime![last % 2]);
             }
         }
     }

@@ -6,10 +6,13 @@ use crate::{Capabilities, Element};
 /// Bringing one element into a tile takes about as long as this many multiply-adds.
 const COST_OF_A_LOAD: usize = 32;
 
-/// Bulk copies need two 128-byte descriptions for each product, and CUDA has 4 KiB for arguments.
-const MOST_PRODUCTS_IN_BULK: usize = 12;
+/// Gradients' epilogue waits for memory, and a second tile should multiply meanwhile.
+const GRADIENT_TILES_A_PROCESSOR: f64 = 1.8;
 
 impl Tiling {
+    /// Bulk copies need two 128-byte descriptions for each product, and CUDA has 4 KiB for arguments.
+    pub(crate) const MOST_PRODUCTS_IN_BULK: usize = 12;
+
     /// The tiling for a product with an m×n output.
     ///
     /// A larger tile loads less for each multiply-add, but leaves more multiprocessors idle in the
@@ -19,15 +22,13 @@ impl Tiling {
             let waves = tiling.tiles(m, n).div_ceil(can.processors);
             waves * (tiling.m * tiling.n + COST_OF_A_LOAD * (tiling.m + tiling.n))
         };
-        let candidates = Self::candidates(can, element);
-        let usable = candidates.iter().filter(|tiling| tiling.check(can, element).is_ok());
-        *usable.min_by_key(|tiling| cost(tiling)).unwrap_or(&candidates[0])
+        let tilings = usable(can, element, Self::candidates(can, element));
+        *tilings.iter().min_by_key(|tiling| cost(tiling)).unwrap_or(&tilings[0])
     }
 
     /// The tiling for the weight gradients, m×n each, that one launch sums over `slices` slices.
     ///
-    /// Their epilogue waits for memory, and a second tile on the multiprocessor should multiply
-    /// meanwhile. This takes the largest tile of which there are nearly two for each.
+    /// This takes the largest tile of which each multiprocessor gets enough.
     pub fn for_gradients(
         can: &Capabilities,
         element: Element,
@@ -35,39 +36,37 @@ impl Tiling {
         slices: usize,
     ) -> Self {
         let can = &Capabilities {
-            bulk_copies: can.bulk_copies && outputs.len() <= MOST_PRODUCTS_IN_BULK,
+            bulk_copies: can.bulk_copies && outputs.len() <= Self::MOST_PRODUCTS_IN_BULK,
             ..can.clone()
         };
         let plentiful = |tiling: &&Self| {
             let tiles: usize = outputs.iter().map(|&(m, n)| tiling.tiles(m, n)).sum();
-            10 * tiles * slices >= 18 * can.processors
+            (tiles * slices) as f64 >= GRADIENT_TILES_A_PROCESSOR * can.processors as f64
         };
-        let candidates = Self::gradient_candidates(can, element);
-        let mut usable = candidates.iter().filter(|tiling| tiling.check(can, element).is_ok());
-        *usable.find(plentiful).unwrap_or(&candidates[candidates.len() - 1])
+        let tilings = usable(can, element, Self::gradient_candidates(can, element));
+        *tilings.iter().find(plentiful).unwrap_or(&tilings[tilings.len() - 1])
     }
 
     /// The tilings worth having on a device, largest first.
     ///
-    /// Small tiles keep to ordinary loads. They lose little by it, and a kernel with barriers
-    /// takes CUDA seconds to compile instead of tenths.
+    /// Small tiles and f32 keep to ordinary loads. They lose nothing by it, and a kernel with
+    /// barriers takes CUDA seconds to compile instead of tenths.
     pub fn candidates(can: &Capabilities, element: Element) -> Vec<Self> {
-        let ring = |slots| if can.async_copies { Loading::Async(slots) } else { Loading::Prefetch };
         if element == Element::F32 {
-            let tiling = |[m, n, k]: [usize; 3], side, loading| Self {
+            let tiling = |[m, n, k]: [usize; 3], side| Self {
                 m,
                 n,
                 k,
                 core: Core::Registers { side },
-                loading,
+                loading: Loading::Prefetch,
                 crews: 1,
                 spread: true,
             };
             return vec![
-                tiling([128, 128, 32], 8, ring(2)),
-                tiling([128, 128, 16], 8, ring(3)),
-                tiling([64, 64, 16], 4, ring(4)),
-                tiling([32, 32, 32], 4, ring(4)),
+                tiling([128, 128, 32], 8),
+                tiling([128, 128, 16], 8),
+                tiling([64, 64, 16], 4),
+                tiling([32, 32, 32], 4),
             ];
         }
         let tiling = |size, planes, loading, crews| Self::on_tensor_cores(can, size, planes, loading, crews);
@@ -109,6 +108,13 @@ impl Tiling {
         };
         Self { m, n, k, core, loading, crews, spread: true }
     }
+}
+
+/// The tilings that a device can run. If there are none, the smallest: its launch will say why not.
+fn usable(can: &Capabilities, element: Element, mut tilings: Vec<Tiling>) -> Vec<Tiling> {
+    let smallest = tilings[tilings.len() - 1];
+    tilings.retain(|tiling| tiling.check(can, element).is_ok());
+    if tilings.is_empty() { vec![smallest] } else { tilings }
 }
 
 /// The best way that a device has to keep tensor cores fed. With three slots, two cubes of the

@@ -6,7 +6,7 @@
 
 use cubecl::prelude::*;
 
-use super::pipeline::{Epilogue, Tile};
+use super::tile::{Epilogue, Tile};
 use crate::{PAD, Quad};
 
 /// Whole rows of a tile in shared memory, once for each crew.
@@ -42,8 +42,7 @@ impl Band {
     /// the product does not need anyway. Their rows must all overhang, or none of them.
     fn count(&self) -> usize {
         let most = if self.rows * self.across > 8 * self.units { 8 } else { 4 };
-        let aligned_rows = (1 << self.rows.trailing_zeros()).min(PAD);
-        (aligned_rows / self.row_step()).clamp(1, most)
+        (self.rows.min(PAD) / self.row_step()).clamp(1, most)
     }
 }
 

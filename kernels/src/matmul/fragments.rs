@@ -7,10 +7,10 @@ use cubecl::cmma::{self, Matrix, MatrixIdent, MatrixLayout};
 use cubecl::prelude::*;
 
 use super::Tiling;
+use super::accumulator::{Accumulator, AccumulatorExpand, corner, crew};
 use super::drain::drain;
-use super::pipeline::{Accumulator, AccumulatorExpand, Epilogue, Tile};
-use super::rounds::crew;
 use super::stage::Stage;
+use super::tile::{Epilogue, Tile};
 use crate::Quad;
 use crate::gpu::FRAGMENT;
 
@@ -25,15 +25,6 @@ pub struct Fragments<E: Float> {
     rhs_place: usize,
     #[cube(comptime)]
     tiling: Tiling,
-}
-
-/// Where this plane's first fragment lies in the tile. Planes take rows of fragments in turn, so
-/// that one row from each makes an unbroken band.
-#[cube]
-pub(super) fn corner(#[comptime] tiling: Tiling) -> (usize, usize) {
-    let ((down, across), cols) = comptime![(tiling.grid(), tiling.fragments().1)];
-    let plane = UNIT_POS_X as usize / comptime![tiling.plane()];
-    (plane / across % down * FRAGMENT, plane % across * comptime![cols * FRAGMENT])
 }
 
 #[cube]
@@ -73,27 +64,16 @@ impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Fragments<E> {
         #[comptime] layer: usize,
         #[comptime] set: usize,
     ) {
-        let (rows, cols) = comptime![self.tiling.fragments()];
+        let ((rows, cols), k) = comptime![(self.tiling.fragments(), layer * FRAGMENT)];
         #[unroll]
         for i in 0..rows {
-            load::<E, W, N>(
-                self.a.index_mut(comptime![set * rows + i]),
-                lhs,
-                lhs.index(
-                    slot,
-                    self.lhs_place,
-                    comptime![i * self.tiling.fragment_step()],
-                    comptime![layer * FRAGMENT],
-                ),
-            );
+            let start = lhs.index(slot, self.lhs_place, comptime![i * self.tiling.fragment_step()], k);
+            load::<E, W, N>(self.a.index_mut(comptime![set * rows + i]), lhs, start);
         }
         #[unroll]
         for j in 0..cols {
-            load::<E, W, N>(
-                self.b.index_mut(comptime![set * cols + j]),
-                rhs,
-                rhs.index(slot, self.rhs_place, comptime![j * FRAGMENT], comptime![layer * FRAGMENT]),
-            );
+            let start = rhs.index(slot, self.rhs_place, comptime![j * FRAGMENT], k);
+            load::<E, W, N>(self.b.index_mut(comptime![set * cols + j]), rhs, start);
         }
     }
 

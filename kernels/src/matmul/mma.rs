@@ -8,11 +8,10 @@ use cubecl::cmma::{MatrixIdent, MmaDefinition};
 use cubecl::prelude::*;
 
 use super::Tiling;
+use super::accumulator::{Accumulator, AccumulatorExpand, corner, crew};
 use super::drain::drain;
-use super::fragments::corner;
-use super::pipeline::{Accumulator, AccumulatorExpand, Epilogue, Tile};
-use super::rounds::crew;
 use super::stage::Stage;
+use super::tile::{Epilogue, Tile};
 use crate::gpu::FRAGMENT;
 
 /// Two neighbours in a row, as a lane holds them.
@@ -69,27 +68,16 @@ impl<E: Numeric, N: Size> Accumulator<E, N> for Mma {
         #[comptime] layer: usize,
         #[comptime] set: usize,
     ) {
-        let (rows, cols) = comptime![self.tiling.fragments()];
+        let ((rows, cols), k) = comptime![(self.tiling.fragments(), layer * FRAGMENT)];
         #[unroll]
         for i in 0..rows {
-            load::<E, N>(
-                self.a.index_mut(comptime![set * rows + i]),
-                lhs,
-                lhs.index(
-                    slot,
-                    self.lhs_place,
-                    comptime![i * self.tiling.fragment_step()],
-                    comptime![layer * FRAGMENT],
-                ),
-            );
+            let start = lhs.index(slot, self.lhs_place, comptime![i * self.tiling.fragment_step()], k);
+            load::<E, N>(self.a.index_mut(comptime![set * rows + i]), lhs, start);
         }
         #[unroll]
         for j in 0..cols {
-            load::<E, N>(
-                self.b.index_mut(comptime![set * cols + j]),
-                rhs,
-                rhs.index(slot, self.rhs_place, comptime![j * FRAGMENT], comptime![layer * FRAGMENT]),
-            );
+            let start = rhs.index(slot, self.rhs_place, comptime![j * FRAGMENT], k);
+            load::<E, N>(self.b.index_mut(comptime![set * cols + j]), rhs, start);
         }
     }
 

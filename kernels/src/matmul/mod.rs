@@ -9,9 +9,10 @@
 //! | what multiplies them | f32 blocks in registers, or tensor cores | `registers.rs`; `fragments.rs`, `mma.rs` |
 //! | what becomes of the sums | an epilogue: store, activate, update weights... | here and in `layer` |
 //!
-//! A tile's way leads from an `operand`, by a `porter` or in bulk, to a `stage`; its sums `drain`
-//! into the epilogue. `tiling` holds the sizes, and `choice` picks them.
+//! Numbers go from an `operand`, by a `porter` or in bulk, to a `stage`; an `accumulator` sums their
+//! products, which `drain` into the epilogue of their `tile`. `tiling` holds the sizes, and `choice` picks them.
 
+mod accumulator;
 mod bulk;
 mod choice;
 mod drain;
@@ -25,6 +26,7 @@ mod ring;
 mod rounds;
 pub mod simple;
 mod stage;
+pub(crate) mod tile;
 mod tiling;
 
 use cubecl::prelude::*;
@@ -35,7 +37,8 @@ use crate::error::{Result, expect_eq};
 use crate::gpu::units;
 use crate::{Buffer, Element, Gpu, Matrix, Quad};
 use operand::{Operand, OperandLaunch, moved_as, operand};
-use pipeline::{Epilogue, EpilogueExpand, Quads, Shape, ShapeLaunch, Tile, multiply};
+use pipeline::multiply;
+use tile::{Epilogue, EpilogueExpand, Quads, Shape, ShapeLaunch, Tile};
 
 /// Which operands are stored transposed. A layer needs each form once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

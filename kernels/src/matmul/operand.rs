@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::stage::Layout;
+use super::stage::{Layout, VECTOR_BYTES};
 use crate::{Buffer, Capabilities, Element, Matrix};
 
 #[derive(CubeLaunch, CubeType)]
@@ -15,8 +15,8 @@ pub struct Operand<W: Numeric, N: Size> {
 /// How operands are moved, 16 bytes at a time: the words in a vector, and the types of an element
 /// and of a word. Where vectors cannot be eight long, 16-bit elements travel packed in pairs.
 pub fn moved_as(can: &Capabilities, element: Element) -> (usize, [StorageType; 2]) {
-    let word = if 16 / element.bytes() > can.max_vector { Element::U32 } else { element };
-    (16 / word.bytes(), [element.storage(), word.storage()])
+    let word = if VECTOR_BYTES / element.bytes() > can.max_vector { Element::U32 } else { element };
+    (VECTOR_BYTES / word.bytes(), [element.storage(), word.storage()])
 }
 
 /// `mapped` lists the matrices in `buffer` that bulk copies will bring to a stage of this layout.

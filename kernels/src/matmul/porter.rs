@@ -102,12 +102,12 @@ impl Porter {
     ) {
         let first = comptime![(part * self.copies).div_ceil(parts)];
         let end = comptime![((part + 1) * self.copies).div_ceil(parts)];
-        let vector = comptime![stage.layout.vector as u32];
+        let words = N::value();
         #[unroll]
         for copy in first..end {
             let from = self.origin(copy, step);
             let to = stage.moved(slot, self.place, comptime![copy * self.copy_lines], 0usize);
-            copy_async(&global[from..from + 1], &mut stage.memory[to..to + 1], vector);
+            copy_async(&global[from..from + 1], &mut stage.memory[to..to + 1], comptime![words as u32]);
         }
     }
 

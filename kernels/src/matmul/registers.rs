@@ -1,13 +1,14 @@
 //! True f32 arithmetic: each unit keeps a square of the output in registers.
 //!
-//! With a square of 8×8, 16 numbers read from shared memory feed 64 multiply-adds. The square is
-//! made of 4×4 blocks, spread out so that neighbouring units read neighbouring quads.
+//! With a square of 8×8, 16 numbers read from shared memory feed 64 multiply-adds. A square is one
+//! or four 4×4 blocks, spread out so that neighbouring units read neighbouring quads.
 
 use cubecl::prelude::*;
 
 use super::Tiling;
-use super::pipeline::{Accumulator, AccumulatorExpand, Epilogue, Tile};
+use super::accumulator::{Accumulator, AccumulatorExpand};
 use super::stage::Stage;
+use super::tile::{Epilogue, Tile};
 use crate::Quad;
 
 #[derive(CubeType)]

@@ -8,7 +8,7 @@ use cubecl::prelude::barrier::Barrier;
 use cubecl::prelude::*;
 
 use super::Tiling;
-use super::pipeline::{Accumulator, AccumulatorExpand, Feed};
+use super::accumulator::{Accumulator, AccumulatorExpand, Feed};
 use super::porter::Porter;
 
 /// A barrier for each slot. It opens when the slot's copies have landed and all units have arrived.
@@ -93,7 +93,7 @@ pub fn sum_through_ring<W: Numeric, N: Size, A: Accumulator<W, N>>(
             ring.wait(slot);
             sums.read(&feed.lhs, &feed.rhs, slot, 0usize, 0usize);
         }
-        sums.multiply(1usize);
+        sums.multiply(comptime![last % 2]);
     }
     sync_cube();
 }

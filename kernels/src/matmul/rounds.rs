@@ -6,7 +6,7 @@
 
 use cubecl::prelude::*;
 
-use super::pipeline::{Accumulator, AccumulatorExpand, Feed};
+use super::accumulator::{Accumulator, AccumulatorExpand, Feed, crew};
 use super::porter::Porter;
 use super::{Loading, Tiling};
 
@@ -52,9 +52,4 @@ pub fn sum_in_rounds<W: Numeric, N: Size, A: Accumulator<W, N>>(
         }
         sync_cube();
     }
-}
-
-#[cube]
-pub fn crew(#[comptime] tiling: Tiling) -> usize {
-    UNIT_POS_X as usize / comptime![tiling.crew_units()] % tiling.crews
 }

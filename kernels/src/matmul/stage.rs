@@ -6,6 +6,11 @@
 
 use cubecl::prelude::*;
 
+pub const VECTOR_BYTES: usize = 16;
+
+/// Bulk copies swizzle by address, in a pattern that repeats after this many bytes.
+pub const ALIGNMENT: usize = 1024;
+
 /// Vectors in one turn of the 32 banks.
 const TURN: usize = 8;
 

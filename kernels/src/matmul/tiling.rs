@@ -2,10 +2,15 @@
 
 use super::Form;
 use super::drain::Band;
-use super::stage::{Banks, Layout};
-use crate::error::{KernelError, Result, expect_at_least, expect_eq, expect_multiple};
+use super::stage::{ALIGNMENT, Banks, Layout, VECTOR_BYTES};
+use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_eq, expect_multiple};
 use crate::gpu::FRAGMENT;
 use crate::{Capabilities, Element, PAD};
+
+/// No side of a bulk copy can be longer.
+const LONGEST_SIDE: usize = 256;
+/// A larger cube could not sum a bias's gradient in whole turns of [`PAD`] rows.
+const MOST_UNITS: usize = 256;
 
 /// What multiplies the staged tiles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -76,13 +81,14 @@ impl Tiling {
     pub fn check(&self, can: &Capabilities, element: Element) -> Result<()> {
         for side in [self.m, self.n] {
             expect_eq("side of a tile", side.next_power_of_two(), side)?;
+            expect_at_most("side of a tile", LONGEST_SIDE, side)?;
         }
         expect_multiple("padding of matrices, which must hold whole tiles along k", self.k, PAD)?;
         expect_at_least("crews", 1, self.crews)?;
         self.check_core(can, element)?;
         self.check_loading(can)?;
-        expect_at_least("units that a cube may have", self.units(), can.max_units)?;
-        expect_at_least("bytes of shared memory", self.shared_bytes(), can.shared_bytes)
+        expect_at_most("units in a cube", can.max_units.min(MOST_UNITS), self.units())?;
+        expect_at_most("bytes of shared memory", can.shared_bytes, self.shared_bytes())
     }
 
     fn check_core(&self, can: &Capabilities, element: Element) -> Result<()> {
@@ -98,7 +104,7 @@ impl Tiling {
                 if !(element == Element::Bf16 && cores.bf16 || element == Element::F16 && cores.f16) {
                     return Err(KernelError::Unsupported("tensor cores for this type"));
                 }
-                if matches!(self.core, Core::Mma { .. }) && !can.mma {
+                if matches!(self.core, Core::Mma { .. }) && !(can.mma && can.max_vector >= self.vector()) {
                     return Err(KernelError::Unsupported("mma instructions"));
                 }
                 expect_eq("units in a plane", can.plane, Some(self.plane()))?;
@@ -116,12 +122,14 @@ impl Tiling {
         if let Loading::Async(slots) | Loading::Bulk(slots) = self.loading {
             expect_at_least("slots of a ring", 2, slots)?;
             expect_eq("crews on a ring", 1, self.crews)?;
-            if !if self.in_bulk() { can.bulk_copies } else { can.async_copies } {
+            let offered = if self.in_bulk() { can.bulk_copies } else { can.async_copies };
+            if !offered {
                 return Err(KernelError::Unsupported("asynchronous copies of this kind"));
             }
         }
         if self.in_bulk() {
-            return expect_eq("order of a bulk copy", Banks::Swizzled, self.layout(self.m, true).banks);
+            let swizzled = self.spread && matches!(self.core, Core::Mma { .. });
+            return swizzled.then_some(()).ok_or(KernelError::Unsupported("bulk copies without a swizzle"));
         }
         let (units, vector) = (self.crew_units(), self.vector());
         expect_multiple("padding of matrices, which must hold whole copies", units * vector / self.k, PAD)?;
@@ -137,7 +145,7 @@ impl Tiling {
         let forms = [Form::Plain, Form::RightTransposed, Form::LeftTransposed];
         let stages = forms.map(|form| self.stage_vectors(form)).into_iter().max().unwrap_or(0);
         let band = if matches!(self.core, Core::Fragments { .. }) { self.band().quads() } else { 0 };
-        (stages + band + self.units()) * 16 + 1024
+        (stages + band + self.units()) * VECTOR_BYTES + ALIGNMENT
     }
 
     /// The allocation of both stages. `Mma` drains its sums through the same memory.
@@ -209,7 +217,7 @@ impl Tiling {
     fn layout(&self, side: usize, along_k: bool) -> Layout {
         let (lines, width) = if along_k { (side, self.k) } else { (self.k, side) };
         let banks = match self.core {
-            // Its units read lines four apart, and only down the lines that run along k.
+            // Units of this core read lines four apart, and only down the lines that run along k.
             Core::Registers { .. } if self.spread && along_k => Banks::Padded(4),
             // A fragment is loaded by a start and a pitch, which cannot express a swizzle.
             Core::Fragments { .. } if self.spread => Banks::Padded(1),

@@ -37,6 +37,7 @@ on_gpu! {
     simple_products = products::simple;
     tiled_products = products::tiled [single];
     tensor_core_products = products::tiled [mixed];
+    products_as_on_older_cards = products::on_older_cards;
     launchers_refuse_misfits = products::refusals;
     packing = products::packing;
     forward_and_backward = layers::forward_and_backward [single];
@@ -63,7 +64,7 @@ crate::tests! {
     Atomics: atomic_gradients, atomic_sums;
     Planes: plane_sums;
     TensorCores: tensor_core_products, mixed_forward_and_backward, mixed_head, mixed_ordered_gradients_and_optimizers,
-        mixed_atomic_gradients, mixed_gathering;
+        mixed_atomic_gradients, mixed_gathering, products_as_on_older_cards;
 }
 
 /// Those of `tilings` that the device can run.

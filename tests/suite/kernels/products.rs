@@ -55,6 +55,17 @@ pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     }
 }
 
+/// Without bulk copies, as before Hopper; then with f16 fragments and ordinary loads, as before Ampere.
+pub fn on_older_cards<R: Runtime>(gpu: &Gpu<R>) {
+    let mut older = gpu.clone();
+    if std::mem::take(&mut older.can.bulk_copies) {
+        tiled(&older, older.can.mixed_element().unwrap());
+    }
+    (older.can.mma, older.can.async_copies) = (false, false);
+    older.can.tensor_cores.bf16 &= !older.can.tensor_cores.f16;
+    tiled(&older, older.can.mixed_element().unwrap());
+}
+
 pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {
     let (square, wide) =
         (poisoned_matrix(gpu, Element::F32, 64, 64), poisoned_matrix(gpu, Element::F32, 64, 128));

@@ -1,0 +1,54 @@
+//! What the loops over k and the arithmetic know of each other.
+
+use cubecl::prelude::*;
+
+use super::Tiling;
+use super::porter::Source;
+use super::stage::Stage;
+use super::tile::{Epilogue, Tile};
+use crate::gpu::FRAGMENT;
+
+/// A unit's running sums, and the arithmetic that feeds them.
+///
+/// A staged tile is multiplied in thin layers along k. There are two sets of registers for a
+/// layer's operands, so that one can be read while the other is multiplied.
+#[cube]
+pub trait Accumulator<W: Numeric, N: Size>: CubeType + Sized {
+    fn zeroed(lhs: &Stage<W, N>, rhs: &Stage<W, N>, #[comptime] tiling: Tiling) -> Self;
+    fn read(
+        &mut self,
+        lhs: &Stage<W, N>,
+        rhs: &Stage<W, N>,
+        slot: usize,
+        #[comptime] layer: usize,
+        #[comptime] set: usize,
+    );
+    fn multiply(&mut self, #[comptime] set: usize);
+    /// The stages' `memory` is free to use by then.
+    fn finish<P: Epilogue>(this: &Self, memory: &mut Shared<[Vector<W, N>]>, tile: &Tile, epilogue: &mut P);
+}
+
+/// What a loop over k works with: each operand's strip, its stage, and the tiles in a strip.
+#[derive(CubeType)]
+pub struct Feed<W: Numeric, N: Size> {
+    pub lhs_source: Source,
+    pub rhs_source: Source,
+    pub lhs: Stage<W, N>,
+    pub rhs: Stage<W, N>,
+    pub steps: usize,
+}
+
+/// This unit's crew.
+#[cube]
+pub fn crew(#[comptime] tiling: Tiling) -> usize {
+    UNIT_POS_X as usize / comptime![tiling.crew_units()] % tiling.crews
+}
+
+/// Where this plane's first fragment lies in the tile. Planes take rows of fragments in turn, so
+/// that one row from each makes an unbroken band.
+#[cube]
+pub fn corner(#[comptime] tiling: Tiling) -> (usize, usize) {
+    let ((down, across), cols) = comptime![(tiling.grid(), tiling.fragments().1)];
+    let plane = UNIT_POS_X as usize / comptime![tiling.plane()];
+    (plane / across % down * FRAGMENT, plane % across * comptime![cols * FRAGMENT])
+}
