@@ -51,7 +51,22 @@ pub fn write_csv(path: &Path, rows: impl IntoIterator<Item = Vec<String>>) -> Re
 #[derive(Debug)]
 pub struct Folder {
     path: PathBuf,
+    /// Whether it got its name from the clock, not from the user.
+    unnamed: bool,
     _lock: fs::File,
+}
+
+/// A command that fails leaves no empty folder of its own making.
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if self.unnamed && holds_only_a_lock(&self.path).unwrap_or(false) {
+            let _ = fs::remove_file(self.join(LOCK)).and_then(|()| fs::remove_dir(&self.path));
+        }
+    }
+}
+
+fn holds_only_a_lock(path: &Path) -> std::io::Result<bool> {
+    Ok(fs::read_dir(path)?.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOCK)))
 }
 
 impl Folder {
@@ -60,21 +75,22 @@ impl Folder {
 
     /// Takes `path`, which must be new or empty; without one, makes a folder named after the time.
     pub fn create(path: Option<&Path>, label: &str) -> Result<Self> {
+        let unnamed = path.is_none();
         let path = match path {
             Some(path) => path.to_owned(),
             None => Self::fresh(label)?,
         };
         fs::create_dir_all(&path).map_err(|cause| Error::writing(&path, cause))?;
         let occupied = || {
-            let mut entries = fs::read_dir(&path).map_err(|cause| Error::reading(&path, cause))?;
-            if entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOCK)) {
+            if holds_only_a_lock(&path).map_err(|cause| Error::reading(&path, cause))? {
                 return Ok(());
             }
             Err(Error::file(&path, "already holds files, and results are never overwritten")
-                .fix("Give --out a new folder, or go on with an unfinished run by --resume."))
+                .fix("Give --out a new folder. An unfinished run goes on with `train --resume`."))
         };
         occupied()?;
-        let folder = Self::open(&path)?;
+        let mut folder = Self::open(&path)?;
+        folder.unnamed = unnamed;
         // Another process may have come and gone before the lock was ours.
         occupied().map(|()| folder)
     }
@@ -92,7 +108,7 @@ impl Folder {
                 fs::remove_file(entry.path()).map_err(|cause| Error::writing(&entry.path(), cause))?;
             }
         }
-        Ok(Self { path: path.to_owned(), _lock: lock })
+        Ok(Self { path: path.to_owned(), unnamed: false, _lock: lock })
     }
 
     pub fn path(&self) -> &Path {

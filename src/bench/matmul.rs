@@ -8,8 +8,7 @@ use serde::Serialize;
 use super::{Findings, Notify, Spread, agreement, needs_gpu, random_values, time, title, to_rows, verdict};
 use crate::Result;
 use crate::config::{Engine, Precision};
-use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
-use crate::model::Mlp;
+use crate::device::{Accelerator, BurnRuntime, Device, read_tensor, tensor_over, with_accelerator};
 use crate::report::chart::{Bar, Bars, Chart, Plot};
 use crate::report::{Block, Document, Table, figure, or_dash};
 
@@ -170,7 +169,7 @@ fn measure<R: BurnRuntime>(
         product();
         Ok(())
     };
-    rows.push(row("Burn's matmul", stock_precision, Mlp::read(product())?, &|| time(gpu, launch))?);
+    rows.push(row("Burn's matmul", stock_precision, read_tensor(product())?, &|| time(gpu, launch))?);
     Ok(rows)
 }
 
@@ -213,7 +212,7 @@ pub fn run(device: &Device, notify: Notify) -> Result<Findings> {
     });
     let blocks = vec![
         Block::Table(Table::new(["m×n×k", "kernel", "precision", "µs", "±", "TFLOP/s", "error", "agrees"], cells)),
-        Block::Text("Each rung adds one idea to the one before; the last two are the kernels that training uses. Times are medians of five rounds on random data. The error is against f64. Burn's matmul runs without autotuning.".into()),
+        Block::Text("Each rung adds one idea to the one before; double buffering and tensor cores are the kernels that training uses. Times are medians of five rounds on random data. The error is against f64. Burn's matmul runs without autotuning.".into()),
         Block::Charts("matmul", charts),
     ];
     let failures = rows

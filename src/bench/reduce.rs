@@ -7,8 +7,7 @@ use serde::Serialize;
 
 use super::{Findings, Notify, needs_gpu, random_values, time, title, to_rows, verdict};
 use crate::Result;
-use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
-use crate::model::Mlp;
+use crate::device::{Accelerator, BurnRuntime, Device, read_tensor, tensor_over, with_accelerator};
 use crate::report::chart::{Bar, Bars, Chart, Plot};
 use crate::report::{Block, Document, Table, count, figure, or_dash};
 
@@ -90,7 +89,7 @@ fn measure<R: BurnRuntime>(on: &Accelerator<R>, most: usize, notify: Notify) -> 
         tensor.clone().sum();
         Ok(())
     };
-    rows.push(row("Burn's sum", len, 4, sum_error(Mlp::read(tensor.clone().sum())?, len), &launch)?);
+    rows.push(row("Burn's sum", len, 4, sum_error(read_tensor(tensor.clone().sum())?, len), &launch)?);
     let copy_rate = rows[0].gigabytes_per_second;
     rows.iter_mut().for_each(|row| {
         row.share_of_copy = row.gigabytes_per_second.zip(copy_rate).map(|(own, copy)| own / copy)

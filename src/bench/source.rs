@@ -15,7 +15,6 @@ use crate::device::{Device, with_accelerator};
 use crate::engine::{self, Plan, Sets};
 use crate::{Error, Result};
 
-/// The first seven are the matmul ladder, in its order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Kernel {
     Naive,
@@ -37,48 +36,70 @@ pub enum Kernel {
     Optimizer,
 }
 
-fn launch_alone<R: Runtime>(gpu: &Gpu<R>, kernel: Kernel) -> Result<()> {
-    const SIDE: usize = 128;
-    let values = vec![0.0; SIDE * SIDE];
-    match ladder(gpu, 4096, 4096).get(kernel as usize) {
-        Some((_, rung)) => {
-            Job::new(gpu, rung.ok_or(KernelError::Unsupported("tensor cores"))?, [SIDE; 3], &values, &values)?
-                .launch(gpu)?
-        }
-        None => {
-            let rung = [Rung::Atomic, Rung::Tree, Rung::Planes][kernel as usize - Kernel::AtomicSum as usize];
-            reduce::sum(
-                gpu,
-                rung,
-                &gpu.upload(Element::F32, &values)?,
-                &gpu.upload(Element::F32, &[0.0; 4])?,
-            )?;
+/// The smallest use of a kernel.
+#[derive(Clone, Copy)]
+enum Use {
+    /// The rung of the matmul ladder with this number.
+    Product(usize),
+    Sum(Rung),
+    /// A training step of so many micro-batches.
+    Step(usize),
+}
+
+impl Kernel {
+    fn used_in(self) -> Use {
+        match self {
+            Self::Naive => Use::Product(0),
+            Self::Coalesced => Use::Product(1),
+            Self::SharedTiles => Use::Product(2),
+            Self::RegisterBlocks => Use::Product(3),
+            Self::Padding => Use::Product(4),
+            Self::DoubleBuffering => Use::Product(5),
+            Self::TensorCores => Use::Product(6),
+            Self::AtomicSum => Use::Sum(Rung::Atomic),
+            Self::TreeSum => Use::Sum(Rung::Tree),
+            Self::PlaneSum => Use::Sum(Rung::Planes),
+            Self::Gather | Self::Forward | Self::Head | Self::Backward | Self::Step => Use::Step(1),
+            Self::AtomicGradients | Self::Optimizer => Use::Step(2),
         }
     }
+}
+
+const SIDE: usize = 128;
+
+fn multiply<R: Runtime>(gpu: &Gpu<R>, rung: usize) -> Result<()> {
+    let kernel = ladder(gpu, 4096, 4096)[rung].1.ok_or(KernelError::Unsupported("tensor cores"))?;
+    let values = vec![0.0; SIDE * SIDE];
+    Job::new(gpu, kernel, [SIDE; 3], &values, &values)?.launch(gpu)?;
     Ok(gpu.sync()?)
+}
+
+fn sum<R: Runtime>(gpu: &Gpu<R>, rung: Rung) -> Result<()> {
+    let zeros = |len| gpu.upload(Element::F32, &vec![0.0; len]);
+    reduce::sum(gpu, rung, &zeros(SIDE * SIDE)?, &zeros(4)?)?;
+    Ok(gpu.sync()?)
+}
+
+fn step(device: &Device, config: &Config) -> Result<()> {
+    let samples = 2 * config.batch_size;
+    let train = Dataset {
+        pixels: vec![0; samples * 28 * 28].into(),
+        labels: vec![0; samples].into(),
+        size: [28, 28],
+        classes: (0..10).map(|digit| digit.to_string()).collect(),
+    };
+    let (plan, mode) = (Plan::new(config, &train)?, device.mode(Some(Engine::Fused), config.precision)?);
+    engine::start(device, mode, &plan, &Sets { train, validation: None }, &plan.initial_state()).map(drop)
 }
 
 /// Compiles a kernel by using it, and picks it out of `log`, where CubeCL writes what it compiles.
 pub fn generate(device: &Device, config: &Config, kernel: Kernel, log: &Path) -> Result<String> {
-    let in_training = kernel as usize >= Kernel::Gather as usize;
-    if in_training {
-        let config = Config {
-            accumulate: if kernel as usize > Kernel::Step as usize { 2 } else { 1 },
-            ..config.clone()
-        };
-        let samples = 2 * config.batch_size;
-        let classes = (0..10).map(|digit| digit.to_string()).collect();
-        let train = Dataset {
-            pixels: vec![0; samples * 28 * 28].into(),
-            labels: vec![0; samples].into(),
-            size: [28, 28],
-            classes,
-        };
-        let (plan, mode) = (Plan::new(&config, &train)?, device.mode(Some(Engine::Fused), config.precision)?);
-        engine::start(device, mode, &plan, &Sets { train, validation: None }, &plan.initial_state())?;
-    } else {
-        with_accelerator!(device, on => launch_alone(&on.gpu, kernel), cpu => needs_gpu())?;
-    }
+    match kernel.used_in() {
+        Use::Product(rung) => with_accelerator!(device, on => multiply(&on.gpu, rung), cpu => needs_gpu()),
+        Use::Sum(rung) => with_accelerator!(device, on => sum(&on.gpu, rung), cpu => needs_gpu()),
+        Use::Step(accumulate) => step(device, &Config { accumulate, ..config.clone() }),
+    }?;
+    let in_training = matches!(kernel.used_in(), Use::Step(_));
     let text = std::fs::read_to_string(log).map_err(|cause| Error::reading(log, cause))?;
     let name = format!("::{kernel:?}Kernel");
     let entry = text

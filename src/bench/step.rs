@@ -140,7 +140,7 @@ fn measure(device: &Device, mode: Mode, data: &Data, workload: &Workload, pace: 
         tflops: Some(operations(&plan) / seconds.median / 1e12),
         test_accuracy: evaluation.map(|evaluation| evaluation.accuracy),
         note: (plan.samples + plan.batch <= data.train.len())
-            .then(|| format!("on {} samples", count(plan.samples))),
+            .then(|| format!("shortened to {} samples", count(plan.samples))),
         ..row
     })
 }

@@ -3,7 +3,7 @@
 use super::tensors::TensorFile;
 use crate::Result;
 use crate::config::Activation;
-use crate::data::{Normalisation, shape_of};
+use crate::data::{Normalisation, numbers_in, shape_of};
 use crate::model::Model;
 
 /// What a state dict does not tell. Our own checkpoints do, and ignore these.
@@ -34,12 +34,7 @@ pub fn model(file: &TensorFile, assumptions: &Assumptions) -> Result<Model> {
         return Err(file.damaged(format!("it holds `{other}`, and only Linear layers are supported")));
     }
     // The file does not keep the order of the layers. Numbers in the names usually tell it.
-    let numbers = |name: &str| {
-        name.split(|c: char| !c.is_ascii_digit())
-            .filter_map(|digits| digits.parse().ok())
-            .collect::<Vec<u64>>()
-    };
-    names.sort_by_cached_key(|name| (numbers(name).is_empty(), numbers(name), name.clone()));
+    names.sort_by_cached_key(|name| (numbers_in(name).is_empty(), numbers_in(name), name.clone()));
     let weights = file.layers(&chained(file, &names).unwrap_or(names))?;
     let widths = weights.widths();
     let (Some(&inputs), Some(&classes)) = (widths.first(), widths.last()) else {

@@ -19,6 +19,8 @@ pub const FORMAT_VERSION: u32 = 1;
 pub const MODEL_FILE: &str = "model.safetensors";
 pub const STATE_FILE: &str = "state.safetensors";
 pub const CONFIG_FILE: &str = "config.toml";
+/// What makes a folder a sweep. Its model and settings are its winner's.
+pub const JOURNAL_FILE: &str = "sweep.json";
 
 /// The model file that a path stands for: itself, or the one in a run's folder.
 pub fn model_file(path: &Path) -> Result<PathBuf> {

@@ -9,7 +9,7 @@ use super::{Assumptions, foreign, model_file};
 use crate::config::Activation;
 use crate::data::Normalisation;
 use crate::model::Model;
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 pub fn save(model: &Model, path: &Path) -> Result<()> {
     let metadata = [
@@ -38,6 +38,13 @@ pub fn load(path: &Path, assumptions: &Assumptions) -> Result<Loaded> {
         || Some(&model.classes.len()) != widths.last()
     {
         return Err(file.damaged("its image size or its class names do not match its layers"));
+    }
+    if model.classes.len() > limits::CLASSES {
+        return Err(Error::file(
+            path,
+            format!("has {} classes, and the limit is {}", model.classes.len(), limits::CLASSES),
+        )
+        .fix("Check that its last layer is the classifier."));
     }
     if !(mean.is_finite() && std.is_finite() && std > 0.0) {
         return Err(Error::file(

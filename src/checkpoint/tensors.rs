@@ -73,6 +73,10 @@ impl TensorFile {
                     Error::file(path, "is a zip archive, as torch.save writes, not safetensors")
                         .fix("Save it with safetensors.torch.save_file(model.state_dict(), path).")
                 }
+                None if bytes.get(LENGTH_BYTES).is_some_and(|&first| first != b'{') => {
+                    Error::file(path, "is not a safetensors file")
+                        .fix("Name a run's folder or a model.safetensors first, and the data after it.")
+                }
                 None => Error::file(path, format!("is damaged, cut off, or not a safetensors file: {cause}"))
                     .fix(FETCH_AGAIN),
             })?;

@@ -11,7 +11,7 @@ use crate::data::{self, Data, Dataset};
 use crate::device::{Device, Mode};
 use crate::eval::{Evaluation, fit_to_model, looks_foreign};
 use crate::report::{Table, count, or_dash, percent};
-use crate::train::run::stored_config;
+use crate::train::run::{is_unfinished, stored_config};
 use crate::{Error, Result};
 
 /// A larger confusion matrix would not fit a terminal.
@@ -43,6 +43,8 @@ pub struct Args {
 #[derive(Serialize)]
 struct Row {
     checkpoint: String,
+    /// What it was scored on.
+    data: String,
     samples: usize,
     accuracy: f64,
     accuracy_interval: [f64; 2],
@@ -53,10 +55,18 @@ struct Row {
     confusion: Vec<Vec<usize>>,
 }
 
+fn folder_of(checkpoint: &Path) -> &Path {
+    if checkpoint.is_dir() { checkpoint } else { checkpoint.parent().unwrap_or(checkpoint) }
+}
+
 /// Opens a checkpoint, and says what is assumed of it or ignored for it.
 pub fn open(path: &Path, assumptions: &Assumptions, console: Console) -> Result<Loaded> {
     let loaded = checkpoint::load(path, assumptions)?;
     let (name, model) = (path.display(), &loaded.model);
+    if is_unfinished(folder_of(path)) {
+        console
+            .notice(format!("warning: {name} has not finished training; `train --resume` goes on with it"));
+    }
     if loaded.foreign {
         let (mean, std) = (model.normalisation.mean, model.normalisation.std);
         console.notice(format!(
@@ -80,9 +90,9 @@ pub fn scoring_mode(device: &Device, flags: &DeviceFlags) -> Result<Mode> {
     }
 }
 
-/// What the flags name, else what the run was tested on, else the built-in test set.
-fn test_set(path: &Path, loaded: &mut Loaded, flags: &DataFlags, console: Console) -> Result<Dataset> {
-    let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
+/// What the flags name, else what the run was tested on, else the built-in test set; and its name.
+fn test_set(path: &Path, loaded: &mut Loaded, flags: &DataFlags) -> Result<(Dataset, String)> {
+    let folder = folder_of(path);
     let named = flags.test_data.as_deref().or(flags.data.as_deref());
     let config = if named.is_none() && !loaded.foreign && folder.join(CONFIG_FILE).exists() {
         stored_config(folder)?
@@ -95,9 +105,8 @@ fn test_set(path: &Path, loaded: &mut Loaded, flags: &DataFlags, console: Consol
     };
     if config.data.is_some() || config.test_data.is_some() {
         let data = Data::load(&config)?;
-        if data.test.is_none() {
-            console.notice(format!("{} has no test set, so this is its validation set", data.origin));
-        }
+        let name =
+            format!("{}, {} set", data.origin, if data.test.is_some() { "test" } else { "validation" });
         let set = data.test.clone().or(crate::train::split(&data, &config)?.validation);
         let set = set.ok_or_else(|| {
             Error::file(path, "has neither a test set nor a validation set")
@@ -105,15 +114,15 @@ fn test_set(path: &Path, loaded: &mut Loaded, flags: &DataFlags, console: Consol
         })?;
         loaded.model.check_image_size(set.size).map_err(misfit)?;
         return if set.classes == loaded.model.classes {
-            Ok(set)
+            Ok((set, name))
         } else {
             Err(misfit(Error::new("the classes have changed")))
         };
     }
     let images = data::read_test(named, flags.split.as_deref())?;
     images.class_names()?;
-    console.notice(format!("data     {}", images.origin));
-    fit_to_model(loaded, images).map_err(misfit)
+    let name = images.origin.clone();
+    Ok((fit_to_model(loaded, images).map_err(misfit)?, name))
 }
 
 pub fn run(args: &Args, console: Console) -> Result<()> {
@@ -124,7 +133,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let device = console.open_device(&args.device)?;
     let mode = scoring_mode(&device, &args.device)?;
     let score = |(path, mut loaded): (&PathBuf, Loaded)| {
-        let set = test_set(path, &mut loaded, &args.data, console)?;
+        let (set, data) = test_set(path, &mut loaded, &args.data)?;
         if !loaded.foreign && looks_foreign(&loaded.model, &set) {
             let (own, theirs) = (loaded.model.normalisation.mean, set.normalisation().mean);
             console.notice(format!("warning: {} may not fit this data: it was trained on images of mean brightness {own:.2}, and these have {theirs:.2}", path.display()));
@@ -135,6 +144,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         };
         Ok(Row {
             checkpoint: path.display().to_string(),
+            data,
             samples: found.samples,
             accuracy: found.accuracy,
             accuracy_interval: found.interval(),
@@ -150,18 +160,21 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
 }
 
 fn text(rows: &[Row]) -> String {
-    let overview = rows.iter().map(|row| {
+    let overview = rows.iter().zip(1..).map(|(row, number)| {
         let [low, high] = row.accuracy_interval.map(percent);
         vec![
-            row.checkpoint.clone(),
+            if rows.len() > 1 { format!("{number}: {}", row.checkpoint) } else { row.checkpoint.clone() },
+            row.data.clone(),
             count(row.samples),
             percent(row.accuracy),
             format!("{low} to {high}"),
             format!("{:.4}", row.loss),
         ]
     });
-    let mut parts =
-        vec![Table::new(["checkpoint", "samples", "accuracy", "95% interval", "loss"], overview).text()];
+    let mut parts = vec![
+        Table::new(["checkpoint", "scored on", "samples", "accuracy", "95% interval", "loss"], overview)
+            .text(),
+    ];
     let classes = &rows[0].classes;
     if rows.iter().all(|row| row.classes == *classes) {
         let numbered =

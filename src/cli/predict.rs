@@ -43,10 +43,10 @@ pub struct Args {
     /// Which of several data sets in the folder of --test-data
     #[arg(long, value_name = "NAME", requires = "test_data")]
     split: Option<String>,
-    /// Save a picture of what the network saw
+    /// Save a PNG of what the network saw [without a name: preview.png]
     #[arg(long, value_name = "FILE.png", num_args = 0..=1, default_missing_value = "preview.png")]
     preview: Option<PathBuf>,
-    /// Write Kaggle's ImageId,Label
+    /// Write Kaggle's ImageId,Label [without a name: submission.csv]
     #[arg(long, value_name = "FILE.csv", num_args = 0..=1, default_missing_value = "submission.csv")]
     csv: Option<PathBuf>,
     /// Only scale pictures: do not look for digits, crop or centre
@@ -96,7 +96,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let total = read.len();
     let inputs: Vec<Input> =
         read.into_iter().filter_map(|input| input.map_err(|error| Console::error(&error)).ok()).collect();
-    let unread = || Error::new(format!("{} of {total} files could not be read", total - inputs.len()));
+    let unread = || Error::new(format!("{} of {total} files gave no prediction", total - inputs.len()));
     if inputs.is_empty() {
         return Err(unread());
     }

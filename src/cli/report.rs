@@ -12,7 +12,7 @@ use crate::{Result, checkpoint};
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   mnist-gpu report my-run
-  mnist-gpu report run-a run-b --out both")]
+  mnist-gpu report run-a run-b --out a-and-b")]
 pub struct Args {
     /// Folders of finished runs [default: the newest run]
     #[arg(value_name = "RUN")]

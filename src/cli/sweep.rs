@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use super::console::{Console, offer_resume};
 use super::measure::deliver;
 use super::progress::Interrupt;
+use crate::checkpoint::{JOURNAL_FILE, MODEL_FILE};
 use crate::config::Overrides;
 use crate::files::Folder;
-use crate::sweep::{self, JOURNAL_FILE, Journal};
+use crate::sweep::{self, Journal};
 use crate::{Error, Result, limits, train};
 
 /// Try every combination of some settings with several seeds, and rank them
@@ -76,5 +77,9 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let mut interrupt = Interrupt::listen()?;
     let folder = folder.map_or_else(|| Folder::create(args.out.as_deref(), "sweep"), Ok)?;
     let findings = sweep::run(journal, &folder, &device, &data, &mut interrupt, &|text| console.notice(text));
-    deliver(findings.map_err(|error| offer_resume(error, "sweep", folder.path()))?, &folder, console)
+    deliver(findings.map_err(|error| offer_resume(error, "sweep", folder.path()))?, &folder, console)?;
+    if folder.join(MODEL_FILE).exists() {
+        console.notice("         also trials.csv, and the winner's model.safetensors and config.toml");
+    }
+    Ok(())
 }

@@ -6,14 +6,14 @@ use std::time::Instant;
 use super::console::{Console, command, offer_resume};
 use super::progress::{Interrupt, Progress};
 use crate::Result;
-use crate::config::Overrides;
+use crate::config::{Config, Overrides};
 use crate::data::{Data, list};
 use crate::eval::wilson_interval;
 use crate::files;
 use crate::model::parameter_count;
 use crate::report::run::Record;
-use crate::report::{self, count, figure, network, percent};
-use crate::train::run::{Place, Run, SUMMARY_FILE, Summary, carried_on, stored_config};
+use crate::report::{self, count, counted, figure, network, percent};
+use crate::train::run::{Place, Run, SUMMARY_FILE, Summary, carried_on, check_not_a_sweep, stored_config};
 
 /// Train a network, and save it with its plots
 #[derive(clap::Args)]
@@ -22,9 +22,9 @@ use crate::train::run::{Place, Run, SUMMARY_FILE, Summary, carried_on, stored_co
     after_help = "Examples:
   mnist-gpu train
   mnist-gpu train --preset quick --backend cpu
-  mnist-gpu train --hidden 512,256 --dropout 0.1 --epochs 20 --out my-run
+  mnist-gpu train --hidden 512,256 --dropout 0.1 --epochs 20 --out long-run
   mnist-gpu train --data train.csv
-  mnist-gpu train --resume my-run"
+  mnist-gpu train --resume long-run"
 )]
 pub struct Args {
     /// A new folder for the run [default: reports/runs/DATE-TIME-train]
@@ -40,7 +40,10 @@ pub struct Args {
 pub fn run(args: &Args, console: Console) -> Result<()> {
     let started = Instant::now();
     let (config, place) = match &args.resume {
-        Some(folder) => (carried_on(folder, stored_config(folder)?, &args.settings)?, Place::Resume(folder)),
+        Some(folder) => {
+            check_not_a_sweep(folder)?;
+            (carried_on(folder, stored_config(folder)?, &args.settings)?, Place::Resume(folder))
+        }
         None => (args.settings.resolve()?, Place::New(args.out.as_deref())),
     };
     if let Some(folder) = args.resume.as_ref().filter(|folder| folder.join(SUMMARY_FILE).exists()) {
@@ -87,8 +90,10 @@ fn describe(console: Console, data: &Data, Run { plan, sets, mode, history, .. }
         "model    {model}, {parameters} parameters; {} engine, {} precision",
         mode.engine, mode.precision
     ));
+    let Config { epochs, batch_size, optimizer, lr, augment, .. } = &plan.config;
+    console.notice(format!("         --epochs {epochs} --batch-size {batch_size} --optimizer {optimizer} --lr {lr} --augment {augment}"));
     if history.step > 0 {
-        console.notice(format!("resuming at step {} of {}", history.step, plan.total_steps()));
+        console.notice(format!("resuming at step {} of {}", count(history.step), count(plan.total_steps())));
     }
 }
 
@@ -109,9 +114,9 @@ fn conclusion(summary: &Summary, test_samples: Option<usize>, folder: &Path) -> 
         )
     });
     let (steps, training, setup) =
-        (count(summary.steps), figure(summary.train_seconds, 3), figure(summary.setup_seconds, 2));
+        (counted(summary.steps, "step"), figure(summary.train_seconds, 3), figure(summary.setup_seconds, 2));
     format!(
-        "test accuracy  {test}\n{}time           {training} s for {steps} steps, after {setup} s of setting up\nfiles          {} (report.html, loss.png, model.safetensors)\nnext           {}",
+        "test accuracy  {test}\n{}time           {training} s for {steps}, after {setup} s of setting up\nfiles          {} (report.html, loss.png, model.safetensors)\nnext           {}",
         validation.unwrap_or_default(),
         folder.display(),
         command("eval", folder)

@@ -114,7 +114,7 @@ pub struct Overrides {
     /// Sum gradients in a fixed order, so that the run repeats bit for bit
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
     pub deterministic: Option<bool>,
-    /// Samples held out to choose the best epoch; 0 for none [default: 5000, or a tenth]
+    /// How many samples to hold out for choosing the best epoch [default: 5000, or a tenth if that is fewer]
     #[arg(long, value_name = "N")]
     pub validation: Option<usize>,
     /// Train on only the first N samples
@@ -161,6 +161,10 @@ impl Overrides {
     }
 
     fn read(path: &Path) -> Result<Self> {
+        if path.is_dir() {
+            return Err(Error::usage(format!("{} is a folder, and --config takes a file", path.display()))
+                .fix("A run's settings are in its config.toml."));
+        }
         let file = std::fs::File::open(path).map_err(|cause| Error::reading(path, cause))?;
         let mut text = String::new();
         let mut decoded = encoding_rs_io::DecodeReaderBytes::new(file).take(limits::LINE_BYTES as u64 + 1);

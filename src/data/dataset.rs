@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use mnist_gpu_kernels::Gpu;
 use mnist_gpu_kernels::batch::{Recipe, Samples};
+use rayon::prelude::*;
 
 use super::list;
 use crate::{Error, Result, limits};
@@ -176,10 +177,10 @@ impl Dataset {
                 .map(|&grey| u32::from(grey))
                 .fold((0, 0), |(sum, squares), grey| (sum + grey, squares + grey * grey))
         };
-        let (sum, squares) =
-            self.pixels.chunks(1 << 16).map(run).fold((0.0, 0.0), |total, run: (u32, u32)| {
-                (total.0 + f64::from(run.0), total.1 + f64::from(run.1))
-            });
+        // Whole numbers this small add up exactly in f64, so the order does not matter.
+        let runs =
+            self.pixels.par_chunks(1 << 16).map(run).map(|(sum, squares)| (sum.into(), squares.into()));
+        let (sum, squares): (f64, f64) = runs.reduce(|| (0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1));
         let count = self.pixels.len() as f64;
         let std = (squares / count - (sum / count).powi(2)).max(0.0).sqrt() / 255.0;
         Normalisation { mean: (sum / count / 255.0) as f32, std: if std > 1e-6 { std as f32 } else { 1.0 } }

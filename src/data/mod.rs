@@ -125,3 +125,8 @@ pub fn list(names: &[String]) -> String {
     let shown = names.iter().take(12).map(String::as_str).collect::<Vec<_>>().join(", ");
     if names.len() > 12 { format!("{shown} and {} more", names.len() - 12) } else { shown }
 }
+
+/// The runs of digits in a name, to sort `layer2` before `layer10`.
+pub fn numbers_in(name: &str) -> Vec<u64> {
+    name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
+}

@@ -30,6 +30,7 @@ pub fn contains(feature: &str) -> bool {
 
 /// The client's device, without the features that are disabled.
 pub fn gpu_of<R: Runtime>(client: ComputeClient<R>) -> Gpu<R> {
+    let is_wgsl = contains("spirv") && R::name(&client).contains("wgpu");
     let mut gpu = Gpu::new(client);
     let can = &mut gpu.can;
     can.float_atomics &= !contains("atomics");
@@ -38,7 +39,7 @@ pub fn gpu_of<R: Runtime>(client: ComputeClient<R>) -> Gpu<R> {
     can.tensor_cores.bf16 &= !contains("bf16");
     can.plane = can.plane.filter(|_| !contains("planes"));
     // Tensor cores work by planes, and WGSL has no words for them.
-    if ["tensor-cores", "planes", "spirv"].into_iter().any(contains) {
+    if contains("tensor-cores") || contains("planes") || is_wgsl {
         can.tensor_cores = TensorCores::default();
     }
     gpu

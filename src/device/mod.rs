@@ -12,7 +12,7 @@ use mnist_gpu_kernels::{Capabilities, Element};
 
 pub use cache::log_generated_source;
 pub use disabled::gpu_of;
-pub use tensors::{Accelerator, BurnRuntime, buffer_of, tensor_over};
+pub use tensors::{Accelerator, BurnRuntime, buffer_of, read_tensor, tensor_over};
 
 use crate::config::{Backend, Config, Engine, Precision};
 use crate::{Error, Result};
@@ -97,7 +97,7 @@ impl Device {
         let index = index.unwrap_or(0);
         if index >= count {
             return Err(Error::new(format!(
-                "there is no {backend} device {index}: they are numbered from 0 to {}",
+                "there is no {backend} device {index}: the last is number {}",
                 count - 1
             ))
             .fix("`mnist-gpu devices` lists them; choose with --backend and --device."));

@@ -1,4 +1,4 @@
-//! The bridge between our buffers and Burn's tensors. Neither direction copies.
+//! The bridge between our buffers and Burn's tensors. Crossing it copies nothing.
 
 use burn::backend::{DType, DispatchDevice};
 use burn::tensor::{Int, Tensor};
@@ -7,7 +7,9 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::cuda::CudaRuntime;
 use cubecl::wgpu::WgpuRuntime;
 use cubecl::zspace::metadata::Metadata;
-use mnist_gpu_kernels::{Buffer, Element, Gpu};
+use mnist_gpu_kernels::{Buffer, Element, Gpu, KernelError};
+
+use crate::Result;
 
 /// One GPU, for our kernels and for Burn's.
 #[derive(Clone)]
@@ -58,4 +60,9 @@ pub fn tensor_over<R: CubeRuntime>(
 /// The memory of an f32 or i32 tensor, to be read by its strides.
 pub fn buffer_of<R: CubeRuntime>(tensor: &CubeTensor<R>) -> Buffer {
     Buffer::wrap(tensor.handle.clone(), if tensor.dtype.is_float() { Element::F32 } else { Element::U32 })
+}
+
+/// Waits for the device and reads a tensor, row by row.
+pub fn read_tensor<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
+    Ok(tensor.try_into_data().map_err(KernelError::device)?.iter::<f32>().collect())
 }

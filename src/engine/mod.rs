@@ -29,6 +29,13 @@ pub struct State {
     pub best: Option<Weights>,
 }
 
+impl State {
+    /// What training has to show: the best weights, or without a validation set the last.
+    pub fn result(&self) -> Weights {
+        self.best.as_ref().unwrap_or(&self.weights).clone()
+    }
+}
+
 /// How the gradients of one update are summed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

@@ -3,11 +3,11 @@
 use burn::module::{Module, Param};
 use burn::nn::Linear;
 use burn::tensor::{Device, Tensor, TensorData, activation};
-use mnist_gpu_kernels::KernelError;
 
 use super::{Layer, Weights};
 use crate::Result;
 use crate::config::Activation;
+use crate::device::read_tensor;
 
 #[derive(Module, Debug)]
 pub struct Mlp {
@@ -43,7 +43,7 @@ impl Mlp {
     pub fn weights(&self) -> Result<Weights> {
         let layer = |(weight, bias): (Tensor<2>, Tensor<1>)| {
             let [inputs, _] = weight.dims();
-            Ok(Layer { inputs, weight: transposed(&Self::read(weight)?, inputs), bias: Self::read(bias)? })
+            Ok(Layer { inputs, weight: transposed(&read_tensor(weight)?, inputs), bias: read_tensor(bias)? })
         };
         Ok(Weights { layers: self.tensors().map(layer).collect::<Result<_>>()? })
     }
@@ -69,12 +69,6 @@ impl Mlp {
             }
         }
         Ok(x)
-    }
-
-    /// Waits for the device and reads a tensor, row by row.
-    pub fn read<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
-        let data = tensor.try_into_data().map_err(KernelError::device)?;
-        Ok(data.iter::<f32>().collect())
     }
 }
 

@@ -125,7 +125,9 @@ impl Linear {
         // The gradient of a mean shrinks with the batch, which would push it under f16's range.
         let scale = if element == Element::F16 { self.batch.next_power_of_two() as f32 } else { 1.0 };
         let delta = pack(&on, gradient, element, scale)?;
-        let bias = || Ok(tensor_over(&on, &reduce::column_sums(&on.gpu, &delta)?, &[self.outputs], &[1]));
+        let bias = || -> Result<_> {
+            Ok(tensor_over(&on, &reduce::column_sums(&on.gpu, &delta)?, &[self.outputs], &[1]))
+        };
         let gradients = [
             wanted[0]
                 .then(|| {
@@ -149,7 +151,7 @@ impl Linear {
                     )
                 })
                 .transpose()?,
-            wanted[2].then(bias).transpose().map_err(|error: Error| error)?,
+            wanted[2].then(bias).transpose()?,
         ];
         Ok(gradients.map(|gradient| {
             gradient.map(|tensor| if scale == 1.0 { tensor } else { divided(tensor, scale) })

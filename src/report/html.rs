@@ -3,7 +3,7 @@
 use base64::prelude::*;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{Block, Document, chart, pictures};
+use super::{Block, Document, chart};
 use crate::Result;
 
 pub fn page(document: &Document) -> Result<String> {
@@ -51,7 +51,7 @@ fn block(block: &Block) -> Result<Markup> {
         },
         Block::Pictures(pictures) => html! {
             .pictures { @for (picture, caption) in pictures {
-                figure { img src=(embedded("png", pictures::encode_png(picture)?)) alt=(caption); figcaption { (caption) } }
+                figure { img src=(embedded("png", chart::encode_png(picture)?)) alt=(caption); figcaption { (caption) } }
             } }
         },
     })

@@ -99,6 +99,11 @@ pub fn count(number: usize) -> String {
     indicatif::HumanCount(number as u64).to_string()
 }
 
+/// 1 step, or 1,080 steps.
+pub fn counted(number: usize, thing: &str) -> String {
+    format!("{} {thing}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
 /// 784-128-10.
 pub fn network(widths: &[usize]) -> String {
     widths.iter().map(usize::to_string).collect::<Vec<_>>().join("-")

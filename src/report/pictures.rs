@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use image::codecs::png::PngEncoder;
 use image::{Rgb, RgbImage};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
@@ -16,14 +15,6 @@ const CELL: u32 = 84;
 const GAP: u32 = 8;
 const CAPTION: u32 = 22;
 const HEADING: u32 = 34;
-
-pub fn encode_png(image: &RgbImage) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    image
-        .write_with_encoder(PngEncoder::new(&mut bytes))
-        .map_err(|cause| Error::new(format!("a picture cannot be encoded: {cause}")))?;
-    Ok(bytes)
-}
 
 pub fn grey(pixels: &[u8], [height, width]: [usize; 2]) -> RgbImage {
     RgbImage::from_fn(width as u32, height as u32, |x, y| {
@@ -86,5 +77,5 @@ pub fn write_sheet(path: &Path, title: &str, columns: usize, samples: &[(RgbImag
             write(caption, 15, CELL + GAP, (x + CELL / 2, y + CELL + CAPTION / 2))?;
         }
     }
-    files::write(path, encode_png(&sheet)?)
+    files::write(path, chart::encode_png(&sheet)?)
 }

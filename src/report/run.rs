@@ -11,7 +11,7 @@ use crate::engine::Tally;
 use crate::eval::Evaluation;
 use crate::model::Model;
 use crate::train::History;
-use crate::train::run::{DETAILS_FILE, Details, SUMMARY_FILE, Summary, stored_config};
+use crate::train::run::{DETAILS_FILE, Details, SUMMARY_FILE, Summary, check_not_a_sweep, stored_config};
 use crate::{Config, Error, Result, files};
 
 const UNITS_SHOWN: usize = 36;
@@ -78,6 +78,7 @@ pub fn curves(curves: &[Curve]) -> Vec<Chart> {
 
 impl Record {
     pub fn read(folder: &Path) -> Result<Self> {
+        check_not_a_sweep(folder)?;
         let config = stored_config(folder)?;
         if !folder.join(SUMMARY_FILE).exists() {
             return Err(Error::file(folder, "is a run that has not finished")

@@ -5,13 +5,15 @@ mod ranking;
 mod results;
 
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
+use indicatif::HumanDuration;
 use serde::{Deserialize, Serialize};
 
 pub use grid::{Setting, settings};
 
 use crate::bench::{Findings, Notify};
-use crate::checkpoint::{self, Assumptions, CONFIG_FILE, FORMAT_VERSION, MODEL_FILE};
+use crate::checkpoint::{self, Assumptions, CONFIG_FILE, FORMAT_VERSION, JOURNAL_FILE, MODEL_FILE};
 use crate::data::Data;
 use crate::device::Device;
 use crate::engine::{self, Plan, Sets, Tally};
@@ -20,8 +22,6 @@ use crate::eval::Evaluation;
 use crate::files::{self, Folder};
 use crate::train::{self, Watcher, run::write_config};
 use crate::{Config, Error, Result};
-
-pub const JOURNAL_FILE: &str = "sweep.json";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Score {
@@ -64,6 +64,10 @@ impl Journal {
 
     pub fn read(folder: &Path) -> Result<Self> {
         let path = folder.join(JOURNAL_FILE);
+        if folder.is_dir() && !path.exists() {
+            return Err(Error::file(folder, format!("is not a sweep: it has no {JOURNAL_FILE}"))
+                .fix("Give the folder that `sweep` wrote. A single run goes on with `train --resume`."));
+        }
         let journal: Self = files::read_json(&path)?;
         let in_order = journal.seeds > 0
             && journal.trials.iter().enumerate().all(|(index, trial)| trial.setting == index / journal.seeds);
@@ -133,6 +137,12 @@ fn trial_file(folder: &Folder, trial: usize) -> PathBuf {
     folder.join(&format!("trial-{trial}.safetensors"))
 }
 
+/// For a line of progress, if the wait is long enough to be worth telling.
+fn time_left(spent: Duration, done: usize, to_do: usize) -> String {
+    let left = spent.checked_div(done as u32).unwrap_or_default() * to_do as u32;
+    if left.as_secs() < 10 { String::new() } else { format!(" (about {} left)", HumanDuration(left)) }
+}
+
 /// Runs the trials that the journal lacks, then scores the winner alone on the test set.
 pub fn run(
     mut journal: Journal,
@@ -144,14 +154,15 @@ pub fn run(
 ) -> Result<Findings> {
     journal.data_fingerprint = Some(data.train.fingerprint());
     files::write_json(&folder.join(JOURNAL_FILE), &journal)?;
-    let mut splits = Splits::default();
-    for index in journal.trials.len()..journal.total() {
+    let (mut splits, first, started) = (Splits::default(), journal.trials.len(), Instant::now());
+    for index in first..journal.total() {
         let (setting, earlier) = (index / journal.seeds, journal.contenders());
         let Setting { config, .. } = &journal.settings[setting];
         let config =
             Config { seed: config.seed.wrapping_add((index % journal.seeds) as u32), ..config.clone() };
+        let left = time_left(started.elapsed(), index - first, journal.total() - index);
         notify(&format!(
-            "trial {} of {}: {}, seed {}",
+            "trial {} of {}: {}, seed {}{left}",
             index + 1,
             journal.total(),
             journal.settings[setting].name(),
@@ -161,7 +172,7 @@ pub fn run(
         let trained = match train::in_memory(device, &Plan::new(&config, &sets.train)?, sets, watcher) {
             Ok(None) => {
                 return Err(Error::new(format!(
-                    "interrupted after {index} of {} trials, which are saved",
+                    "interrupted with {index} of {} trials finished and saved",
                     journal.total()
                 ))
                 .of_kind(Kind::Interrupted));

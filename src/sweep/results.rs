@@ -14,7 +14,7 @@ use crate::eval::Evaluation;
 use crate::files::{self, Folder};
 use crate::report::chart::{Bar, Bars, Chart, Plot};
 use crate::report::run::{Curve, curves};
-use crate::report::{Block, Document, Table, figure, or_dash, percent};
+use crate::report::{Block, Document, Table, counted, figure, or_dash, percent};
 
 /// The charts show this many of the best settings.
 const CURVES: usize = 6;
@@ -42,7 +42,7 @@ fn verdict(journal: &Journal, ranks: &[Rank], test: Option<&Evaluation>) -> Stri
         }
         0 => " It is clearly ahead of the rest (Welch's t-test at 5%).".into(),
         count => format!(
-            " It cannot be told apart from rank{} {} (Welch's t-test at 5%); more --seeds may settle it.",
+            " It cannot be told apart from rank{} {} (Welch's t-test at 5%); a new sweep with more --seeds may settle it.",
             if count > 1 { "s" } else { "" },
             tied.join(", ")
         ),
@@ -145,7 +145,7 @@ pub(super) fn findings(
     let values = |rank: &Rank| &journal.settings[rank.setting].values;
     let cells = ranks.iter().map(|rank| {
         let note = match rank.diverged {
-            0 if rank.tied_with_winner => "level with the winner".into(),
+            0 if rank.tied_with_winner && journal.seeds > 1 => "level with the winner".into(),
             0 => String::new(),
             count => format!("{count} of {} diverged", rank.seeds),
         };
@@ -161,7 +161,7 @@ pub(super) fn findings(
             .chain(figures)
             .collect()
     });
-    let header = ["rank"].iter().chain(&flags).chain(&["validation", "±", "loss", "seconds", ""]);
+    let header = ["rank"].iter().chain(&flags).chain(&["validation", "± sd", "loss", "seconds", ""]);
     let mut blocks =
         vec![Block::Table(Table::new(header, cells)), Block::Text(verdict(journal, &ranks, test))];
     if ranks[0].validation_accuracy.is_some() {
@@ -173,9 +173,9 @@ pub(super) fn findings(
         test_accuracy: test.filter(|_| rank.rank == 1).map(|test| test.accuracy),
     };
     let title = format!(
-        "A sweep of {} settings × {} seeds on {}",
-        journal.settings.len(),
-        journal.seeds,
+        "A sweep of {} × {} on {}",
+        counted(journal.settings.len(), "setting"),
+        counted(journal.seeds, "seed"),
         device.name
     );
     Ok(Findings {

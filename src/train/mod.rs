@@ -125,5 +125,5 @@ pub fn in_memory(
         return Ok(None);
     }
     let state = sound_state(engine.as_mut(), plan)?;
-    Ok(Some((plan.model(state.best.unwrap_or(state.weights)), history)))
+    Ok(Some((plan.model(state.result()), history)))
 }

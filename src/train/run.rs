@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::{History, Watcher, fit, sound_state};
-use crate::checkpoint::{self, CONFIG_FILE, MODEL_FILE, STATE_FILE};
+use crate::checkpoint::{self, CONFIG_FILE, JOURNAL_FILE, MODEL_FILE, STATE_FILE};
 use crate::config::{Backend, Config, Engine as Kind, Overrides};
 use crate::data::Data;
 use crate::device::{Device, Mode};
@@ -92,6 +92,20 @@ fn check_same(folder: &Path, stored: &[(String, String)], wanted: &Config) -> Re
         show(stored)
     ))
     .fix("Leave it out, or start a new run."))
+}
+
+/// A sweep's folder looks like a run that has not begun, and resuming it would replace the winner.
+pub fn check_not_a_sweep(folder: &Path) -> Result<()> {
+    if folder.join(JOURNAL_FILE).exists() {
+        return Err(Error::file(folder, "is a sweep, not a run")
+            .fix("`sweep --resume` finishes it, or draws its page again."));
+    }
+    Ok(())
+}
+
+/// Whether a folder holds the checkpoint of a run that was stopped, or is still going.
+pub fn is_unfinished(folder: &Path) -> bool {
+    folder.join(STATE_FILE).exists() && !folder.join(SUMMARY_FILE).exists()
 }
 
 /// The settings stored in a run's folder.
@@ -202,7 +216,7 @@ impl Run {
         let Self { plan, sets, folder, history, .. } = self;
         let mut engine = engine::start(device, self.mode, plan, sets, &self.state)?;
         let (setup_seconds, strategy) = (started.elapsed().as_secs_f64(), engine.strategy());
-        let result_of = |state: &State| plan.model(state.best.as_ref().unwrap_or(&state.weights).clone());
+        let result_of = |state: &State| plan.model(state.result());
         let save = |state: &State, history: &History| {
             let progress = Progress {
                 data_fingerprint: self.fingerprint,

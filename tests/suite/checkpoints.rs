@@ -143,6 +143,8 @@ fn damaged_and_newer_checkpoints_are_refused() {
             Some(metadata(&ours).into_iter().chain([(key.into(), value.into())]).collect()),
         )
     };
+    let zeros = [0; 80_000];
+    let crowd = |shape| TensorView::new(Dtype::F32, shape, &zeros).unwrap();
     let cases = [
         (ours[..ours.len() - 9].to_vec(), "cut off"),
         (Vec::new(), "is empty"),
@@ -153,6 +155,14 @@ fn damaged_and_newer_checkpoints_are_refused() {
         (with("image_height", "7"), "image size"),
         (state_dict(&ours, ["layers.0", "layers.2"], Dtype::F32, Some(metadata(&ours))), "missing"),
         (sandbox.read("run/state.safetensors"), "state to resume from"),
+        (
+            safetensors::serialize(
+                [("0.weight", crowd(vec![20_000, 1])), ("0.bias", crowd(vec![20_000]))],
+                None,
+            )
+            .unwrap(),
+            "20000 classes",
+        ),
     ];
     for (bytes, phrase) in cases {
         sandbox.write("bad.safetensors", bytes);

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Ran, Sandbox, TINY};
+use crate::support::{Ran, Sandbox, TINY, gpu};
 
 crate::tests! {
     Nothing: quick_training_on_mnist_is_scored_by_eval, bad_settings_are_refused_by_name, bad_config_files_name_the_cause,
@@ -243,9 +243,13 @@ fn a_sweep_ranks_and_scores_only_the_winner() {
         "{rows:?}"
     );
     assert_eq!(sandbox.text("sweep/trials.csv").lines().count(), 19);
+    for command in ["train --resume sweep", "report sweep"] {
+        sandbox.fails(command, 1, &["is a sweep", "sweep --resume"]);
+    }
     assert_eq!(sandbox.json("eval sweep --backend cpu")[0]["accuracy"], rows[0]["test_accuracy"]);
     sandbox.succeeds("train --config sweep/config.toml --out winner");
     assert!(sandbox.read("winner/model.safetensors") == sandbox.read("sweep/model.safetensors"));
+    sandbox.fails("sweep --resume winner", 1, &["is not a sweep"]);
 }
 
 fn bad_sweeps_are_refused() {
@@ -269,7 +273,7 @@ fn several_runs_are_evaluated_and_overlaid() {
     }
     let text = sandbox.succeeds("eval a b/model.safetensors --backend cpu").stdout;
     assert!(
-        ["precision 1", "recall 2", "Confusion of a", "95% interval"]
+        ["precision 1", "recall 2", "Confusion of a", "1: a", "test set", "95% interval"]
             .iter()
             .all(|phrase| text.contains(phrase)),
         "{text}"
@@ -278,6 +282,13 @@ fn several_runs_are_evaluated_and_overlaid() {
         sandbox.succeeds("report a b --out both").stdout.contains("tanh")
             && sandbox.path("both/training.png").exists()
     );
+    sandbox.fails("train --config a", 2, &["config.toml"]);
+    sandbox.fails("eval a/metrics.csv", 1, &["not a safetensors file", "first"]);
+    sandbox.fails("bench matmul --backend cpu", 1, &["GPU kernels"]);
+    assert_eq!(std::fs::read_dir(sandbox.path("reports/runs")).unwrap().count(), 0);
+    std::fs::remove_file(sandbox.path("b/summary.json")).unwrap();
+    let warnings = sandbox.succeeds("eval a b --backend cpu").stderr;
+    assert!(warnings.contains("b has not finished") && !warnings.contains("a has not"), "{warnings}");
     let page = sandbox.read("a/report.html");
     std::fs::remove_file(sandbox.path("a/report.html")).unwrap();
     sandbox.succeeds("report a");
@@ -329,6 +340,7 @@ fn the_summary_names_the_accumulation() {
 /// WGSL, as on Metal and DirectX; no atomics or planes; f16 where bf16 is missing.
 fn the_paths_of_lesser_devices_train() {
     let sandbox = Sandbox::with_data();
+    let has_bf16 = gpu().unwrap().capabilities().unwrap().tensor_cores.bf16;
     for disabled in ["spirv", "atomics,planes,async-copies,graphs", "bf16"] {
         let ran = Ran::of(
             sandbox
@@ -337,10 +349,9 @@ fn the_paths_of_lesser_devices_train() {
         )
         .expect(0, &[]);
         let summary = ran.json();
-        assert!(
-            number(&summary["test_accuracy"]) > 0.9 && summary["operands"] != "bf16",
-            "{disabled}: {summary}"
-        );
+        assert!(number(&summary["test_accuracy"]) > 0.9, "{disabled}: {summary}");
+        let unaffected = disabled == "spirv" && summary["backend"] == "cuda";
+        assert_eq!(summary["operands"] == "bf16", unaffected && has_bf16, "{disabled}: {summary}");
         assert!(disabled != "spirv" || !ran.stderr.contains("SPIR-V"));
         assert!(!disabled.starts_with("atomics") || summary["accumulation"] == "ordered");
     }

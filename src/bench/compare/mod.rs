@@ -120,7 +120,7 @@ fn train_row(
     train::fit(engine.as_mut(), plan, &mut history, row, &mut |_, _| Ok(()))?;
     row.device_bytes = device.bytes_in_use().zip(before).map(|(now, before)| now.saturating_sub(before));
     let state = train::sound_state(engine.as_mut(), plan)?;
-    let model = plan.model(state.best.unwrap_or(state.weights));
+    let model = plan.model(state.result());
     row.test_accuracy = data
         .test
         .as_ref()

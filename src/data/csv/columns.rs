@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::rows::Rows;
-use crate::data::numbers::shape_of;
+use crate::data::{numbers_in, shape_of};
 use crate::{Error, Result, limits};
 
 const LABEL_NAMES: [&str; 7] = ["label", "labels", "class", "target", "y", "digit", "category"];
@@ -57,15 +57,14 @@ impl Columns {
         let label = match named(&LABEL_NAMES) {
             Some(column) => Some(column),
             None if is_square(width - first)
+                || width == first
                 || !header.is_empty()
                     && header[first..].iter().all(|name| name.starts_with("pixel"))
                     && !is_square(width - first - 1) =>
             {
                 None
             }
-            None if width > first && is_square(width - first - 1) => {
-                Some(label_end(path, &mut rows, [first, width - 1])?)
-            }
+            None if is_square(width - first - 1) => Some(label_end(path, &mut rows, [first, width - 1])?),
             None => {
                 return Err(rows
                     .error(format!("has {width} cells, which is neither a square image nor one with a label"))
@@ -74,10 +73,7 @@ impl Columns {
         };
         let mut pixels: Vec<usize> = (first..width).filter(|&column| Some(column) != label).collect();
         // Numbered columns go by their numbers, in case they were moved or sorted as text.
-        let numbers = |&column: &usize| -> Vec<u64> {
-            let name = header.get(column).map_or("", String::as_str);
-            name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
-        };
+        let numbers = |&column: &usize| numbers_in(header.get(column).map_or("", String::as_str));
         if pixels.iter().all(|column| !numbers(column).is_empty()) {
             pixels.sort_by_cached_key(numbers);
         }

@@ -13,7 +13,7 @@ use mnist_gpu_kernels::{Element, KernelError};
 use super::{Accumulation, Engine, Plan, Sets, State, Strategy, Tally, scoring_rows};
 use crate::config::{Activation, Engine as Kind, Precision};
 use crate::data::{Dataset, Normalisation};
-use crate::device::{Device, Mode};
+use crate::device::{Device, Mode, read_tensor};
 use crate::model::{Mlp, Model};
 use crate::{Error, Result, ops};
 use feed::{Feed, feed};
@@ -54,7 +54,7 @@ impl Operations {
         let mut logits = Vec::new();
         for first in (0..samples).step_by(rows) {
             let (inputs, _) = feed.batch(&normalisation.recipe(), first..samples.min(first + rows))?;
-            logits.extend(Mlp::read(mlp.forward(
+            logits.extend(read_tensor(mlp.forward(
                 inputs,
                 activation,
                 |x, w, b| self.linear(x, w, b),
@@ -201,7 +201,7 @@ impl Engine for Burn {
                 .map(|position| train.labels[sample_at(&recipe, position, train.len())])
                 .collect();
             Ok(Tally::of_logits(
-                &logits.into_iter().map(Mlp::read).collect::<Result<Vec<_>>>()?.concat(),
+                &logits.into_iter().map(read_tensor).collect::<Result<Vec<_>>>()?.concat(),
                 &labels,
             ))
         };

@@ -7,6 +7,8 @@ mod lines;
 use std::path::Path;
 use std::sync::Once;
 
+use image::RgbImage;
+use image::codecs::png::PngEncoder;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
@@ -15,7 +17,6 @@ pub use bars::{Bar, Bars};
 pub use grid::Grid;
 pub use lines::{Lines, Series};
 
-use super::pictures::encode_png;
 use crate::{Error, Result, files};
 
 /// Okabe and Ito's colours, which readers with any common colour blindness can tell apart. Their
@@ -171,7 +172,7 @@ pub fn svg(charts: &[Chart]) -> Result<String> {
 pub fn write_png(charts: &[Chart], path: &Path) -> Result<()> {
     let (width, height) = layout(charts).1;
     let (width, height) = (width * PNG_SCALE as u32, height * PNG_SCALE as u32);
-    let mut image = image::RgbImage::new(width, height);
+    let mut image = RgbImage::new(width, height);
     draw_all(charts, BitMapBackend::with_buffer(&mut image, (width, height)), PNG_SCALE)?;
     files::write(path, encode_png(&image)?)
 }
@@ -180,4 +181,12 @@ pub fn write_png(charts: &[Chart], path: &Path) -> Result<()> {
 fn tick_step(span: f64, parts: f64) -> f64 {
     let unit = 10f64.powf((span / parts).log10().floor());
     [unit, 2.0 * unit, 5.0 * unit].into_iter().find(|step| span / step <= parts).unwrap_or(10.0 * unit)
+}
+
+pub fn encode_png(image: &RgbImage) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    image
+        .write_with_encoder(PngEncoder::new(&mut bytes))
+        .map_err(|cause| Error::new(format!("a picture cannot be encoded: {cause}")))?;
+    Ok(bytes)
 }
