@@ -18,7 +18,7 @@ from python_peers import PEERS, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 # Shapes that no tile size or rule was tuned on.
-UNTUNED = ["300,100:128", "768,768,768:1024"]
+UNTUNED = ["400,400:256", "1500,700,300:1024"]
 OURS = ["mnist-gpu cuda", "mnist-gpu wgpu"]
 COLOURS = {OURS[0]: "#0072b2", OURS[1]: "#56b4e9", "torch": "#d55e00", "jax": "#009e73"}
 

@@ -163,7 +163,7 @@ fn text(rows: &[Row]) -> String {
     let overview = rows.iter().zip(1..).map(|(row, number)| {
         let [low, high] = row.accuracy_interval.map(percent);
         vec![
-            if rows.len() > 1 { format!("{number}: {}", row.checkpoint) } else { row.checkpoint.clone() },
+            if rows.len() > 1 { format!("({number}) {}", row.checkpoint) } else { row.checkpoint.clone() },
             row.data.clone(),
             count(row.samples),
             percent(row.accuracy),

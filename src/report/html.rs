@@ -3,8 +3,12 @@
 use base64::prelude::*;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
-use super::{Block, Document, chart};
+use super::{Block, Document, Table, chart};
 use crate::Result;
+
+/// In characters: the longest cell that stays on one line, and the broadest table that fits a phone.
+const LONGEST_UNWRAPPED: usize = 32;
+const PHONE_CHARACTERS: usize = 44;
 
 pub fn page(document: &Document) -> Result<String> {
     let blocks: Vec<Markup> = document.blocks.iter().map(block).collect::<Result<_>>()?;
@@ -28,6 +32,33 @@ fn embedded(kind: &str, bytes: impl AsRef<[u8]>) -> String {
     format!("data:image/{kind};base64,{}", BASE64_STANDARD.encode(bytes))
 }
 
+/// On a phone, the rows of a table that is too broad for it become cards of labelled cells.
+fn table(table: &Table) -> Markup {
+    let is_long = |cell: &str| cell.chars().count() > LONGEST_UNWRAPPED;
+    let width = |(column, name): (usize, &String)| {
+        let cells = table.rows.iter().filter_map(|row| row.get(column)).filter(|cell| !is_long(cell));
+        1 + cells
+            .map(String::as_str)
+            .chain(name.split(' '))
+            .map(|text| text.chars().count())
+            .max()
+            .unwrap_or(0)
+    };
+    let broad = table.header.iter().enumerate().map(width).sum::<usize>() > PHONE_CHARACTERS;
+    let columns: Vec<_> =
+        table.header.iter().zip(0..).map(|(name, at)| (name, table.is_numeric(at))).collect();
+    html! {
+        .scroll { table.broad[broad] {
+            thead { tr { @for &(name, numeric) in &columns { th.number[numeric] { (name) } } } }
+            tbody { @for row in &table.rows { tr {
+                @for (cell, &(name, numeric)) in row.iter().zip(&columns) {
+                    td.number[numeric].long[is_long(cell)] data-label=(name) { (cell) }
+                }
+            } } }
+        } }
+    }
+}
+
 fn block(block: &Block) -> Result<Markup> {
     Ok(match block {
         Block::Heading(text) => html! { h2 { (text) } },
@@ -35,15 +66,7 @@ fn block(block: &Block) -> Result<Markup> {
         Block::Figures(figures) => {
             html! { .figures { @for (value, what) in figures { div { strong { (value) } (what) } } } }
         }
-        Block::Table(table) => {
-            let numeric: Vec<bool> = (0..table.header.len()).map(|column| table.is_numeric(column)).collect();
-            html! {
-                .scroll { table {
-                    thead { tr { @for (name, &numeric) in table.header.iter().zip(&numeric) { th.number[numeric] { (name) } } } }
-                    tbody { @for row in &table.rows { tr { @for (cell, &numeric) in row.iter().zip(&numeric) { td.number[numeric].long[cell.len() > 32] { (cell) } } } } }
-                } }
-            }
-        }
+        Block::Table(cells) => table(cells),
         Block::Charts(_, charts) => html! {
             .charts { @for one in charts {
                 .chart.wide[one.size().0 > 700] { img src=(embedded("svg+xml", chart::svg(std::slice::from_ref(one))?)) alt=(one.title); }

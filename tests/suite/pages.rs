@@ -47,7 +47,8 @@ fn names_stay_text_in_pages_plots_and_csv() {
 /// Frames a page at a phone's width, and reports what the browser made of it.
 const PROBE: &str = r#"<body><iframe src="PAGE" width="360" onload="
     const page = this.contentDocument, images = [...page.images];
-    document.body.textContent = ['overflow', page.documentElement.scrollWidth > 360, 'scripts', page.scripts.length,
+    document.body.textContent = ['overflow', [page.documentElement, ...page.querySelectorAll('.scroll')].some(box => box.scrollWidth > box.clientWidth),
+        'scripts', page.scripts.length,
         'broken', images.filter(image => !image.naturalWidth).length, 'images', images.length > 3].join(' ');
 "></iframe>"#;
 
