@@ -160,11 +160,14 @@ impl<R: Runtime> Gpu<R> {
 
     /// Waits for the device and reads a buffer as numbers.
     pub fn download(&self, buffer: &Buffer) -> Result<Vec<f32>> {
-        Ok(buffer.element().decode(&self.read(buffer)?))
+        let mut values = Vec::with_capacity(buffer.len());
+        self.read(buffer)?.iter().for_each(|piece| values.extend(buffer.element().decode(piece)));
+        Ok(values)
     }
 
     pub fn download_words(&self, buffer: &Buffer) -> Result<Vec<u32>> {
-        Ok(self.read(buffer)?.as_chunks().0.iter().map(|&b| u32::from_ne_bytes(b)).collect())
+        let pieces = self.read(buffer)?;
+        Ok(pieces.iter().flat_map(|piece| piece.as_chunks().0).map(|&b| u32::from_ne_bytes(b)).collect())
     }
 
     fn write(&self, buffer: &Buffer, bytes: &[u8]) {
@@ -175,10 +178,8 @@ impl<R: Runtime> Gpu<R> {
         }
     }
 
-    fn read(&self, buffer: &Buffer) -> Result<Vec<u8>> {
-        let pieces = cubecl::future::block_on(self.client.read_async(self.pieces(buffer)))
-            .map_err(KernelError::device)?;
-        Ok(pieces.iter().map(|piece| &piece[..]).collect::<Vec<_>>().concat())
+    fn read(&self, buffer: &Buffer) -> Result<Vec<Bytes>> {
+        cubecl::future::block_on(self.client.read_async(self.pieces(buffer))).map_err(KernelError::device)
     }
 
     fn pieces(&self, buffer: &Buffer) -> Vec<Handle> {

@@ -19,15 +19,16 @@ from python_peers import PEERS, WORKLOADS
 HERE = Path(__file__).resolve().parent
 # Shapes that no tile size or rule was tuned on.
 UNTUNED = ["400,400:256", "1500,700,300:1024"]
+FASTEST = ["torch compile+graph bf16", "jax scan bf16"]
 OURS = ["mnist-gpu cuda", "mnist-gpu wgpu"]
 COLOURS = {OURS[0]: "#0072b2", OURS[1]: "#56b4e9", "torch": "#d55e00", "jax": "#009e73"}
 
 Row = dict[str, Any]
 
 
-def time_peers(workloads: list[str]) -> list[Row]:
+def time_peers(workloads: list[str], names: list[str]) -> list[Row]:
     def start(framework: str, *arguments: str) -> subprocess.Popen[str]:
-        peers = [f"--peer={peer}" for peer in PEERS if peer.startswith(framework)]
+        peers = [f"--peer={peer}" for peer in names if peer.startswith(framework)]
         script = [sys.executable, str(HERE / "python_peers.py"), str(HERE.parents[1] / "data")]
         pipe = subprocess.PIPE
         return subprocess.Popen([*script, *arguments, *peers], stdin=pipe, stdout=pipe, text=True)
@@ -94,8 +95,9 @@ def table(rows: list[Row], workloads: list[str]) -> str:
         theirs, ours = (best(rows, workload, names)["us_per_step"] for names in (("torch", "jax"), OURS[0]))
         return f"{theirs / ours:.2f}×"
 
+    timed = [peer for peer in [*OURS, *PEERS] if any(row["peer"] == peer for row in rows)]
     lines = [["", *workloads], ["---", *["---:"] * len(workloads)]]
-    lines += [[peer, *(cell(best(rows, each, peer)) for each in workloads)] for peer in [*OURS, *PEERS]]
+    lines += [[peer, *(cell(best(rows, each, peer)) for each in workloads)] for peer in timed]
     lines.append(["our CUDA over the fastest peer", *map(lead, workloads)])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -120,11 +122,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, *UNTUNED])
     parser.add_argument("--program", default=str(HERE.parents[1] / "target/release/mnist-gpu"))
+    parser.add_argument("--fastest", action="store_true", help=f"of the peers, only {' and '.join(FASTEST)}")
     args = parser.parse_args()
     card = subprocess.check_output(
         ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "--id=0"], text=True
     )
-    rows = time_peers(args.workloads)
+    rows = time_peers(args.workloads, FASTEST if args.fastest else list(PEERS))
     rows += [
         time_ours(args.program, each, backend) for each in args.workloads for backend in ("cuda", "wgpu")
     ]
@@ -135,7 +138,7 @@ def main() -> None:
         table(rows, args.workloads),
         "![The same as a chart](peers.png)",
         f"cuBLAS at 4096³: {rates['bfloat16']:.0f} TFLOP/s in bf16, {rates['float32']:.1f} in true f32.",
-        "Made by: `python3 reports/peers/race.py`",
+        f"Made by: `python3 reports/peers/race.py{' --fastest' if args.fastest else ''}`",
     ]
     (HERE / "results.json").write_text(json.dumps(rows, indent=1) + "\n")
     (HERE / "report.md").write_text("\n\n".join(report) + "\n")

@@ -36,8 +36,7 @@ impl Evidence {
             plan.config.lr = plan.config.lr.min(ADAM_RATE);
         }
         let state = plan.initial_state();
-        let mut engine =
-            engine::start(device, mode, plan, &Sets { train: sets.train.clone(), validation: None }, &state)?;
+        let mut engine = engine::start(device, mode, plan, &Sets::new(sets.train.clone(), None), &state)?;
         let mut tallies = engine.advance(0..1)?;
         let [gradients, _] = engine.state()?.moments;
         for step in 1..STEPS.min(plan.total_steps()) {

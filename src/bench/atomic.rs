@@ -135,8 +135,7 @@ fn accumulation(device: &Device, train: &Dataset, deterministic: bool) -> Result
         deterministic,
         ..Config::default()
     };
-    let (plan, mode, sets) =
-        (Plan::new(&config, &train)?, device.mode_of(&config)?, Sets { train, validation: None });
+    let (plan, mode, sets) = (Plan::new(&config, &train)?, device.mode_of(&config)?, Sets::new(train, None));
     let variant = if deterministic { "ordered" } else { "atomic" };
     let agrees = Reference::new(&plan, &sets)?.check(device, mode)?.holds();
     let run = || -> Result<_> {

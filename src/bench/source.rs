@@ -89,7 +89,7 @@ fn step(device: &Device, config: &Config) -> Result<()> {
         classes: (0..10).map(|digit| digit.to_string()).collect(),
     };
     let (plan, mode) = (Plan::new(config, &train)?, device.mode(Some(Engine::Fused), config.precision)?);
-    engine::start(device, mode, &plan, &Sets { train, validation: None }, &plan.initial_state()).map(drop)
+    engine::start(device, mode, &plan, &Sets::new(train, None), &plan.initial_state()).map(drop)
 }
 
 /// Compiles a kernel by using it, and picks it out of `log`, where CubeCL writes what it compiles.

@@ -58,7 +58,7 @@ impl Workload {
         let train = data.train.select(0..(data.train.len() / batch).min(most_steps) * batch);
         let mut plan = Plan::new(&config, &train)?;
         (plan.betas, plan.normalisation) = ([0.9, 0.999], Normalisation { mean: 0.0, std: 1.0 });
-        Ok((plan, Sets { train, validation: None }))
+        Ok((plan, Sets::new(train, None)))
     }
 }
 

@@ -3,6 +3,7 @@
 mod burn;
 mod fused;
 mod plan;
+mod sets;
 mod tally;
 
 use std::ops::Range;
@@ -10,6 +11,7 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 pub use plan::Plan;
+pub use sets::Sets;
 pub use tally::Tally;
 
 use crate::config::Engine as Kind;
@@ -72,13 +74,6 @@ pub trait Engine {
     fn state(&mut self) -> Result<State>;
 
     fn strategy(&self) -> Strategy;
-}
-
-/// The samples that an engine trains and validates on.
-#[derive(Clone, Debug)]
-pub struct Sets {
-    pub train: Dataset,
-    pub validation: Option<Dataset>,
 }
 
 /// Refuses a model that cannot fit, before anything of its size is allocated.

@@ -71,15 +71,11 @@ impl Evaluation {
         })
     }
 
-    /// Scores in f32, as `eval` does. After training in mixed precision that takes kernels of its
-    /// own, and the CPU is done with a small job before they could be compiled.
+    /// Scores in f32, as `eval` does. That takes kernels that training did not, and the CPU is
+    /// done with a small job before they could be compiled.
     pub fn after_training(device: &Device, trained: Mode, model: &Model, set: &Dataset) -> Result<Self> {
         let small = parameter_count(&model.weights.widths()) * set.len() < SMALL_JOB_PRODUCTS;
-        let (device, engine) = if small && trained.precision != "f32" {
-            (&Device::cpu(), None)
-        } else {
-            (device, Some(trained.engine))
-        };
+        let (device, engine) = if small { (&Device::cpu(), None) } else { (device, Some(trained.engine)) };
         Self::of(device, device.scoring_mode(engine)?, model, set)
     }
 

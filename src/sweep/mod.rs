@@ -126,10 +126,10 @@ impl Journal {
 struct Splits(Option<([Option<usize>; 2], Sets)>);
 
 impl Splits {
-    fn of(&mut self, data: &Data, config: &Config) -> Result<&Sets> {
+    fn of(&mut self, data: &Data, config: &Config) -> Result<&mut Sets> {
         let key = [config.limit, config.validation];
         let kept = self.0.take().filter(|(own, _)| *own == key);
-        Ok(&self.0.insert(kept.map_or_else(|| train::split(data, config).map(|sets| (key, sets)), Ok)?).1)
+        Ok(&mut self.0.insert(kept.map_or_else(|| train::split(data, config).map(|sets| (key, sets)), Ok)?).1)
     }
 }
 
@@ -169,6 +169,7 @@ pub fn run(
             config.seed
         ));
         let sets = splits.of(data, &config)?;
+        sets.keep_on(device)?;
         let trained = match train::in_memory(device, &Plan::new(&config, &sets.train)?, sets, watcher) {
             Ok(None) => {
                 return Err(Error::new(format!(

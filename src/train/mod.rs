@@ -42,7 +42,7 @@ pub fn open(config: &Config) -> Result<(Data, Device, Vec<String>)> {
 }
 
 pub fn split(data: &Data, config: &Config) -> Result<Sets> {
-    hold_out(&data.train, config).map(|(train, validation)| Sets { train, validation })
+    hold_out(&data.train, config).map(|(train, validation)| Sets::new(train, validation))
 }
 
 /// Trains from where `history` stands to the end, or until the watcher stops it; says whether it

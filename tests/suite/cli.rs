@@ -10,7 +10,7 @@ crate::tests! {
         what_the_cpu_cannot_do_is_refused, help_has_examples_and_completions_exist, a_sweep_ranks_and_scores_only_the_winner,
         bad_sweeps_are_refused, several_runs_are_evaluated_and_overlaid;
     Unix: without_any_driver_the_cpu_takes_over;
-    Gpu: a_gpu_run_is_scored_alike_on_every_backend, a_model_too_large_for_the_device_is_refused, deterministic_runs_write_the_same_bytes,
+    Gpu: a_gpu_run_is_scored_alike_on_every_backend, a_model_too_large_for_the_device_is_refused, deterministic_runs_write_the_same_bytes, a_gpu_sweeps_winner_can_be_trained_again,
         the_paths_of_lesser_devices_train, compare_agrees_and_lists_what_is_missing, benchmarks_check_their_results, generated_source_is_printed;
     Atomics: the_summary_names_the_accumulation;
 }
@@ -250,6 +250,15 @@ fn a_sweep_ranks_and_scores_only_the_winner() {
     sandbox.succeeds("train --config sweep/config.toml --out winner");
     assert!(sandbox.read("winner/model.safetensors") == sandbox.read("sweep/model.safetensors"));
     sandbox.fails("sweep --resume winner", 1, &["is not a sweep"]);
+}
+
+/// Trials share the samples on the device, unless they split them differently.
+fn a_gpu_sweeps_winner_can_be_trained_again() {
+    let sandbox = Sandbox::with_data();
+    sandbox.succeeds(&format!("sweep {TINY} --backend GPU --vary limit=3,100 --seeds 2 --out sweep"));
+    assert!(sandbox.text("sweep/config.toml").contains("limit = 100"));
+    sandbox.succeeds("train --config sweep/config.toml --out winner");
+    assert!(sandbox.read("winner/model.safetensors") == sandbox.read("sweep/model.safetensors"));
 }
 
 fn bad_sweeps_are_refused() {

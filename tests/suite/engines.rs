@@ -32,10 +32,7 @@ struct Trained {
 }
 
 fn prepare(config: &Config, set: &Dataset) -> (Plan, Sets) {
-    (
-        Plan::new(config, set).unwrap(),
-        Sets { train: set.clone(), validation: Some(set.select(0..set.len().min(70))) },
-    )
+    (Plan::new(config, set).unwrap(), Sets::new(set.clone(), Some(set.select(0..set.len().min(70)))))
 }
 
 /// Takes up to `steps` steps, and checks that every sample is counted once.

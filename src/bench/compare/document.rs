@@ -125,7 +125,7 @@ pub(super) fn document(rows: &[Row], plan: &Plan, notes: Vec<String>) -> Documen
     let mut blocks = vec![
         Block::Text([vec![budget], notes, vec![format!("Devices are {}.", devices.join("; "))]].concat().join(" ")),
         Block::Table(speed(rows)),
-        Block::Text("Set-up is uploading and compiling, or loading from the kernel cache. A step's time is the median over stretches of the run, ± half their range. The speed-up is over the slowest row. MiB is the device memory held between steps. Accuracy is on the test set.".into()),
+        Block::Text("Set-up is uploading and compiling, or loading from the kernel cache. A step's time is the median over stretches of the run, ± half their range. The speed-up is over the slowest row. MiB is the device memory held between steps. Accuracy is on the test set, scored in f32.".into()),
         Block::Text(STOCK_BURN.into()),
     ];
     blocks.extend(charts(rows));

@@ -19,6 +19,9 @@ use crate::{Error, Result};
 
 /// Unless the flags say how long to train, all rows together train for about this long at most.
 const BUDGET_SECONDS: f64 = 30.0;
+/// A slow set-up shrinks that budget, as far as the least, so that both end within the most.
+const LEAST_SECONDS: f64 = 6.0;
+const MOST_SECONDS: f64 = 45.0;
 
 /// The devices to compare, or why a backend has none.
 pub type Devices = Vec<(Backend, Result<Device>)>;
@@ -102,7 +105,7 @@ fn probe(device: &Device, mode: Mode, plan: &Plan, sets: &Sets) -> Result<(f64, 
 fn shortened(plan: &Plan, sets: &Sets, steps: usize) -> Result<(Plan, Sets)> {
     let config = Config { epochs: (steps / plan.steps_per_epoch()).max(1), ..plan.config.clone() };
     let train = sets.train.select(0..plan.samples.min(steps.max(10) * plan.batch * plan.micro_batches));
-    Ok((Plan::new(&config, &train)?, Sets { train, validation: sets.validation.clone() }))
+    Ok((Plan::new(&config, &train)?, Sets::new(train, sets.validation.clone())))
 }
 
 fn train_row(
@@ -124,7 +127,7 @@ fn train_row(
     row.test_accuracy = data
         .test
         .as_ref()
-        .map(|test| Evaluation::of(device, mode, &model, test))
+        .map(|test| Evaluation::after_training(device, mode, &model, test))
         .transpose()?
         .map(|test| test.accuracy);
 
@@ -151,6 +154,7 @@ pub fn run(
 ) -> Result<Findings> {
     let mut sets = train::split(data, config)?;
     let mut plan = Plan::new(config, &sets.train)?;
+    let started = Instant::now();
     let (mut entries, mut missing, mut step_seconds) = (Vec::new(), Vec::new(), 0.0);
     for (backend, device) in devices {
         let modes = device.as_ref().map_or(Vec::new(), |device| modes(device, config));
@@ -179,7 +183,8 @@ pub fn run(
             .fix("Leave out --engine or --precision; `devices` shows what there is."));
     }
     let mut notes = Vec::new();
-    let affordable = (BUDGET_SECONDS / step_seconds) as usize;
+    let budget = (MOST_SECONDS - started.elapsed().as_secs_f64()).clamp(LEAST_SECONDS, BUDGET_SECONDS);
+    let affordable = (budget / step_seconds) as usize;
     if may_shorten && affordable < plan.total_steps() {
         let wanted = plan.total_steps();
         (plan, sets) = shortened(&plan, &sets, affordable)?;

@@ -70,12 +70,13 @@ impl<R: Runtime> Fused<R> {
         let layout = training_layout(plan, sets.validation.as_ref().map_or(0, Dataset::len));
         let network =
             Network::new(gpu, element, layout, plan.config.activation, padded(plan.batch), chunk_steps)?;
+        let (train, validation) = sets.on(gpu)?;
         let mut engine = Self {
             gpu: gpu.clone(),
             plan: plan.clone(),
             step: Step::new(gpu, network, plan)?,
-            train: sets.train.upload(gpu)?,
-            validation: sets.validation.as_ref().map(|set| set.upload(gpu)).transpose()?,
+            train,
+            validation,
             best: None,
             chunk_steps,
             recordings: BTreeMap::new(),
