@@ -1,6 +1,6 @@
 //! Reductions: a tree in shared memory, plane shuffles, and the sums built on them.
 //!
-//! [`Team`] is how a cube's units combine their values; softmax, the loss and the accuracy all use
+//! `Team` is how a cube's units combine their values; softmax, the loss and the accuracy all use
 //! it. [`sum`] is the ladder of `bench reduce`.
 
 use cubecl::prelude::*;
