@@ -105,16 +105,17 @@ fn test_set(path: &Path, loaded: &mut Loaded, flags: &DataFlags) -> Result<(Data
     };
     if config.data.is_some() || config.test_data.is_some() {
         let data = Data::load(&config)?;
-        let name =
-            format!("{}, {} set", data.origin, if data.test.is_some() { "test" } else { "validation" });
-        let set = data.test.clone().or(crate::train::split(&data, &config)?.validation);
+        let (set, part) = match &data.test {
+            Some(test) => (Some(test.clone()), "test"),
+            None => (crate::train::split(&data, &config)?.validation, "validation"),
+        };
         let set = set.ok_or_else(|| {
             Error::file(path, "has neither a test set nor a validation set")
                 .fix("Name samples to score with --data.")
         })?;
         loaded.model.check_image_size(set.size).map_err(misfit)?;
         return if set.classes == loaded.model.classes {
-            Ok((set, name))
+            Ok((set, format!("{}, {part} set", data.origin)))
         } else {
             Err(misfit(Error::new("the classes have changed")))
         };

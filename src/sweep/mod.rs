@@ -21,7 +21,7 @@ use crate::error::Kind;
 use crate::eval::Evaluation;
 use crate::files::{self, Folder};
 use crate::train::{self, Watcher, run::write_config};
-use crate::{Config, Error, Result};
+use crate::{Config, Engine, Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Score {
@@ -169,7 +169,9 @@ pub fn run(
             config.seed
         ));
         let sets = splits.of(data, &config)?;
-        sets.keep_on(device)?;
+        if device.mode_of(&config)?.engine == Engine::Fused {
+            sets.keep_on(device)?;
+        }
         let trained = match train::in_memory(device, &Plan::new(&config, &sets.train)?, sets, watcher) {
             Ok(None) => {
                 return Err(Error::new(format!(
