@@ -246,6 +246,7 @@ pub fn gather<R: Runtime>(
             warp.zoom,
             warp.shift,
             warp.elastic,
+            warp.elastic > 0.0,
         );
         let target = InputsLaunch::new(
             inputs.arg(),

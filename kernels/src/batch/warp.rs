@@ -32,6 +32,9 @@ pub(super) struct Strength {
     zoom: f32,
     shift: f32,
     elastic: f32,
+    /// Whether `elastic` is above 0. The field is most of the kernel, and of the time to compile it.
+    #[cube(comptime)]
+    bends: bool,
 }
 
 /// One axis of a warp: source = `by_row` · row + `by_col` · col + `offset`.
@@ -50,6 +53,7 @@ pub(super) struct Warper {
     x: Axis,
     /// Each lattice point's displacement, down and across.
     field: Shared<[Vector<f32, Const<2>>]>,
+    #[cube(comptime)]
     elastic: bool,
 }
 
@@ -69,7 +73,7 @@ impl Warper {
         let x = Axis::new(-sin * zoom_x, cos * zoom_x, last_y, last_x, last_x, shift_x);
 
         let mut field = Shared::new_slice(BORDERED * BORDERED);
-        let elastic = strength.elastic > 0.0f32;
+        let elastic = comptime![strength.bends];
         if elastic {
             for at in range_stepped(unit, BORDERED * BORDERED, UNITS) {
                 let point = inner(at / BORDERED) * LATTICE + inner(at % BORDERED);
@@ -83,7 +87,7 @@ impl Warper {
     pub fn source(&self, row: usize, col: usize) -> (f32, f32) {
         let (row, col) = (f32::cast_from(row), f32::cast_from(col));
         let mut moved = Vector::<f32, Const<2>>::new(0.0f32);
-        if self.elastic {
+        if comptime![self.elastic] {
             let (down, across) = (row * self.y.cells, col * self.x.cells);
             let corner = usize::cast_from(down) * BORDERED + usize::cast_from(across);
             let (by_row, by_col) =

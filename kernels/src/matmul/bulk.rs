@@ -152,10 +152,12 @@ pub fn sum_in_bulk<W: Numeric, N: Size, A: Accumulator<W, N>>(
                     sums.read(&feed.lhs, &feed.rhs, slot, comptime![layer + 1], comptime![(layer + 1) % 2]);
                     sums.multiply(comptime![layer % 2]);
                     // One layer into a step, the other planes have mostly left the slot before.
-                    let refills = comptime![layer == 0];
-                    if refills && asks && step > 0 && step - 1 + slots < steps {
-                        ring.wait_until_freed(before, step - 1);
-                        ring.fill::<W, N>(lhs, rhs, tile, feed, step - 1 + slots, before);
+                    if comptime![layer == 0] {
+                        let refills = asks && step > 0 && step - 1 + slots < steps;
+                        if refills {
+                            ring.wait_until_freed(before, step - 1);
+                            ring.fill::<W, N>(lhs, rhs, tile, feed, step - 1 + slots, before);
+                        }
                     }
                 }
                 ring.free(slot);

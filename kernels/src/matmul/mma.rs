@@ -84,13 +84,17 @@ impl<E: Numeric, N: Size> Accumulator<E, N> for Mma {
     fn multiply(&mut self, #[comptime] set: usize) {
         let mma = MmaDefinition::<E, E, f32>::new(FRAGMENT, 8usize, FRAGMENT);
         let (rows, cols) = comptime![self.tiling.fragments()];
+        let mut a = Sequence::<Array<Pair<E>>>::new();
+        #[unroll]
+        for i in 0..rows {
+            a.push(pairs::<E>(self.a.index(comptime![set * rows + i]), 0usize, 4usize));
+        }
         #[unroll]
         for j in 0..comptime![cols * 2] {
             let b = pairs::<E>(self.b.index(comptime![set * cols + j / 2]), comptime![j % 2 * 2], 2usize);
             #[unroll]
             for i in 0..rows {
-                let a = pairs::<E>(self.a.index(comptime![set * rows + i]), 0usize, 4usize);
-                mma.execute_inplace(&a, &b, self.sums.index_mut(comptime![i * cols * 2 + j]));
+                mma.execute_inplace(a.index(i), &b, self.sums.index_mut(comptime![i * cols * 2 + j]));
             }
         }
     }
