@@ -49,7 +49,15 @@ impl Target {
     }
 
     /// `log_sum` is the log of the softmax's denominator; `ahead` counts the classes that beat the label.
-    pub(crate) fn record(&mut self, label: u32, log_sum: f32, label_logit: f32, logit_sum: f32, ahead: f32) {
+    pub(crate) fn record(
+        &mut self,
+        row: usize,
+        label: u32,
+        log_sum: f32,
+        label_logit: f32,
+        logit_sum: f32,
+        ahead: f32,
+    ) {
         let mut outcome = Quad::new(0.0f32);
         if label != NO_LABEL {
             let (plain, spread) = (log_sum - label_logit, log_sum - logit_sum / f32::cast_from(self.classes));
@@ -58,7 +66,7 @@ impl Target {
             outcome.insert(2usize, plain);
             outcome.insert(3usize, 1.0f32);
         }
-        self.outcomes[CUBE_POS] = outcome;
+        self.outcomes[row] = outcome;
     }
 }
 
@@ -105,7 +113,7 @@ fn softmax_kernel<E: Float>(
                 narrow_one_dithered::<E>(select(class < target.classes, gradient, 0.0f32), CUBE_POS);
         }
         if unit == 0 {
-            target.record(label, log_sum, label_logit, sums.extract(1usize), sums.extract(2usize));
+            target.record(CUBE_POS, label, log_sum, label_logit, sums.extract(1usize), sums.extract(2usize));
         }
     }
 }

@@ -1,21 +1,21 @@
 //! The classifier, its loss, and the way back into the last hidden layer, in one launch.
 //!
 //! With few classes these products are too thin for tiles, and no row needs another. So one cube
-//! takes one row from the hidden layer's output to its delta, where three launches would each
-//! wait for the one before.
+//! takes a row, or a few, from the hidden layer's output to its delta, where three launches would
+//! each wait for the one before.
 
 use cubecl::prelude::*;
 
 use super::backward::{Chain, Slopes};
-use crate::error::{Result, expect_at_most};
+use crate::error::{Result, expect_at_most, expect_multiple};
 use crate::gpu::units;
 use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads};
 use crate::narrow::narrow_one_dithered;
-use crate::reduce::{Operation, Team, across_team, sum_lanes};
+use crate::reduce::{Operation, Team, across_team};
 use crate::softmax::{Loss, Target, beats};
-use crate::{Buffer, Element, Gpu, Matrix, Quad};
+use crate::{Buffer, Capabilities, Element, Gpu, Matrix, Quad};
 
-/// Every unit works out the softmax for itself, so a larger team would mostly repeat that.
+/// A larger team would spend longer adding up its sums than it saves in making them.
 const MOST_UNITS: usize = 64;
 
 pub struct Head<'a> {
@@ -25,52 +25,83 @@ pub struct Head<'a> {
     pub loss: Loss<'a>,
     /// Gets the logits, and zeros in the padding.
     pub logits: &'a Matrix,
+    /// From [`Head::rows_a_cube`].
+    pub rows_a_cube: usize,
 }
 
-/// This row's logits, known to every unit.
-#[cube]
-fn classify<E: Float>(
-    input: &[Quad<E>],
-    weights: &[Quad<E>],
-    bias: &[Quad<f32>],
+/// One cube's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Share {
+    rows: usize,
+    classes: usize,
+    team: Team,
+}
+
+#[derive(CubeLaunch, CubeType)]
+struct Classifier<E: Float> {
+    weights: Box<[Quad<E>]>,
+    bias: Box<[f32]>,
+    logits: Box<[f32]>,
+    delta: Box<[E]>,
+    /// Quads in a row of the weights.
     quads: usize,
-    #[comptime] classes: usize,
-    #[comptime] team: Team,
-) -> Array<f32> {
-    let groups = comptime![classes.div_ceil(4)];
-    let mut products = Array::<Quad<f32>>::new(comptime![groups * 4]);
+}
+
+/// input · weightsᵀ for the cube's rows, row after row, known to every unit.
+#[cube]
+fn classify<E: Float>(input: &[Quad<E>], layer: &Classifier<E>, #[comptime] share: Share) -> Array<f32> {
+    let (rows, classes, team) = comptime![(share.rows, share.classes, share.team)];
+    let (groups, quads) = (comptime![(rows * classes).div_ceil(4)], layer.quads);
+    let mut sums = Array::<f32>::new(comptime![groups * 4]);
     #[unroll]
-    for class in 0..comptime![groups * 4] {
-        products[class] = Quad::new(0.0f32);
+    for i in 0..comptime![groups * 4] {
+        sums[i] = 0.0f32;
     }
+    let mut x = Array::<Quad<f32>>::new(rows);
     for quad in range_stepped(UNIT_POS_X as usize, quads, team.units) {
-        let x = Quad::<f32>::cast_from(input[CUBE_POS * quads + quad]);
+        #[unroll]
+        for row in 0..rows {
+            x[row] = Quad::cast_from(input[(CUBE_POS * rows + row) * quads + quad]);
+        }
         #[unroll]
         for class in 0..classes {
-            products[class] = fma(x, Quad::cast_from(weights[class * quads + quad]), products[class]);
+            let weight = Quad::<f32>::cast_from(layer.weights[class * quads + quad]);
+            #[unroll]
+            for row in 0..rows {
+                let at = comptime![row * classes + class];
+                #[unroll]
+                for lane in 0..4usize {
+                    sums[at] = fma(x[row].extract(lane), weight.extract(lane), sums[at]);
+                }
+            }
         }
     }
-    let mut logits = Array::new(comptime![groups * 4]);
+    // The team adds up four sums at a time.
     #[unroll]
     for group in 0..groups {
         let mut partial = Quad::<f32>::empty();
         #[unroll]
         for lane in 0..4usize {
-            partial.insert(lane, sum_lanes(products[comptime![group * 4 + lane]]));
+            partial.insert(lane, sums[comptime![group * 4 + lane]]);
         }
-        let sums = bias[group] + across_team(partial, team, Operation::Sum);
+        let whole = across_team(partial, team, Operation::Sum);
         #[unroll]
         for lane in 0..4usize {
-            logits[comptime![group * 4 + lane]] = sums.extract(lane);
+            sums[comptime![group * 4 + lane]] = whole.extract(lane);
         }
     }
-    logits
+    sums
 }
 
-/// Records this row's outcome and returns its delta. Each unit works it out for itself, which
-/// is quicker than sharing it.
+/// Records a row's outcome and returns its delta.
 #[cube]
-fn score(logits: &Array<f32>, label: u32, target: &mut Target, #[comptime] classes: usize) -> Array<f32> {
+fn score(
+    logits: &Array<f32>,
+    row: usize,
+    label: u32,
+    target: &mut Target,
+    #[comptime] classes: usize,
+) -> Array<f32> {
     let mut largest = logits[0];
     let mut label_logit = 0.0f32;
     #[unroll]
@@ -89,36 +120,46 @@ fn score(logits: &Array<f32>, label: u32, target: &mut Target, #[comptime] class
         logit_sum += logits[class];
         ahead += beats(logits[class], class, label_logit, label);
     }
-    let share = 1.0f32 / sum;
+    let inverse = 1.0f32 / sum;
     #[unroll]
     for class in 0..classes {
-        delta[class] = target.gradient(label, class, delta[class] * share);
+        delta[class] = target.gradient(label, class, delta[class] * inverse);
     }
-    if UNIT_POS_X == 0 {
-        target.record(label, largest + sum.ln(), label_logit, logit_sum, ahead);
-    }
+    target.record(row, label, largest + sum.ln(), label_logit, logit_sum, ahead);
     delta
 }
 
-/// `values[at]`, or 0 past the end. Indexing by a run-time value would move them out of registers.
+/// Hands delta · weights for the cube's rows to the layer below.
 #[cube]
-fn pick(values: &Array<f32>, at: usize, #[comptime] count: usize) -> f32 {
-    let mut picked = 0.0f32;
-    #[unroll]
-    for i in 0..count {
-        picked = select(at == i, values[i], picked);
+fn carry_back<E: Float>(
+    deltas: &Shared<[f32]>,
+    layer: &Classifier<E>,
+    below: &mut Chain<E>,
+    #[comptime] share: Share,
+) {
+    let (rows, classes, team) = comptime![(share.rows, share.classes, share.team)];
+    let (first_row, quads) = (CUBE_POS * rows, layer.quads);
+    let mut sums = Array::<Quad<f32>>::new(rows);
+    for quad in range_stepped(UNIT_POS_X as usize, quads, team.units) {
+        #[unroll]
+        for row in 0..rows {
+            sums[row] = Quad::new(0.0f32);
+        }
+        #[unroll]
+        for class in 0..classes {
+            let weight = Quad::<f32>::cast_from(layer.weights[class * quads + quad]);
+            #[unroll]
+            for row in 0..rows {
+                sums[row] = fma(Quad::new(deltas[comptime![row * classes + class]]), weight, sums[row]);
+            }
+        }
+        let first = first_row * quads + quad;
+        below.finish(
+            &Quads { row: first_row, col: quad * 4, first, step: quads, row_step: 1usize },
+            &sums,
+            rows,
+        );
     }
-    picked
-}
-
-#[derive(CubeLaunch, CubeType)]
-struct Classifier<E: Float> {
-    weights: Box<[Quad<E>]>,
-    bias: Box<[Quad<f32>]>,
-    logits: Box<[f32]>,
-    delta: Box<[E]>,
-    /// Quads in a row of the weights.
-    quads: usize,
 }
 
 #[cube(launch_unchecked)]
@@ -126,61 +167,88 @@ fn head_kernel<E: Float>(
     mut layer: Classifier<E>,
     mut below: Chain<E>,
     mut target: Target,
-    #[comptime] classes: usize,
-    #[comptime] team: Team,
+    #[comptime] share: Share,
     #[define(E)] _element: StorageType,
 ) {
-    if CUBE_POS < target.rows {
-        let (unit, quads, label) = (UNIT_POS_X as usize, layer.quads, target.labels[CUBE_POS]);
-        let logits = classify::<E>(&below.output, &layer.weights, &layer.bias, quads, classes, team);
-        let delta = score(&logits, label, &mut target, classes);
-        for class in range_stepped(unit, target.cols, team.units) {
-            layer.logits[CUBE_POS * target.cols + class] = pick(&logits, class, classes);
-            layer.delta[CUBE_POS * target.cols + class] =
-                narrow_one_dithered::<E>(pick(&delta, class, classes), CUBE_POS);
+    let (rows, classes, team) = comptime![(share.rows, share.classes, share.team)];
+    let (unit, first_row) = (UNIT_POS_X as usize, CUBE_POS * rows);
+    let mut all_logits = Shared::<[f32]>::new_slice(comptime![rows * classes]);
+    let mut all_deltas = Shared::<[f32]>::new_slice(comptime![rows * classes]);
+    if first_row < target.rows {
+        // These loads travel while the product is summed.
+        let label = target.labels[first_row + unit % rows];
+        let mut logits = Array::<f32>::new(classes);
+        #[unroll]
+        for class in 0..classes {
+            logits[class] = layer.bias[class];
         }
-        let mut sum = Array::new(1usize);
-        for quad in range_stepped(unit, quads, team.units) {
-            sum[0] = Quad::new(0.0f32);
+        let sums = classify::<E>(&below.output, &layer, share);
+
+        // One unit scores each row. Indexing its sums at run time would move them out of registers.
+        if unit < rows {
+            #[unroll]
+            for i in 0..comptime![rows * classes] {
+                logits[comptime![i % classes]] += select(unit == comptime![i / classes], sums[i], 0.0f32);
+            }
+            let delta = score(&logits, first_row + unit, label, &mut target, classes);
             #[unroll]
             for class in 0..classes {
-                sum[0] = fma(
-                    Quad::new(delta[class]),
-                    Quad::cast_from(layer.weights[class * quads + quad]),
-                    sum[0],
+                all_logits[unit * classes + class] = logits[class];
+                all_deltas[unit * classes + class] = delta[class];
+            }
+        }
+        sync_cube();
+
+        for col in range_stepped(unit, target.cols, team.units) {
+            #[unroll]
+            for row in 0..rows {
+                let (from, to) =
+                    (row * classes + col.min(classes - 1), (first_row + row) * target.cols + col);
+                layer.logits[to] = select(col < classes, all_logits[from], 0.0f32);
+                layer.delta[to] = narrow_one_dithered::<E>(
+                    select(col < classes, all_deltas[from], 0.0f32),
+                    first_row + row,
                 );
             }
-            below.finish(&Quads::single(CUBE_POS * quads + quad), &sum, 1usize);
         }
+        carry_back::<E>(&all_deltas, &layer, &mut below, share);
     }
 }
 
 impl Head<'_> {
-    /// Each unit keeps a sum for every class in registers.
+    /// Each unit keeps a sum for every class of every row in registers.
     pub const MAX_CLASSES: usize = 16;
+    const MOST_ROWS: usize = 4;
+
+    /// Rows that share a cube share its loads of the weights. That pays once a batch of `rows`
+    /// still leaves each multiprocessor more than one cube.
+    pub fn rows_a_cube(can: &Capabilities, rows: usize) -> usize {
+        if rows / Self::MOST_ROWS > can.processors { Self::MOST_ROWS } else { 1 }
+    }
 
     pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<()> {
-        let Self { below, weights, bias, loss, logits } = *self;
+        let Self { below, weights, bias, loss, logits, rows_a_cube } = *self;
         let (element, rows, width) = (weights.element(), logits.rows(), weights.cols());
         expect_at_most("classes of a fused head", Self::MAX_CLASSES, loss.classes)?;
+        expect_multiple("most rows of a head's cube", rows_a_cube, Self::MOST_ROWS)?;
         below.output.expect("input of the head", element, rows, width)?;
         loss.delta.expect("delta of the head", element, rows, weights.rows())?;
         bias.expect("bias", Element::F32, weights.rows())?;
         let layer =
             ClassifierLaunch::new(weights.arg(), bias.arg(), logits.arg(), loss.delta.arg(), width / 4);
-        let (chain, target, team) =
-            (below.chain()?, loss.target(logits)?, Team::new(&gpu.can, (width / 4).min(MOST_UNITS)));
-        // SAFETY: every buffer was checked against the rows, the width and the classes above.
+        let (chain, target) = (below.chain()?, loss.target(logits)?);
+        let team = Team::new(&gpu.can, (width / 4).min(MOST_UNITS));
+        // SAFETY: every buffer was checked against the rows, the width and the classes above, and
+        // padded rows come in whole shares.
         unsafe {
             head_kernel::launch_unchecked(
                 &gpu.client,
-                gpu.grid(rows),
+                gpu.grid(rows / rows_a_cube),
                 units(team.units),
                 layer,
                 chain,
                 target,
-                loss.classes,
-                team,
+                Share { rows: rows_a_cube, classes: loss.classes, team },
                 element.storage(),
             )
         };

@@ -32,6 +32,7 @@ pub struct Network {
     /// For each layer, the tiling of products as wide as its output. Scoring uses the same ones
     /// as training, so that it compiles nothing new.
     tilings: Vec<Tiling>,
+    head_rows: usize,
 }
 
 /// One batch's trip through the network.
@@ -76,6 +77,7 @@ impl Network {
                 .iter()
                 .map(|layer| Tiling::choose(&gpu.can, element, tuned_rows, layer.outputs))
                 .collect(),
+            head_rows: Head::rows_a_cube(&gpu.can, tuned_rows),
             layout,
         })
     }
@@ -164,7 +166,7 @@ impl Network {
                 output: input,
                 delta: &self.delta(top - 1, pass)?,
             };
-            return Head { below, weights, bias, loss, logits }.launch(gpu);
+            return Head { below, weights, bias, loss, logits, rows_a_cube: self.head_rows }.launch(gpu);
         }
         Product { lhs: input, rhs: weights, form: Form::RightTransposed, tiling: self.tilings[top] }.store(
             gpu,

@@ -165,7 +165,9 @@ pub fn softmax<R: Runtime>(gpu: &Gpu<R>) {
 }
 
 pub fn head<R: Runtime>(gpu: &Gpu<R>, element: Element) {
-    for (rows, width, classes) in [(1, 19, 3), (100, 37, 10), (5, 700, 16)] {
+    let shapes = [(1, 19, 3), (101, 37, 10), (5, 700, 16)];
+    for ((rows, width, classes), rows_a_cube) in shapes.into_iter().flat_map(|shape| [(shape, 1), (shape, 4)])
+    {
         let (x, w, labels) = (
             Host::random(1, element, rows, width),
             Host::random(2, element, classes, width),
@@ -196,6 +198,7 @@ pub fn head<R: Runtime>(gpu: &Gpu<R>, element: Element) {
             bias: bias.upload(gpu, Element::F32).buffer(),
             loss,
             logits,
+            rows_a_cube,
         }
         .launch(gpu)
         .unwrap();
