@@ -195,6 +195,15 @@ impl<R: Runtime> Gpu<R> {
         cubecl::future::block_on(self.client.sync()).map_err(KernelError::device)
     }
 
+    /// Runs `work` on the thread that CubeCL keeps for the device, still on the caller's stream.
+    ///
+    /// Launches from any other thread wait in a queue until it holds 32, and the device's thread
+    /// goes to sleep while the caller waits for results. For a few long launches, such as replays,
+    /// both leave the device idle. For many short ones, two threads are quicker than one.
+    pub fn without_queueing<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
+        self.client.exclusive(work).map_err(KernelError::device)
+    }
+
     /// A grid of at least `cubes` cubes. One dimension holds only 65,535 on wgpu, so the grid may
     /// be a rectangle with cubes to spare: kernels check `CUBE_POS` against their work.
     pub(crate) fn grid(&self, cubes: usize) -> CubeCount {

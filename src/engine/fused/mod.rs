@@ -126,18 +126,7 @@ impl<R: Runtime> Fused<R> {
         }
     }
 
-    fn read_tallies(&self, totals: &Buffer) -> Result<Vec<Tally>> {
-        let tally = |&[_, correct, loss, samples]: &[f32; 4]| Tally {
-            loss_sum: loss.into(),
-            correct: correct as usize,
-            samples: samples as usize,
-        };
-        Ok(self.gpu.download(totals)?.as_chunks().0.iter().map(tally).collect())
-    }
-}
-
-impl<R: Runtime> Engine for Fused<R> {
-    fn advance(&mut self, steps: Range<usize>) -> Result<Vec<Tally>> {
+    fn take(&mut self, steps: Range<usize>) -> Result<Vec<Tally>> {
         let (gpu, plan, network) = (&self.gpu, &self.plan, &self.step.network);
         let cues: Vec<Cue> = steps.clone().map(|step| self.cue(step)).collect();
         let (cues, totals) =
@@ -158,6 +147,25 @@ impl<R: Runtime> Engine for Fused<R> {
         }
         self.steps_taken = steps.end;
         self.read_tallies(&totals)
+    }
+
+    fn read_tallies(&self, totals: &Buffer) -> Result<Vec<Tally>> {
+        let tally = |&[_, correct, loss, samples]: &[f32; 4]| Tally {
+            loss_sum: loss.into(),
+            correct: correct as usize,
+            samples: samples as usize,
+        };
+        Ok(self.gpu.download(totals)?.as_chunks().0.iter().map(tally).collect())
+    }
+}
+
+impl<R: Runtime> Engine for Fused<R> {
+    fn advance(&mut self, steps: Range<usize>) -> Result<Vec<Tally>> {
+        if self.recordings.is_empty() {
+            self.take(steps)
+        } else {
+            self.gpu.clone().without_queueing(|| self.take(steps))?
+        }
     }
 
     fn stride(&self) -> usize {
