@@ -2,8 +2,9 @@
 """Times one MLP training step in PyTorch and JAX, with MNIST held on the GPU.
 
 A step gathers a shuffled batch of bytes, divides by 255, and runs forward, cross-entropy, backward
-and AdamW. Each line of output is JSON: a workload, a peer, the median microseconds a step over five
-epochs, and the test accuracy after them, which shows that the timed code learns.
+and AdamW. Each seed trains for six epochs, and the last five are timed. Each line of output is JSON: a
+workload, a peer, the median microseconds a step, and the test accuracies, which show that the timed
+code learns.
 """
 
 import argparse
@@ -59,6 +60,7 @@ class Job:
 
 @dataclass
 class Trainer:
+    reset: Callable[[int], None]  # Starts afresh with a seed, keeping what is compiled.
     epoch: Callable[[], None]  # Returns when the GPU is done.
     predict: Callable[[], NDArray[np.int64]]
     # A CUDA graph holds bare addresses, so what it reads and writes must be kept alive.
@@ -69,7 +71,6 @@ def torch_trainer(job: Job, *, graph: bool, compiled: bool, bf16: bool) -> Train
     """With `graph`, a whole epoch is one CUDA graph."""
     import torch
 
-    torch.manual_seed(0)
     torch.backends.cuda.matmul.allow_tf32 = True
     torch.compiler.reset()
     images = torch.from_numpy(job.train.images).cuda()
@@ -103,6 +104,14 @@ def torch_trainer(job: Job, *, graph: bool, compiled: bool, bf16: bool) -> Train
             run()
         run = recording.replay
 
+    def reset(seed: int) -> None:
+        torch.manual_seed(seed)
+        for linear in layers[::2]:
+            linear.reset_parameters()
+        for state in optimizer.state.values():
+            for tensor in state.values():
+                tensor.zero_()
+
     def epoch() -> None:
         order.copy_(torch.randperm(len(images), device="cuda"))
         run()
@@ -112,7 +121,7 @@ def torch_trainer(job: Job, *, graph: bool, compiled: bool, bf16: bool) -> Train
         with torch.no_grad():
             return np.asarray(model(torch.from_numpy(job.test.images).cuda() / 255).argmax(1).cpu())
 
-    return Trainer(epoch, predict, keep=take)
+    return Trainer(reset, epoch, predict, keep=take)
 
 
 def jax_trainer(job: Job, *, bf16: bool) -> Trainer:
@@ -125,8 +134,8 @@ def jax_trainer(job: Job, *, bf16: bool) -> Trainer:
     dtype = jnp.bfloat16 if bf16 else jnp.float32
     optimizer = optax.adamw(RATE, weight_decay=DECAY)
 
-    def layer(index: int, inputs: int, outputs: int) -> tuple[Any, Any]:
-        key, bound = jax.random.fold_in(jax.random.key(0), index), inputs**-0.5
+    def layer(seed: int, index: int, inputs: int, outputs: int) -> tuple[Any, Any]:
+        key, bound = jax.random.fold_in(jax.random.key(seed), index), inputs**-0.5
         return jax.random.uniform(key, (inputs, outputs), minval=-bound, maxval=bound), jnp.zeros(outputs)
 
     def logits(layers: Any, pixels: Any) -> Any:
@@ -148,18 +157,22 @@ def jax_trainer(job: Job, *, bf16: bool) -> Trainer:
 
         return jax.lax.scan(step, state, order, unroll=4)[0]
 
-    layers = [layer(index, *pair) for index, pair in enumerate(pairwise(job.widths))]
-    state, compiled = (layers, optimizer.init(layers)), jax.jit(scan)
-    data = jnp.asarray(job.train.images), jnp.asarray(job.train.labels, jnp.int32)
-    random = np.random.default_rng(0)
-    shuffles = (random.permutation(len(job.train.labels)) for _ in range(TIMED_EPOCHS + 1))
-    orders = [jnp.asarray(s[: job.steps * job.batch].reshape(-1, job.batch), jnp.int32) for s in shuffles]
+    compiled, data = jax.jit(scan), (jnp.asarray(job.train.images), jnp.asarray(job.train.labels, jnp.int32))
+    state: Any = None
+    orders: list[Any] = []
+
+    def reset(seed: int) -> None:
+        nonlocal state, orders
+        layers = [layer(seed, index, *pair) for index, pair in enumerate(pairwise(job.widths))]
+        state, random = (layers, optimizer.init(layers)), np.random.default_rng(seed)
+        shuffles = (random.permutation(len(job.train.labels)) for _ in range(TIMED_EPOCHS + 1))
+        orders = [jnp.asarray(s[: job.steps * job.batch].reshape(-1, job.batch), jnp.int32) for s in shuffles]
 
     def epoch() -> None:
         nonlocal state
         state = jax.block_until_ready(compiled(state, orders.pop(), *data))
 
-    return Trainer(epoch, lambda: np.asarray(logits(state[0], jnp.asarray(job.test.images)).argmax(1)))
+    return Trainer(reset, epoch, lambda: np.asarray(logits(state[0], jnp.asarray(job.test.images)).argmax(1)))
 
 
 PEERS: dict[str, Callable[[Job], Trainer]] = {
@@ -172,13 +185,21 @@ PEERS: dict[str, Callable[[Job], Trainer]] = {
 }
 
 
-def median_seconds(work: Callable[[], None]) -> float:
-    seconds = []
-    for _ in range(TIMED_EPOCHS):
-        start = time.perf_counter()
-        work()
-        seconds.append(time.perf_counter() - start)
-    return statistics.median(seconds)
+def measure(job: Job, trainer: Trainer, seeds: int) -> dict[str, float | list[float]]:
+    seconds, accuracies = [], []
+    for seed in range(seeds):
+        trainer.reset(seed)
+        trainer.epoch()
+        for _ in range(TIMED_EPOCHS):
+            start = time.perf_counter()
+            trainer.epoch()
+            seconds.append(time.perf_counter() - start)
+        accuracies.append(float(np.mean(trainer.predict() == job.test.labels)))
+    return {
+        "us_per_step": statistics.median(seconds) / job.steps * 1e6,
+        "test_accuracy": statistics.mean(accuracies),
+        "test_accuracies": accuracies,
+    }
 
 
 def main() -> None:
@@ -186,6 +207,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of MNIST's four gzipped files")
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="names, or such as 300,100:128")
     parser.add_argument("--peer", action="append", choices=PEERS, help="time only this peer (repeatable)")
+    parser.add_argument("--seeds", type=int, default=1, help="runs of each, with seeds counting up from 0")
     parser.add_argument("--hold", action="store_true", help="after compiling, wait for a line before timing")
     args = parser.parse_args()
     splits = Split.read(args.data, "train"), Split.read(args.data, "t10k")
@@ -194,6 +216,7 @@ def main() -> None:
         hidden, batch = WORKLOADS.get(workload, workload).split(":")
         job = Job([784, *map(int, hidden.split(",")), 10], int(batch), *splits)
         trainer = PEERS[peer](job)
+        trainer.reset(0)
         trainer.epoch()
         return workload, peer, job, trainer
 
@@ -204,9 +227,7 @@ def main() -> None:
         print("ready", flush=True)
         input()
     for workload, peer, job, trainer in ready:
-        microseconds = median_seconds(trainer.epoch) / job.steps * 1e6
-        accuracy = float(np.mean(trainer.predict() == job.test.labels))
-        row = {"workload": workload, "peer": peer, "us_per_step": microseconds, "test_accuracy": accuracy}
+        row = {"workload": workload, "peer": peer, **measure(job, trainer, args.seeds)}
         print(json.dumps(row), flush=True)
 
 

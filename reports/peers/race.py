@@ -20,10 +20,16 @@ HERE = Path(__file__).resolve().parent
 # Shapes that no tile size or rule was tuned on.
 UNTUNED = ["400,400:256", "1500,700,300:1024"]
 FASTEST = ["torch compile+graph bf16", "jax scan bf16"]
+# After six epochs at a constant rate, one seed's accuracy is too noisy to compare.
+SEEDS = 5
 OURS = ["mnist-gpu cuda", "mnist-gpu wgpu"]
 COLOURS = {OURS[0]: "#0072b2", OURS[1]: "#56b4e9", "torch": "#d55e00", "jax": "#009e73"}
 
 Row = dict[str, Any]
+
+
+def notice(text: str) -> None:
+    print(time.strftime("%X"), text, file=sys.stderr)
 
 
 def time_peers(workloads: list[str], names: list[str]) -> list[Row]:
@@ -31,7 +37,9 @@ def time_peers(workloads: list[str], names: list[str]) -> list[Row]:
         peers = [f"--peer={peer}" for peer in names if peer.startswith(framework)]
         script = [sys.executable, str(HERE / "python_peers.py"), str(HERE.parents[1] / "data")]
         pipe = subprocess.PIPE
-        return subprocess.Popen([*script, *arguments, *peers], stdin=pipe, stdout=pipe, text=True)
+        return subprocess.Popen(
+            [*script, *arguments, *peers, f"--seeds={SEEDS}"], stdin=pipe, stdout=pipe, text=True
+        )
 
     def finish(process: subprocess.Popen[str]) -> list[Row]:
         lines = process.communicate("\n")[0].splitlines()
@@ -39,30 +47,24 @@ def time_peers(workloads: list[str], names: list[str]) -> list[Row]:
             sys.exit(f"{process.args!r} failed with {process.returncode}; its error is above.")
         return [json.loads(line) for line in lines if line.startswith("{")]
 
+    notice("PyTorch is compiling")
     held = [start("torch", workload, "--hold") for workload in workloads]
     for process in held:
         next((line for line in process.stdout or [] if line == "ready\n"), None)
+    notice("timing PyTorch")
+    rows = [row for process in held for row in finish(process)]
     # JAX times candidate kernels as it compiles, so it has the card to itself throughout.
-    return [row for process in held for row in finish(process)] + finish(start("jax", *workloads))
+    notice("compiling and timing JAX")
+    return rows + finish(start("jax", *workloads))
 
 
 def time_ours(program: str, workload: str, backend: str) -> Row:
     hidden, batch = WORKLOADS.get(workload, workload).split(":")
     with tempfile.TemporaryDirectory() as out:
-        flags = [
-            "--hidden",
-            hidden,
-            "--batch-size",
-            batch,
-            "--backend",
-            backend,
-            "--out",
-            out,
-            "--json",
-            "-q",
-        ]
-        (row,) = json.loads(subprocess.check_output([program, "bench", "step", *flags]))
-    kept = {field: row[field] for field in ("us_per_step", "test_accuracy")}
+        flags = [f"--hidden={hidden}", f"--batch-size={batch}", f"--seeds={SEEDS}", f"--backend={backend}"]
+        command = [program, "bench", "step", *flags, f"--out={out}", "--json", "--quiet"]
+        (row,) = json.loads(subprocess.check_output(command))
+    kept = {field: row[field] for field in ("us_per_step", "test_accuracy", "test_accuracies")}
     return {"workload": workload, "peer": f"mnist-gpu {backend}", **kept}
 
 
@@ -128,13 +130,15 @@ def main() -> None:
         ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "--id=0"], text=True
     )
     rows = time_peers(args.workloads, FASTEST if args.fastest else list(PEERS))
+    notice("timing mnist-gpu")
     rows += [
         time_ours(args.program, each, backend) for each in args.workloads for backend in ("cuda", "wgpu")
     ]
     rates = {name: cublas_tflops(4096, name) for name in ("bfloat16", "float32")}
     report = [
         f"# A training step beside PyTorch and JAX, on an {card.strip()}",
-        "Microseconds a step, the median of five epochs, with the test accuracy after six.",
+        f"Microseconds a step, the median of five epochs from each of {SEEDS} seeds, with the mean test"
+        " accuracy after six epochs.",
         table(rows, args.workloads),
         "![The same as a chart](peers.png)",
         f"cuBLAS at 4096³: {rates['bfloat16']:.0f} TFLOP/s in bf16, {rates['float32']:.1f} in true f32.",

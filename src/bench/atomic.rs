@@ -7,7 +7,7 @@ use mnist_gpu_kernels::{Element, Gpu};
 use serde::Serialize;
 
 use super::agreement::Reference;
-use super::{Findings, Notify, needs_gpu, step, time, title, to_rows, verdict};
+use super::{Findings, Notify, Spread, needs_gpu, step, time, title, to_rows, verdict};
 use crate::Result;
 use crate::config::{Augment, Config};
 use crate::data::Dataset;
@@ -140,7 +140,7 @@ fn accumulation(device: &Device, train: &Dataset, deterministic: bool) -> Result
     let agrees = Reference::new(&plan, &sets)?.check(device, mode)?.holds();
     let run = || -> Result<_> {
         let mut engine = engine::start(device, mode, &plan, &sets, &plan.initial_state())?;
-        let seconds = step::time_epochs(device, engine.as_mut(), &plan)?;
+        let seconds = Spread::of(step::time_epochs(device, engine.as_mut(), &plan)?);
         Ok((
             engine.strategy(),
             seconds,

@@ -42,11 +42,12 @@ impl Workload {
     }
 
     /// The peers' step: pixels over 255, AdamW at its defaults, and whole batches only.
-    fn plan(&self, data: &Data, most_steps: usize) -> Result<(Plan, Sets)> {
+    fn plan(&self, data: &Data, most_steps: usize, seed: u16) -> Result<(Plan, Sets)> {
         let config = Config {
             hidden: self.hidden.clone(),
             batch_size: self.batch_size,
             epochs: EPOCHS,
+            seed: seed.into(),
             lr: 1e-3,
             schedule: Schedule::Constant,
             label_smoothing: 0.0,
@@ -74,7 +75,7 @@ fn operations(plan: &Plan) -> f64 {
 }
 
 /// Seconds a step in each epoch after the first. `advance` returns when the device is done.
-pub(super) fn time_epochs(device: &Device, engine: &mut dyn Engine, plan: &Plan) -> Result<Spread> {
+pub(super) fn time_epochs(device: &Device, engine: &mut dyn Engine, plan: &Plan) -> Result<Vec<f64>> {
     let steps = plan.steps_per_epoch();
     let mut epoch = |epoch: usize| {
         let start = Instant::now();
@@ -84,7 +85,7 @@ pub(super) fn time_epochs(device: &Device, engine: &mut dyn Engine, plan: &Plan)
     };
     wake(device)?;
     epoch(0)?;
-    Ok(Spread::of((1..plan.config.epochs).map(epoch).collect::<Result<_>>()?))
+    (1..plan.config.epochs).map(epoch).collect()
 }
 
 #[derive(Default, Serialize)]
@@ -96,15 +97,24 @@ struct Row {
     us_per_step: Option<f64>,
     us_per_step_spread: Option<f64>,
     tflops: Option<f64>,
+    /// The mean of `test_accuracies`, which has one for each seed.
     test_accuracy: Option<f64>,
+    test_accuracies: Vec<f64>,
     agrees: Option<bool>,
     agreement: Option<Agreement>,
     note: Option<String>,
 }
 
 /// `pace` is the operations a second that earlier workloads reached.
-fn measure(device: &Device, mode: Mode, data: &Data, workload: &Workload, pace: Option<f64>) -> Result<Row> {
-    let (plan, _) = workload.plan(data, 1)?;
+fn measure(
+    device: &Device,
+    mode: Mode,
+    data: &Data,
+    workload: &Workload,
+    seeds: u16,
+    pace: Option<f64>,
+) -> Result<Row> {
+    let (plan, _) = workload.plan(data, 1, 0)?;
     engine::check_fit(device, mode, &plan)?;
     let row = Row {
         workload: workload.name.clone(),
@@ -123,22 +133,30 @@ fn measure(device: &Device, mode: Mode, data: &Data, workload: &Workload, pace: 
     if affordable == 0 {
         return Ok(Row { note: Some("skipped: too slow here; name it alone to run it".into()), ..row });
     }
-    let (plan, sets) = workload.plan(data, affordable)?;
+    let (plan, sets) = workload.plan(data, affordable, 0)?;
     let agreement = Reference::new(&plan, &sets)?.check(device, mode)?;
     let row = Row { agrees: Some(agreement.holds()), agreement: Some(agreement), ..row };
     if !agreement.holds() {
         return Ok(row);
     }
-    let mut engine = engine::start(device, mode, &plan, &sets, &plan.initial_state())?;
-    let seconds = time_epochs(device, engine.as_mut(), &plan)?;
-    let model = plan.model(engine.state()?.weights);
-    let evaluation = data.test.as_ref().map(|test| Evaluation::of(device, mode, &model, test)).transpose()?;
+    let (mut seconds, mut test_accuracies) = (Vec::new(), Vec::new());
+    for seed in 0..seeds {
+        let (plan, _) = workload.plan(data, affordable, seed)?;
+        let mut engine = engine::start(device, mode, &plan, &sets, &plan.initial_state())?;
+        seconds.extend(time_epochs(device, engine.as_mut(), &plan)?);
+        if let Some(test) = &data.test {
+            let model = plan.model(engine.state()?.weights);
+            test_accuracies.push(Evaluation::of(device, mode, &model, test)?.accuracy);
+        }
+    }
+    let seconds = Spread::of(seconds);
     Ok(Row {
         steps_per_epoch: Some(plan.steps_per_epoch()),
         us_per_step: Some(seconds.median * 1e6),
         us_per_step_spread: Some(seconds.half_range * 1e6),
         tflops: Some(operations(&plan) / seconds.median / 1e12),
-        test_accuracy: evaluation.map(|evaluation| evaluation.accuracy),
+        test_accuracy: data.test.is_some().then(|| test_accuracies.iter().sum::<f64>() / f64::from(seeds)),
+        test_accuracies,
         note: (plan.samples + plan.batch <= data.train.len())
             .then(|| format!("shortened to {} samples", count(plan.samples))),
         ..row
@@ -150,13 +168,14 @@ pub fn run(
     mode: Mode,
     data: &Data,
     workloads: &[Workload],
+    seeds: u16,
     notify: Notify,
 ) -> Result<Findings> {
     let mut rows: Vec<Row> = Vec::new();
     for workload in workloads {
         notify(&workload.name);
         let pace = rows.iter().filter_map(|row| row.tflops).reduce(f64::max).map(|tflops| tflops * 1e12);
-        rows.push(measure(device, mode, data, workload, pace)?);
+        rows.push(measure(device, mode, data, workload, seeds, pace)?);
     }
     let cells = rows.iter().map(|row| {
         let [time, spread, rate] = [(row.us_per_step, 4), (row.us_per_step_spread, 2), (row.tflops, 3)]
@@ -193,8 +212,14 @@ pub fn run(
             cells,
         )),
         Block::Text(format!(
-            "The {} engine in {} precision. A step gathers a shuffled batch and runs forward, cross-entropy, backward and AdamW. The time is the median of five epochs after one to warm up, ± half their range; the accuracy is after all six.",
-            mode.engine, mode.precision
+            "The {} engine in {} precision. A step gathers a shuffled batch and runs forward, cross-entropy, backward and AdamW. The time is the median of five epochs after one to warm up, ± half their range; the accuracy is after all six.{}",
+            mode.engine,
+            mode.precision,
+            if seeds > 1 {
+                format!(" The epochs of {seeds} seeds are pooled, and the accuracy is their mean.")
+            } else {
+                String::new()
+            }
         )),
         Block::Charts("step", vec![Chart { title: "One training step".into(), plot: Plot::Bars(bars) }]),
     ];

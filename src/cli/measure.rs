@@ -12,7 +12,7 @@ use crate::data::Data;
 use crate::device::log_generated_source;
 use crate::files::{self, Folder};
 use crate::report::Block;
-use crate::{Error, Result};
+use crate::{Error, Result, limits};
 
 /// Train one model on every backend, engine and precision, and check that they agree
 #[derive(clap::Args)]
@@ -61,6 +61,9 @@ pub struct BenchArgs {
     /// For `step`: a batch size of your own [default: 512]
     #[arg(long, value_name = "N")]
     batch_size: Option<usize>,
+    /// For `step`: runs of each workload, with seeds counting up from 0
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=limits::TRIALS as i64))]
+    seeds: u16,
     /// A new folder for the results [default: reports/runs/DATE-TIME-bench]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -152,6 +155,7 @@ pub fn bench(args: &BenchArgs, console: Console) -> Result<()> {
             device.mode_of(&config)?,
             &Data::load(&config)?,
             &args.workloads(),
+            args.seeds,
             notify,
         ),
         Subject::Matmul => bench::matmul::run(&device, notify),

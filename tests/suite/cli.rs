@@ -8,7 +8,7 @@ crate::tests! {
     Nothing: quick_training_on_mnist_is_scored_by_eval, bad_settings_are_refused_by_name, bad_config_files_name_the_cause,
         a_config_file_repeats_the_run, missing_and_damaged_data_is_named, a_run_is_never_overwritten, divergence_stops_the_run,
         what_the_cpu_cannot_do_is_refused, help_has_examples_and_completions_exist, a_sweep_ranks_and_scores_only_the_winner,
-        bad_sweeps_are_refused, several_runs_are_evaluated_and_overlaid;
+        bad_sweeps_are_refused, several_runs_are_evaluated_and_overlaid, the_step_benchmark_averages_its_seeds;
     Unix: without_any_driver_the_cpu_takes_over;
     Gpu: a_gpu_run_is_scored_alike_on_every_backend, a_model_too_large_for_the_device_is_refused, deterministic_runs_write_the_same_bytes, a_gpu_sweeps_winner_can_be_trained_again,
         the_paths_of_lesser_devices_train, compare_agrees_and_lists_what_is_missing, benchmarks_check_their_results, generated_source_is_printed;
@@ -397,6 +397,19 @@ fn benchmarks_check_their_results() {
         );
         assert!(sandbox.path(&format!("{subject}/{subject}.png")).exists());
     }
+}
+
+fn the_step_benchmark_averages_its_seeds() {
+    let sandbox = Sandbox::new();
+    let command = "bench step --backend cpu --hidden 8 --batch-size 1000";
+    let (one, two) = (
+        sandbox.json(&format!("{command} --out one")),
+        sandbox.json(&format!("{command} --seeds 2 --out two")),
+    );
+    let each: Vec<f64> = two[0]["test_accuracies"].as_array().unwrap().iter().map(number).collect();
+    assert!(each.len() == 2 && each[0] == number(&one[0]["test_accuracy"]) && each[0] != each[1], "{each:?}");
+    assert_eq!(number(&two[0]["test_accuracy"]), (each[0] + each[1]) / 2.0);
+    sandbox.fails(&format!("{command} --seeds 0"), 2, &["--seeds"]);
 }
 
 fn generated_source_is_printed() {
