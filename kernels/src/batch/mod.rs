@@ -41,7 +41,8 @@ impl Samples {
         let size = height * width;
         expect_at_least("pixels", 1, size * labels.len())?;
         expect_eq("pixels", size * labels.len(), pixels.len())?;
-        let piece_len = ((gpu.can.max_buffer_bytes.min(1 << 28) as usize - 4) / size).max(1);
+        // Each piece costs every gather a launch, so they are as few as they can be.
+        let piece_len = ((gpu.can.max_buffer_bytes as usize - 4) / size).max(1);
         let pieces = pixels.chunks(piece_len * size).map(|piece| gpu.upload_bytes(Element::U32, piece));
         Ok(Self {
             pieces: pieces.collect::<Result<_>>()?,
