@@ -1,5 +1,7 @@
 //! Device memory that knows its length and element type, so that launchers can check it.
 
+use std::borrow::Cow;
+
 use cubecl::ir::{ElemType, FloatKind, UIntKind};
 use cubecl::prelude::*;
 use cubecl::server::Handle;
@@ -54,23 +56,23 @@ impl Element {
         })
     }
 
-    pub(crate) fn encode(self, values: &[f32]) -> Vec<u8> {
+    pub(crate) fn encode(self, values: &[f32]) -> Cow<'_, [u8]> {
         let each = values.iter();
         match self {
-            Self::F32 => bytemuck::cast_slice(values).to_vec(),
+            Self::F32 => Cow::Borrowed(bytemuck::cast_slice(values)),
             Self::Bf16 => each.flat_map(|&v| bf16::from_f32(v).to_ne_bytes()).collect(),
             Self::F16 => each.flat_map(|&v| f16::from_f32(v).to_ne_bytes()).collect(),
             Self::U32 => each.flat_map(|&v| (v as u32).to_ne_bytes()).collect(),
         }
     }
 
-    pub(crate) fn decode(self, bytes: &[u8]) -> Vec<f32> {
+    pub(crate) fn decode_onto(self, values: &mut Vec<f32>, bytes: &[u8]) {
         let (halves, words) = (bytes.as_chunks().0.iter(), bytes.as_chunks().0.iter());
         match self {
-            Self::F32 => words.map(|&b| f32::from_ne_bytes(b)).collect(),
-            Self::Bf16 => halves.map(|&b| bf16::from_ne_bytes(b).to_f32()).collect(),
-            Self::F16 => halves.map(|&b| f16::from_ne_bytes(b).to_f32()).collect(),
-            Self::U32 => words.map(|&b| u32::from_ne_bytes(b) as f32).collect(),
+            Self::F32 => values.extend(words.map(|&b| f32::from_ne_bytes(b))),
+            Self::Bf16 => values.extend(halves.map(|&b| bf16::from_ne_bytes(b).to_f32())),
+            Self::F16 => values.extend(halves.map(|&b| f16::from_ne_bytes(b).to_f32())),
+            Self::U32 => values.extend(words.map(|&b| u32::from_ne_bytes(b) as f32)),
         }
     }
 }

@@ -161,7 +161,7 @@ impl<R: Runtime> Gpu<R> {
     /// Waits for the device and reads a buffer as numbers.
     pub fn download(&self, buffer: &Buffer) -> Result<Vec<f32>> {
         let mut values = Vec::with_capacity(buffer.len());
-        self.read(buffer)?.iter().for_each(|piece| values.extend(buffer.element().decode(piece)));
+        self.read(buffer)?.iter().for_each(|piece| buffer.element().decode_onto(&mut values, piece));
         Ok(values)
     }
 
