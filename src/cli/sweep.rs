@@ -69,7 +69,19 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
     }
 }
 
+/// Each trial frees and allocates the same tens of megabytes. glibc would hand them back to the
+/// system in between, and faulting them in again takes longer than the training does.
+fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: these only set two thresholds, under the allocator's lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
+    }
+}
+
 pub fn run(args: &Args, console: Console) -> Result<()> {
+    keep_freed_memory();
     let (journal, folder) = journal(args)?;
     let (data, device, passed_over) = train::open(&journal.settings[0].config)?;
     journal.check(&device, &data)?;
