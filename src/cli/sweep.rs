@@ -70,7 +70,7 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
 }
 
 /// Each trial frees and allocates the same tens of megabytes. glibc would hand them back to the
-/// system in between, and faulting them in again takes longer than the training does.
+/// system in between, and faulting them in again takes about as long as the training.
 fn keep_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: these only set two thresholds, under the allocator's lock.

@@ -32,6 +32,7 @@ pub struct Network {
     /// For each layer, the tiling of products as wide as its output. Scoring uses the same ones
     /// as training, so that it compiles nothing new.
     tilings: Vec<Tiling>,
+    /// Rows for each cube of the head, shared with scoring for the same reason.
     head_rows: usize,
 }
 
