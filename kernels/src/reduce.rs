@@ -106,7 +106,7 @@ pub(crate) fn across_team(
 }
 
 #[cube]
-pub(crate) fn sum_lanes(quad: Quad<f32>) -> f32 {
+fn sum_lanes(quad: Quad<f32>) -> f32 {
     (quad.extract(0usize) + quad.extract(1usize)) + (quad.extract(2usize) + quad.extract(3usize))
 }
 

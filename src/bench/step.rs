@@ -42,12 +42,11 @@ impl Workload {
     }
 
     /// The peers' step: pixels over 255, AdamW at its defaults, and whole batches only.
-    fn plan(&self, data: &Data, most_steps: usize, seed: u16) -> Result<(Plan, Sets)> {
+    fn plan(&self, data: &Data, most_steps: usize) -> Result<(Plan, Sets)> {
         let config = Config {
             hidden: self.hidden.clone(),
             batch_size: self.batch_size,
             epochs: EPOCHS,
-            seed: seed.into(),
             lr: 1e-3,
             schedule: Schedule::Constant,
             label_smoothing: 0.0,
@@ -114,7 +113,7 @@ fn measure(
     seeds: u16,
     pace: Option<f64>,
 ) -> Result<Row> {
-    let (plan, _) = workload.plan(data, 1, 0)?;
+    let (plan, _) = workload.plan(data, 1)?;
     engine::check_fit(device, mode, &plan)?;
     let row = Row {
         workload: workload.name.clone(),
@@ -133,7 +132,7 @@ fn measure(
     if affordable == 0 {
         return Ok(Row { note: Some("skipped: too slow here; name it alone to run it".into()), ..row });
     }
-    let (plan, sets) = workload.plan(data, affordable, 0)?;
+    let (mut plan, sets) = workload.plan(data, affordable)?;
     let agreement = Reference::new(&plan, &sets)?.check(device, mode)?;
     let row = Row { agrees: Some(agreement.holds()), agreement: Some(agreement), ..row };
     if !agreement.holds() {
@@ -141,7 +140,7 @@ fn measure(
     }
     let (mut seconds, mut test_accuracies) = (Vec::new(), Vec::new());
     for seed in 0..seeds {
-        let (plan, _) = workload.plan(data, affordable, seed)?;
+        plan.config.seed = seed.into();
         let mut engine = engine::start(device, mode, &plan, &sets, &plan.initial_state())?;
         seconds.extend(time_epochs(device, engine.as_mut(), &plan)?);
         if let Some(test) = &data.test {
