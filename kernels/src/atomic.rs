@@ -5,8 +5,9 @@
 use cubecl::ir::{ElemType, FloatKind, IntKind, UIntKind};
 use cubecl::prelude::*;
 
+use crate::capabilities::adds_atomically;
 use crate::error::{KernelError, Result, expect_at_least};
-use crate::gpu::{adds_atomically, units};
+use crate::gpu::units;
 use crate::{Buffer, Element, Gpu};
 
 /// Read, add, write: another unit's update between the read and the write is lost.

@@ -1,4 +1,4 @@
-//! Copies on the device: plain, and from any strides into a padded matrix.
+//! Copies on the device: plain, scaled, and from any strides into a padded matrix.
 
 use cubecl::prelude::*;
 
@@ -91,6 +91,51 @@ pub fn pack<R: Runtime>(gpu: &Gpu<R>, source: &Strided, element: Element, scale:
             cols,
             scale,
             element.storage(),
+        )
+    };
+    Ok(target)
+}
+
+#[cube(launch_unchecked)]
+fn scale_kernel(
+    source: &[f32],
+    factor: ComptimeOption<Box<[f32]>>,
+    target: &mut [f32],
+    scale: f32,
+    len: usize,
+) {
+    if ABSOLUTE_POS < len {
+        #[comptime]
+        let factor = match &factor {
+            ComptimeOption::Some(factor) => factor[0] * scale,
+            ComptimeOption::None => scale,
+        };
+        target[ABSOLUTE_POS] = source[ABSOLUTE_POS] * factor;
+    }
+}
+
+/// A copy of `source`, times `scale` and times the first number of `factor`.
+pub fn scaled<R: Runtime>(
+    gpu: &Gpu<R>,
+    source: &Buffer,
+    scale: f32,
+    factor: Option<&Buffer>,
+) -> Result<Buffer> {
+    source.expect("values to scale", Element::F32, 1)?;
+    factor.iter().try_for_each(|factor| factor.expect("factor", Element::F32, 1))?;
+    let (len, factor) = (source.len(), factor.map(Buffer::arg).into());
+    let (target, (grid, cube)) = (gpu.empty(Element::F32, len)?, gpu.one_unit_each(len));
+    // SAFETY: both buffers hold `len` numbers, and the factor one.
+    unsafe {
+        scale_kernel::launch_unchecked(
+            &gpu.client,
+            grid,
+            cube,
+            source.arg(),
+            factor,
+            target.arg(),
+            scale,
+            len,
         )
     };
     Ok(target)

@@ -2,45 +2,41 @@
 
 use std::sync::LazyLock;
 
-use cubecl::prelude::{ComputeClient, Runtime};
-use mnist_gpu_kernels::{Gpu, TensorCores};
+use crate::{Capabilities, TensorCores};
 
-use crate::{Error, Result};
-
-const VARIABLE: &str = "MNIST_GPU_DISABLE";
-const FEATURES: [&str; 8] =
-    ["atomics", "planes", "tensor-cores", "bf16", "async-copies", "bulk-copies", "graphs", "spirv"];
+pub const VARIABLE: &str = "MNIST_GPU_DISABLE";
+pub const FEATURES: [&str; 9] =
+    ["atomics", "planes", "tensor-cores", "bf16", "mma", "async-copies", "bulk-copies", "graphs", "spirv"];
 
 static DISABLED: LazyLock<Vec<String>> = LazyLock::new(|| {
     let list = std::env::var(VARIABLE).unwrap_or_default();
     list.split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect()
 });
 
-pub fn check() -> Result<()> {
-    match DISABLED.iter().find(|name| !FEATURES.contains(&name.as_str())) {
-        Some(name) => Err(Error::usage(format!("{VARIABLE} names an unknown feature, `{name}`"))
-            .fix(format!("Choose from {}.", FEATURES.join(", ")))),
-        None => Ok(()),
-    }
+/// The first name in the variable that is not a feature.
+pub fn unknown() -> Option<&'static str> {
+    DISABLED.iter().map(String::as_str).find(|name| !FEATURES.contains(name))
 }
 
 pub fn contains(feature: &str) -> bool {
     DISABLED.iter().any(|name| name == feature)
 }
 
-/// The client's device, without the features that are disabled.
-pub fn gpu_of<R: Runtime>(client: ComputeClient<R>) -> Gpu<R> {
-    let is_wgsl = contains("spirv") && R::name(&client).contains("wgpu");
-    let mut gpu = Gpu::new(client);
-    let can = &mut gpu.can;
+/// Bulk copies need the tensor cores' `mma`, and are asynchronous.
+pub fn hides_bulk_copies() -> bool {
+    ["bulk-copies", "async-copies", "mma"].into_iter().any(contains)
+}
+
+pub(crate) fn hide(can: &mut Capabilities, on_wgpu: bool) {
     can.float_atomics &= !contains("atomics");
     can.async_copies &= !contains("async-copies");
-    can.bulk_copies &= can.async_copies && !contains("bulk-copies");
+    can.bulk_copies &= !hides_bulk_copies();
+    can.mma &= !contains("mma");
+    can.graphs &= !contains("graphs");
     can.tensor_cores.bf16 &= !contains("bf16");
     can.plane = can.plane.filter(|_| !contains("planes"));
     // Tensor cores work by planes, and WGSL has no words for them.
-    if contains("tensor-cores") || contains("planes") || is_wgsl {
+    if contains("tensor-cores") || contains("planes") || on_wgpu && contains("spirv") {
         can.tensor_cores = TensorCores::default();
     }
-    gpu
 }

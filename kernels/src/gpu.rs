@@ -1,127 +1,27 @@
 //! A device as the launchers see it: a client, what it can do, and transfers.
 
 use cubecl::bytes::Bytes;
-use cubecl::features::{AtomicUsage, MmaConfig, Plane, Tma};
-use cubecl::ir::DeviceProperties;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
 
 use crate::buffer::{Buffer, Element, Matrix};
 use crate::error::{KernelError, Result, expect_eq};
-
-/// The side of the square fragments that tensor cores multiply.
-pub(crate) const FRAGMENT: usize = 16;
-
-/// Multiprocessors assumed where the API does not tell (wgpu). Guessing high costs a small GPU
-/// a little in tile size; guessing low would leave most of a large one idle.
-const ASSUMED_PROCESSORS: usize = 128;
-
-/// The 16-bit operand types that the tensor cores take, with f32 sums.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct TensorCores {
-    pub bf16: bool,
-    pub f16: bool,
-}
-
-/// What the kernels may use. Turning a field off selects the portable path.
-#[derive(Clone, Debug)]
-pub struct Capabilities {
-    /// Units in a plane, if that is fixed and plane operations exist.
-    pub plane: Option<usize>,
-    pub tensor_cores: TensorCores,
-    /// Whether the tensor cores take `ldmatrix` and the 16×8×16 `mma`.
-    pub mma: bool,
-    pub float_atomics: bool,
-    pub async_copies: bool,
-    /// Whether a copy engine moves whole tiles (Hopper's TMA).
-    pub bulk_copies: bool,
-    pub graphs: bool,
-    /// Whether the clock sinks when the device idles, so that it starts new work slowly.
-    pub dozes: bool,
-    pub shared_bytes: usize,
-    pub max_units: usize,
-    pub max_vector: usize,
-    pub max_buffer_bytes: u64,
-    /// Transfers are cut into pieces of at most this size.
-    pub transfer_bytes: usize,
-    pub processors: usize,
-}
-
-impl Capabilities {
-    fn of<R: Runtime>(client: &ComputeClient<R>) -> Self {
-        let properties = client.properties();
-        let (hardware, features) = (&properties.hardware, &properties.features);
-        let fixed_planes =
-            features.plane.contains(Plane::Ops) && hardware.plane_size_min == hardware.plane_size_max;
-        let multiplies = |operand: Element| {
-            let (operand, side) = (operand.storage(), FRAGMENT as u32);
-            let config = MmaConfig {
-                a_type: operand,
-                b_type: operand,
-                cd_type: Element::F32.storage(),
-                m: side,
-                n: side,
-                k: side,
-            };
-            fixed_planes && features.matmul.cmma.contains(&config)
-        };
-        Self {
-            plane: fixed_planes.then_some(hardware.plane_size_max as usize),
-            mma: !features.matmul.ldmatrix.is_empty()
-                && features
-                    .matmul
-                    .mma
-                    .iter()
-                    .any(|mma| (mma.m, mma.n, mma.k, mma.a_type) == (16, 8, 16, Element::Bf16.storage())),
-            tensor_cores: TensorCores { bf16: multiplies(Element::Bf16), f16: multiplies(Element::F16) },
-            float_atomics: adds_atomically(client, Element::F32.storage(), 1),
-            async_copies: features.copy_async,
-            bulk_copies: features.tma.contains(Tma::Base),
-            graphs: false,
-            dozes: false,
-            shared_bytes: hardware.max_shared_memory_size,
-            max_units: hardware.max_units_per_cube as usize,
-            max_vector: hardware.max_vector_size,
-            // Kernels index with 32 bits.
-            max_buffer_bytes: properties.memory.max_page_size.min(u64::from(u32::MAX)),
-            transfer_bytes: 1 << 28,
-            processors: hardware.num_streaming_multiprocessors.map_or(ASSUMED_PROCESSORS, |n| n as usize),
-        }
-    }
-
-    /// The operand type of mixed precision, if there are tensor cores.
-    pub fn mixed_element(&self) -> Option<Element> {
-        let TensorCores { bf16, f16 } = self.tensor_cores;
-        bf16.then_some(Element::Bf16).or(f16.then_some(Element::F16))
-    }
-}
-
-/// Whether a conversion to bf16 rounds to nearest. PTX promises it. Vulkan does not, and NVIDIA's
-/// driver cuts the bits off. CubeCL lists no such feature, so this goes by the compiler's target.
-pub(crate) fn converts_to_nearest(device: &DeviceProperties) -> bool {
-    device.identity.fingerprint.starts_with("ptx")
-}
-
-pub(crate) fn adds_atomically<R: Runtime>(
-    client: &ComputeClient<R>,
-    scalar: StorageType,
-    lanes: usize,
-) -> bool {
-    let atomic = Type::atomic(Type::new(scalar).with_vector_size(lanes));
-    client.properties().atomic_type_usage(atomic).contains(AtomicUsage::Add)
-}
+use crate::{Capabilities, Health, disabled};
 
 /// A device to launch on.
 #[derive(Clone)]
 pub struct Gpu<R: Runtime> {
     pub client: ComputeClient<R>,
     pub can: Capabilities,
+    pub health: Health,
 }
 
 impl<R: Runtime> Gpu<R> {
-    /// CubeCL does not advertise graph capture, so `can.graphs` starts out false.
+    /// The client's device, without the features that are [`disabled`].
     pub fn new(client: ComputeClient<R>) -> Self {
-        Self { can: Capabilities::of(&client), client }
+        let mut can = Capabilities::of(&client);
+        disabled::hide(&mut can, R::name(&client).contains("wgpu"));
+        Self { can, client, health: Health::default() }
     }
 
     /// Allocates without clearing.
@@ -158,7 +58,7 @@ impl<R: Runtime> Gpu<R> {
         Ok(())
     }
 
-    /// Waits for the device and reads a buffer as numbers.
+    /// Waits for the device and reads a buffer as numbers. It fails if any work before it did.
     pub fn download(&self, buffer: &Buffer) -> Result<Vec<f32>> {
         let mut values = Vec::with_capacity(buffer.len());
         self.read(buffer)?.iter().for_each(|piece| buffer.element().decode_onto(&mut values, piece));
@@ -179,7 +79,10 @@ impl<R: Runtime> Gpu<R> {
     }
 
     fn read(&self, buffer: &Buffer) -> Result<Vec<Bytes>> {
-        cubecl::future::block_on(self.client.read_async(self.pieces(buffer))).map_err(KernelError::device)
+        let pieces = self.health.wait(|| self.client.read_async(self.pieces(buffer)))?;
+        // On wgpu a read succeeds even if the launches before it were refused. A flush reports them.
+        self.health.wait(|| std::future::ready(self.client.flush()))?;
+        Ok(pieces)
     }
 
     fn pieces(&self, buffer: &Buffer) -> Vec<Handle> {
@@ -192,7 +95,7 @@ impl<R: Runtime> Gpu<R> {
 
     /// Waits for everything launched so far, and reports what failed.
     pub fn sync(&self) -> Result<()> {
-        cubecl::future::block_on(self.client.sync()).map_err(KernelError::device)
+        self.health.wait(|| self.client.sync())
     }
 
     /// Runs `work` on the thread that CubeCL keeps for the device, still on the caller's stream.

@@ -11,9 +11,12 @@ pub mod activation;
 pub mod atomic;
 pub mod batch;
 mod buffer;
+mod capabilities;
 pub mod copy;
+pub mod disabled;
 mod error;
 mod gpu;
+mod health;
 pub mod layer;
 pub mod matmul;
 mod narrow;
@@ -25,8 +28,10 @@ mod replay;
 pub mod softmax;
 
 pub use buffer::{Buffer, Element, Matrix, PAD, padded};
+pub use capabilities::{Capabilities, TensorCores, cuda_architecture, has_copy_engine};
 pub use error::{KernelError, Result};
-pub use gpu::{Capabilities, Gpu, TensorCores};
+pub use gpu::Gpu;
+pub use health::Health;
 pub use replay::Recording;
 
 /// Four neighbouring numbers of a row: the unit in which results are finished and stored.

@@ -4,7 +4,7 @@ use cubecl::frontend::comptime::device_properties;
 use cubecl::prelude::*;
 
 use crate::Element;
-use crate::gpu::converts_to_nearest;
+use crate::capabilities::converts_to_nearest;
 
 /// Rounds to the nearest `E`, ties to even, as the host does.
 ///

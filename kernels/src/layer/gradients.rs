@@ -15,7 +15,7 @@ use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads};
 use crate::matmul::{Form, Tiling};
 use crate::optimizer::{Optimizer, Update};
 use crate::reduce::{COLUMN_STRIP, sum_columns};
-use crate::{Buffer, Element, Gpu, PAD, Quad};
+use crate::{Buffer, Capabilities, Element, Gpu, PAD, Quad};
 
 /// What becomes of the sums.
 #[derive(Clone, Copy)]
@@ -26,6 +26,16 @@ pub enum Sink<'a> {
     Atomic(&'a Buffer),
     /// Each slice adds to a copy of its own, and the optimizer sums the copies in order.
     Ordered(&'a Buffer),
+}
+
+impl Sink<'_> {
+    /// The product's four, and the optimizer's five.
+    const STEP_BUFFERS: usize = 9;
+
+    /// Whether a kernel may take enough buffers for [`Sink::Step`].
+    pub fn can_step(can: &Capabilities) -> bool {
+        Self::STEP_BUFFERS <= can.max_buffers
+    }
 }
 
 /// The jobs of one network at one batch size.
@@ -237,6 +247,7 @@ impl Gradients {
         match sink {
             Sink::Step(optimizer, slot) => {
                 expect_at_most("slices of a direct step", 1, self.slices)?;
+                expect_at_most("buffers of a direct step", gpu.can.max_buffers, Sink::STEP_BUFFERS)?;
                 optimizer.operands.expect("operand copy of the weights", element, self.parameters)?;
                 optimizer.weights.expect("weights", Element::F32, self.parameters)?;
                 launch!(step_kernel, optimizer.update(slot)?);

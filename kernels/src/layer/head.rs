@@ -217,8 +217,14 @@ fn head_kernel<E: Float>(
 
 impl Head<'_> {
     /// Each unit keeps a sum for every class of every row in registers.
-    pub const MAX_CLASSES: usize = 16;
+    const MAX_CLASSES: usize = 16;
     const MOST_ROWS: usize = 4;
+    const BUFFERS: usize = 8;
+
+    /// Whether one launch can do. If not, it takes a product, a softmax and a `Backward`.
+    pub fn suits(can: &Capabilities, classes: usize) -> bool {
+        classes <= Self::MAX_CLASSES && Self::BUFFERS <= can.max_buffers
+    }
 
     /// Rows that share a cube share its loads of the weights. That pays once a batch of `rows`
     /// still leaves each multiprocessor more than one cube.
@@ -230,6 +236,7 @@ impl Head<'_> {
         let Self { below, weights, bias, loss, logits, rows_a_cube } = *self;
         let (element, rows, width) = (weights.element(), logits.rows(), weights.cols());
         expect_at_most("classes of a fused head", Self::MAX_CLASSES, loss.classes)?;
+        expect_at_most("buffers of a fused head", gpu.can.max_buffers, Self::BUFFERS)?;
         expect_multiple("most rows of a head's cube", rows_a_cube, Self::MOST_ROWS)?;
         below.output.expect("input of the head", element, rows, width)?;
         loss.delta.expect("delta of the head", element, rows, weights.rows())?;

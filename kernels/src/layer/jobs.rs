@@ -106,3 +106,55 @@ pub(super) fn list(
     jobs.splice(first_wave..first_wave, bias_jobs);
     jobs
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Capabilities, Element};
+
+    const LAYERS: [LayerPlaces; 2] = [
+        LayerPlaces { inputs: 320, outputs: 192, input: 0, delta: 0, weights: 0, bias: 61_440 },
+        LayerPlaces {
+            inputs: 192,
+            outputs: 64,
+            input: 1 << 20,
+            delta: 1 << 19,
+            weights: 61_632,
+            bias: 73_920,
+        },
+    ];
+    const PARAMETERS: usize = 73_984;
+    const ROWS: usize = 448;
+
+    #[test]
+    fn every_parameter_gets_every_row_of_the_batch_once() {
+        let tilings = Tiling::gradient_candidates(&Capabilities::card(90, 132, 227), Element::Bf16);
+        let cases = [(ROWS, 1), (192, 7), (64, 10_000)];
+        for (tiling, (slice_rows, processors)) in
+            tilings.into_iter().flat_map(|tiling| cases.map(|case| (tiling, case)))
+        {
+            // For each parameter, a bit for each 64 rows that were summed into it.
+            let mut summed = vec![0u32; PARAMETERS];
+            for job in list(&LAYERS, ROWS, slice_rows, tiling, processors) {
+                let [row, col, m, n, k, delta, input, output, layer, first_row, slice, _] =
+                    bytemuck::cast::<_, [u32; 12]>(job).map(|word| word as usize);
+                let places = LAYERS[layer];
+                assert_eq!(first_row, slice * slice_rows);
+                assert_eq!(
+                    (delta, input),
+                    (places.delta + first_row * places.outputs, places.input + first_row * places.inputs)
+                );
+                let (rows, width) =
+                    if m == 0 { (0..1, COLUMN_STRIP) } else { (row..m.min(row + tiling.m), tiling.n) };
+                let bits = ((1 << (k / 64)) - 1) << (first_row / 64);
+                for at in
+                    rows.flat_map(|row| (col..n.min(col + width)).map(move |col| output + row * n + col))
+                {
+                    assert_eq!(summed[at] & bits, 0, "{tiling:?}");
+                    summed[at] |= bits;
+                }
+            }
+            assert!(summed.iter().all(|&bits| bits == (1 << (ROWS / 64)) - 1), "{tiling:?}");
+        }
+    }
+}

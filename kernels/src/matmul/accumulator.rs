@@ -6,7 +6,7 @@ use super::Tiling;
 use super::porter::Source;
 use super::stage::Stage;
 use super::tile::{Epilogue, Tile};
-use crate::gpu::FRAGMENT;
+use crate::capabilities::FRAGMENT;
 
 /// A unit's running sums, and the arithmetic that feeds them.
 ///

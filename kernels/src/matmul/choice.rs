@@ -128,3 +128,64 @@ fn pipelined(can: &Capabilities) -> Loading {
         Loading::Prefetch
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::padded;
+    use crate::reference::random::draw;
+
+    fn h100() -> Capabilities {
+        Capabilities::card(90, 132, 227)
+    }
+
+    /// Each with the operands and the loading that a large product should get.
+    fn devices() -> [(Capabilities, Element, Loading); 8] {
+        [
+            (Capabilities::baseline(), Element::F32, Loading::Prefetch),
+            (Capabilities::card(61, 20, 48), Element::F32, Loading::Prefetch),
+            (Capabilities::card(70, 80, 96), Element::F16, Loading::Prefetch),
+            (Capabilities::card(75, 40, 64), Element::F16, Loading::Prefetch),
+            (Capabilities::card(80, 108, 163), Element::Bf16, Loading::Async(3)),
+            (Capabilities::card(86, 82, 99), Element::Bf16, Loading::Async(3)),
+            (h100(), Element::Bf16, Loading::Bulk(3)),
+            (Capabilities::card(120, 170, 99), Element::Bf16, Loading::Async(3)),
+        ]
+    }
+
+    #[test]
+    fn every_device_takes_its_best_path() {
+        for (can, element, loading) in devices() {
+            assert_eq!(can.mixed_element().unwrap_or(Element::F32), element, "{can:?}");
+            assert_eq!(Tiling::choose(&can, element, 4096, 4096).loading, loading, "{can:?}");
+        }
+    }
+
+    #[test]
+    fn every_choice_can_be_launched() {
+        for ((can, mixed, _), key) in
+            devices().iter().flat_map(|device| (0..50).map(move |key| (device, key)))
+        {
+            let side = |counter| padded(1 + draw(key, counter) as usize % (64 << (key % 8)));
+            for element in [Element::F32, *mixed] {
+                let layers: Vec<_> = (0..=key % 16).map(|layer| (side(layer), side(layer + 1))).collect();
+                let gradients = Tiling::for_gradients(can, element, &layers, 1 + key as usize % 3);
+                assert!(!gradients.in_bulk() || layers.len() <= Tiling::MOST_PRODUCTS_IN_BULK);
+                for tiling in
+                    [Tiling::choose(can, element, side(20), side(21)), gradients, gradients.for_depth(64)]
+                {
+                    assert!(tiling.check(can, element).is_ok(), "{tiling:?} on {can:?}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn tiles_shrink_until_they_fill_the_device() {
+        let tile = |m, n| {
+            let tiling = Tiling::choose(&h100(), Element::Bf16, m, n);
+            (tiling.m, tiling.n)
+        };
+        assert_eq!([tile(4096, 4096), tile(512, 1024), tile(64, 128)], [(128, 128), (64, 64), (16, 16)]);
+    }
+}

@@ -12,7 +12,7 @@ use super::drain::drain;
 use super::stage::Stage;
 use super::tile::{Epilogue, Tile};
 use crate::Quad;
-use crate::gpu::FRAGMENT;
+use crate::capabilities::FRAGMENT;
 
 #[derive(CubeType)]
 pub struct Fragments<E: Float> {

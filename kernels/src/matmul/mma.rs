@@ -12,7 +12,7 @@ use super::accumulator::{Accumulator, AccumulatorExpand, corner, crew};
 use super::drain::drain;
 use super::stage::Stage;
 use super::tile::{Epilogue, Tile};
-use crate::gpu::FRAGMENT;
+use crate::capabilities::FRAGMENT;
 
 /// Two neighbours in a row, as a lane holds them.
 type Pair<E> = Vector<E, Const<2>>;

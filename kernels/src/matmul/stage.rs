@@ -81,11 +81,7 @@ pub struct Stage<W: Numeric, N: Size> {
 impl<W: Numeric, N: Size> Stage<W, N> {
     /// Where a vector of a line lies within a slot.
     pub fn place(&self, line: usize, vector: usize) -> usize {
-        let layout = comptime![self.layout];
-        let ((group, orders), panel) = comptime![(layout.swizzle(), layout.panel())];
-        let padded = comptime![if let Banks::Padded(lines) = layout.banks { lines } else { layout.lines }];
-        let line_start = vector / panel * comptime![layout.panel_vectors()] + line * panel + line / padded;
-        line_start + ((vector % panel) ^ (line / group % orders))
+        place_in(comptime![self.layout], line, vector)
     }
 
     /// The place of the vector at row (or column) `side` and depth `k`, `lines` lines further down.
@@ -115,15 +111,109 @@ impl<W: Numeric, N: Size> Stage<W, N> {
         #[comptime] lines: usize,
         #[comptime] vectors: usize,
     ) -> usize {
-        let layout = comptime![self.layout];
-        let ((group, orders), panel) = comptime![(layout.swizzle(), layout.panel())];
-        let along = if comptime![layout.banks == Banks::Swizzled] {
-            place ^ comptime![(vectors % panel) ^ (lines / group % orders)]
-        } else {
-            place + vectors
+        moved_in(comptime![self.layout], slot, place, lines, vectors)
+    }
+}
+
+// These two are plain arithmetic, so the host can call them too.
+#[cube]
+fn place_in(#[comptime] layout: Layout, line: usize, vector: usize) -> usize {
+    let ((group, orders), panel) = comptime![(layout.swizzle(), layout.panel())];
+    let padded = comptime![if let Banks::Padded(lines) = layout.banks { lines } else { layout.lines }];
+    let line_start = vector / panel * comptime![layout.panel_vectors()] + line * panel + line / padded;
+    line_start + ((vector % panel) ^ (line / group % orders))
+}
+
+#[cube]
+fn moved_in(
+    #[comptime] layout: Layout,
+    slot: usize,
+    place: usize,
+    #[comptime] lines: usize,
+    #[comptime] vectors: usize,
+) -> usize {
+    let ((group, orders), panel) = comptime![(layout.swizzle(), layout.panel())];
+    let along = if comptime![layout.banks == Banks::Swizzled] {
+        place ^ comptime![(vectors % panel) ^ (lines / group % orders)]
+    } else {
+        place + vectors
+    };
+    let constant =
+        comptime![layout.start + vectors / panel * layout.panel_vectors() + layout.line_start(lines)];
+    along + slot * comptime![layout.slot_vectors()] + constant
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn layout(across: usize, banks: Banks) -> Layout {
+        Layout { along_k: true, lines: 32, across, vector: 8, banks, start: 64, slots: 3 }
+    }
+
+    fn layouts() -> impl Iterator<Item = Layout> {
+        let all = [Banks::Conflicting, Banks::Padded(1), Banks::Padded(4), Banks::Swizzled];
+        [2, 4, 8, 16].into_iter().flat_map(move |across| all.map(|banks| layout(across, banks)))
+    }
+
+    fn vectors(layout: Layout) -> impl Iterator<Item = (usize, usize)> {
+        (0..layout.lines).flat_map(move |line| (0..layout.across).map(move |vector| (line, vector)))
+    }
+
+    #[test]
+    fn every_vector_of_every_slot_has_a_place_of_its_own() {
+        for layout in layouts() {
+            let mut taken = HashSet::new();
+            for (slot, (line, vector)) in
+                (0..layout.slots).flat_map(|slot| vectors(layout).map(move |at| (slot, at)))
+            {
+                let index = moved_in(layout, slot, place_in(layout, line, vector), 0, 0);
+                assert!((layout.start..layout.end()).contains(&index) && taken.insert(index), "{layout:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn eight_lines_of_a_column_lie_on_different_banks() {
+        let banks_met = |layout, first: usize, vector| {
+            (first..first + 8).map(|line| place_in(layout, line, vector) % TURN).collect::<HashSet<_>>().len()
         };
-        let constant =
-            comptime![layout.start + vectors / panel * layout.panel_vectors() + layout.line_start(lines)];
-        along + slot * comptime![layout.slot_vectors()] + constant
+        assert_eq!(banks_met(layout(8, Banks::Conflicting), 0, 0), 1);
+        for layout in layouts().filter(|layout| [Banks::Swizzled, Banks::Padded(1)].contains(&layout.banks)) {
+            for (line, vector) in vectors(layout).filter(|(line, _)| line % 8 == 0) {
+                assert_eq!(banks_met(layout, line, vector), 8, "{layout:?}");
+            }
+        }
+    }
+
+    /// The copy engine flips bits 4 to 6 of a byte's address by bits 7 to 9, or fewer for short lines.
+    #[test]
+    fn the_swizzle_is_that_of_bulk_copies() {
+        for (across, bits) in [(2, 0b1), (4, 0b11), (8, 0b111)] {
+            let layout = layout(across, Banks::Swizzled);
+            for (line, vector) in vectors(layout) {
+                let byte = (line * across + vector) * VECTOR_BYTES;
+                assert_eq!(place_in(layout, line, vector) * VECTOR_BYTES, byte ^ ((byte >> 7 & bits) << 4));
+            }
+        }
+    }
+
+    #[test]
+    fn a_move_lands_where_the_sum_would_be_placed() {
+        for layout in layouts() {
+            let moves = vectors(layout).filter(|(lines, vectors)| lines % 4 == 0 && vectors % 2 == 0);
+            for ((lines, vectors), (line, vector)) in
+                moves.flat_map(|by| [(0, 0), (1, 1), (3, 0)].map(|from| (by, from)))
+            {
+                let moved = moved_in(layout, 0, place_in(layout, line, vector), lines, vectors);
+                assert_eq!(
+                    moved,
+                    layout.start + place_in(layout, line + lines, vector + vectors),
+                    "{layout:?}"
+                );
+            }
+        }
     }
 }

@@ -3,8 +3,8 @@
 use super::Form;
 use super::drain::Band;
 use super::stage::{ALIGNMENT, Banks, Layout, VECTOR_BYTES};
+use crate::capabilities::FRAGMENT;
 use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_eq, expect_multiple};
-use crate::gpu::FRAGMENT;
 use crate::{Capabilities, Element, PAD};
 
 /// No side of a bulk copy can be longer.

@@ -1,6 +1,6 @@
 //! What the kernels compute, in plain f64 on the host, with no code in common with them.
 //!
-//! Tests and benchmarks check against it, and the CPU backend draws its batches from it.
+//! Tests and benchmarks check against it.
 
 pub mod batch;
 pub mod random;

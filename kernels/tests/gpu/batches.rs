@@ -4,15 +4,15 @@ use mnist_gpu_kernels::batch::{NO_LABEL, Recipe, Samples, Warp, Window, gather};
 use mnist_gpu_kernels::reference::{batch, random};
 use mnist_gpu_kernels::{Element, Gpu};
 
-use super::{poisoned_matrix, read, tolerance};
-use crate::support::{assert_close, patterns};
+use crate::support::{assert_close, noise, poisoned_matrix, read, tolerance};
 
 /// Three batches of 25, the last one short, from a set that is stored in several pieces.
 pub fn gathering<R: Runtime>(gpu: &Gpu<R>, element: Element) {
-    let set = patterns(101, [9, 13], 5);
+    let pixels: Vec<u8> = noise(1, 101 * 117).iter().map(|value| (value.abs() * 256.0) as u8).collect();
+    let classes: Vec<u32> = (0..101).map(|sample| random::draw(2, sample) % 5).collect();
     let mut cramped = gpu.clone();
     cramped.can.max_buffer_bytes = 4000;
-    let samples = Samples::upload(&cramped, &set.pixels, &set.labels, set.size).unwrap();
+    let samples = Samples::upload(&cramped, &pixels, &classes, [9, 13]).unwrap();
     let affine = Warp { rotation: 0.3, zoom: 0.2, shift: 1.5, elastic: 0.0 };
     for (shuffle, warp) in [
         (None, None),
@@ -33,10 +33,10 @@ pub fn gathering<R: Runtime>(gpu: &Gpu<R>, element: Element) {
             wanted[row * 128..][..117].copy_from_slice(&batch::input(
                 &recipe,
                 sample,
-                set.image(sample),
-                set.size,
+                &pixels[sample * 117..][..117],
+                [9, 13],
             ));
-            wanted_labels[row] = set.labels[sample];
+            wanted_labels[row] = classes[sample];
         }
         assert_eq!(gpu.download_words(&labels).unwrap(), wanted_labels);
         assert_close(&read(gpu, &inputs), &wanted, tolerance(element).max(1e-4), &format!("{recipe:?}"));

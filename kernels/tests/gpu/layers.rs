@@ -8,8 +8,7 @@ use mnist_gpu_kernels::reference::{argmax, log_softmax, product, random};
 use mnist_gpu_kernels::softmax::Loss;
 use mnist_gpu_kernels::{Buffer, Element, Gpu, padded};
 
-use super::{Host, poisoned, poisoned_matrix, read, tolerance, usable};
-use crate::support::{assert_close, noise};
+use crate::support::{Host, assert_close, noise, poisoned, poisoned_matrix, read, tolerance, usable};
 
 const CUE: Cue =
     Cue { rate: 0.01, gradient_scale: 0.125, corrections: [1.5, 3.0], dropout_key: 77, unused: [0; 3] };
@@ -284,6 +283,9 @@ pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let rules = network.tilings.iter().map(|&tiling| (Rule::AdamW, tiling));
     let rules = rules.chain(network.tilings.last().map(|&tiling| (Rule::Sgd, tiling)));
     for ((rule, tiling), sliced) in rules.flat_map(|case| [(case, false), (case, true)]) {
+        if !sliced && !Sink::can_step(&gpu.can) {
+            continue;
+        }
         let [weights, first, second] =
             start.each_ref().map(|values| gpu.upload(Element::F32, values).unwrap());
         let optimizer = Optimizer {

@@ -1,121 +1,128 @@
 //! Each kernel against f64, on random data, awkward shapes and outputs full of NaN.
+//!
+//! A test whose needs the device cannot meet is ignored, with the reason in its name.
+//! `MNIST_GPU_REQUIRE_GPU=1` makes a missing device a failure instead.
 
 mod batches;
+mod device;
 mod layers;
 mod products;
 mod sums;
+mod support;
 
 use cubecl::Runtime;
-use mnist_gpu_kernels::matmul::Tiling;
-use mnist_gpu_kernels::{Buffer, Element, Gpu, Matrix, padded};
+use libtest_mimic::{Arguments, Trial};
+use mnist_gpu_kernels::layer::Head;
+use mnist_gpu_kernels::{Capabilities, Element, Gpu};
 
-use crate::support::noise;
+/// What a test needs, and whether a device has it.
+type Need = (&'static str, fn(&Capabilities) -> bool);
+type Untyped<R> = (&'static str, &'static [Need], fn(&Gpu<R>));
+type Typed<R> = (&'static str, &'static [Need], fn(&Gpu<R>, Element));
 
-/// Makes a test of a function that is generic over the runtime.
-macro_rules! on_gpu {
-    ($($name:ident = $function:path $([$($argument:expr),*])?;)+) => {$(
-        fn $name() {
-            use mnist_gpu::internal::Runtime::{Cpu, Cuda, Wgpu};
-            match crate::support::gpu().unwrap().runtime {
-                Cuda(on) => $function(&on.gpu, $($($argument(&on.gpu.can)),*)?),
-                Wgpu(on) => $function(&on.gpu, $($($argument(&on.gpu.can)),*)?),
-                Cpu => unreachable!(),
-            }
+const ATOMICS: Need = ("float atomics", |can| can.float_atomics);
+const PLANES: Need = ("plane operations", |can| can.plane.is_some());
+const HEAD: Need = ("eight buffers a kernel", |can| Head::suits(can, 1));
+
+/// A type of operands, and the paths that it takes once the device has hidden some features.
+struct Variant {
+    name: &'static str,
+    element: Element,
+    need: Need,
+    hide: fn(&mut Capabilities),
+}
+
+const VARIANTS: [Variant; 4] = [
+    Variant { name: "f32", element: Element::F32, need: ("", |_| true), hide: |_| () },
+    Variant {
+        name: "bf16",
+        element: Element::Bf16,
+        need: ("bf16 tensor cores", |can| can.tensor_cores.bf16),
+        hide: |_| (),
+    },
+    Variant {
+        name: "bf16_as_on_an_a100",
+        element: Element::Bf16,
+        need: ("bulk copies to hide", |can| can.tensor_cores.bf16 && can.bulk_copies),
+        hide: |can| can.bulk_copies = false,
+    },
+    Variant {
+        name: "f16_as_on_a_t4",
+        element: Element::F16,
+        need: ("f16 tensor cores", |can| can.tensor_cores.f16),
+        hide: |can| {
+            (can.mma, can.async_copies, can.bulk_copies) = (false, false, false);
+            can.shared_bytes = can.shared_bytes.min(64 << 10);
+        },
+    },
+];
+
+fn trials<R: Runtime>(gpu: Result<Gpu<R>, &'static str>) -> Vec<Trial> {
+    let untyped: [Untyped<R>; 10] = [
+        ("simple_products", &[], products::simple),
+        ("launchers_refuse_misfits", &[], products::refusals),
+        ("a_refused_launch_fails_the_next_read", &[], products::refused_launch),
+        ("copies", &[], products::packing),
+        ("softmax", &[], layers::softmax),
+        ("tree_sums", &[], sums::trees),
+        ("plane_sums", &[PLANES], sums::planes),
+        ("atomic_sums", &[ATOMICS], sums::atomics),
+        ("counters_histograms_and_tickets", &[], sums::demonstrations),
+        ("dropout_masks", &[], batches::masks),
+    ];
+    let typed: [Typed<R>; 6] = [
+        ("tiled_products", &[], products::tiled),
+        ("forward_and_backward", &[], layers::forward_and_backward),
+        ("head", &[HEAD], layers::head),
+        ("ordered_gradients_and_optimizers", &[], layers::ordered),
+        ("atomic_gradients", &[ATOMICS], layers::atomic),
+        ("gathering", &[], batches::gathering),
+    ];
+    let mut trials: Vec<_> =
+        untyped.map(|(name, needs, run)| trial(name.into(), &gpu, needs, move |gpu| run(&gpu))).into();
+    for (name, needs, run) in typed {
+        for Variant { name: variant, element, need, hide } in VARIANTS {
+            trials.push(trial(
+                format!("{name}::{variant}"),
+                &gpu,
+                &[needs, &[need]].concat(),
+                move |mut gpu| {
+                    hide(&mut gpu.can);
+                    run(&gpu, element);
+                },
+            ));
         }
-    )+};
+    }
+    trials
 }
 
-fn single(_: &mnist_gpu_kernels::Capabilities) -> Element {
-    Element::F32
-}
-
-fn mixed(can: &mnist_gpu_kernels::Capabilities) -> Element {
-    can.mixed_element().unwrap()
-}
-
-on_gpu! {
-    simple_products = products::simple;
-    tiled_products = products::tiled [single];
-    tensor_core_products = products::tiled [mixed];
-    products_as_on_older_cards = products::on_older_cards;
-    launchers_refuse_misfits = products::refusals;
-    packing = products::packing;
-    forward_and_backward = layers::forward_and_backward [single];
-    mixed_forward_and_backward = layers::forward_and_backward [mixed];
-    head = layers::head [single];
-    mixed_head = layers::head [mixed];
-    softmax = layers::softmax;
-    ordered_gradients_and_optimizers = layers::ordered [single];
-    mixed_ordered_gradients_and_optimizers = layers::ordered [mixed];
-    atomic_gradients = layers::atomic [single];
-    mixed_atomic_gradients = layers::atomic [mixed];
-    tree_sums = sums::trees;
-    plane_sums = sums::planes;
-    atomic_sums = sums::atomics;
-    counters_histograms_and_tickets = sums::demonstrations;
-    gathering = batches::gathering [single];
-    mixed_gathering = batches::gathering [mixed];
-    dropout_masks = batches::masks;
-}
-
-crate::tests! {
-    Gpu: simple_products, tiled_products, launchers_refuse_misfits, packing, forward_and_backward, head, softmax,
-        ordered_gradients_and_optimizers, tree_sums, counters_histograms_and_tickets, gathering, dropout_masks;
-    Atomics: atomic_gradients, atomic_sums;
-    Planes: plane_sums;
-    TensorCores: tensor_core_products, mixed_forward_and_backward, mixed_head, mixed_ordered_gradients_and_optimizers,
-        mixed_atomic_gradients, mixed_gathering, products_as_on_older_cards;
-}
-
-/// Those of `tilings` that the device can run.
-fn usable<R: Runtime>(gpu: &Gpu<R>, element: Element, mut tilings: Vec<Tiling>) -> Vec<Tiling> {
-    tilings.retain(|tiling| tiling.check(&gpu.can, element).is_ok());
-    assert!(tilings.len() > 1);
-    tilings
-}
-
-/// Random numbers that an element type holds exactly, padded with zeros.
-struct Host {
-    values: Vec<f32>,
-    rows: usize,
-    cols: usize,
-}
-
-impl Host {
-    fn random(key: u32, element: Element, rows: usize, cols: usize) -> Self {
-        let mut values = noise(key, padded(rows) * padded(cols));
-        for (at, value) in values.iter_mut().enumerate() {
-            *value = if at / padded(cols) < rows && at % padded(cols) < cols {
-                element.round(*value)
-            } else {
-                0.0
-            };
+fn trial<R: Runtime>(
+    name: String,
+    gpu: &Result<Gpu<R>, &'static str>,
+    needs: &[Need],
+    run: impl FnOnce(Gpu<R>) + Send + 'static,
+) -> Trial {
+    let ready = gpu.clone().map_err(String::from).and_then(|gpu| {
+        match needs.iter().find(|(_, has)| !has(&gpu.can)) {
+            Some((lacking, _)) => Err(format!("needs {lacking}")),
+            None => Ok(gpu),
         }
-        Self { values, rows: padded(rows), cols: padded(cols) }
+    });
+    match ready {
+        Ok(gpu) => Trial::test(name, move || {
+            run(gpu);
+            Ok(())
+        }),
+        Err(why) => Trial::test(format!("{name} ({why})"), move || Err(why.into()))
+            .with_ignored_flag(gpu.is_ok() || std::env::var_os("MNIST_GPU_REQUIRE_GPU").is_none()),
     }
-
-    fn at(&self, row: usize, col: usize) -> f64 {
-        self.values[row * self.cols + col].into()
-    }
-
-    fn upload<R: Runtime>(&self, gpu: &Gpu<R>, element: Element) -> Matrix {
-        gpu.upload(element, &self.values).unwrap().matrix(0, self.rows, self.cols).unwrap()
-    }
 }
 
-fn poisoned<R: Runtime>(gpu: &Gpu<R>, element: Element, len: usize) -> Buffer {
-    gpu.upload(element, &vec![f32::NAN; len]).unwrap()
-}
-
-fn poisoned_matrix<R: Runtime>(gpu: &Gpu<R>, element: Element, rows: usize, cols: usize) -> Matrix {
-    poisoned(gpu, element, padded(rows) * padded(cols)).matrix(0, padded(rows), padded(cols)).unwrap()
-}
-
-fn read<R: Runtime>(gpu: &Gpu<R>, matrix: &Matrix) -> Vec<f32> {
-    gpu.download(matrix.buffer()).unwrap()
-}
-
-/// Operands are exact, so only the rounding of the result is left.
-fn tolerance(stored_as: Element) -> f64 {
-    if stored_as == Element::F32 { 1e-5 } else { 4e-3 }
+fn main() -> std::process::ExitCode {
+    let trials = match std::env::var("MNIST_GPU_TEST_BACKEND").as_deref() {
+        Ok("cuda") => trials(device::cuda()),
+        Ok("wgpu") | Err(_) => trials(device::wgpu()),
+        Ok(other) => panic!("MNIST_GPU_TEST_BACKEND is `{other}`; it takes wgpu or cuda"),
+    };
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

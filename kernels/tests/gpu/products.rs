@@ -3,10 +3,9 @@ use mnist_gpu_kernels::batch::NO_LABEL;
 use mnist_gpu_kernels::copy::{self, Strided};
 use mnist_gpu_kernels::matmul::{Form, Loading, Product, Tiling, simple};
 use mnist_gpu_kernels::reference::product;
-use mnist_gpu_kernels::{Element, Gpu, KernelError};
+use mnist_gpu_kernels::{Element, Gpu, KernelError, atomic};
 
-use super::{Host, poisoned, poisoned_matrix, read, usable};
-use crate::support::{assert_close, noise};
+use crate::support::{Host, assert_close, noise, poisoned, poisoned_matrix, read, usable};
 
 pub fn simple<R: Runtime>(gpu: &Gpu<R>) {
     let (a, b) = (Host::random(1, Element::F32, 37, 100), Host::random(2, Element::F32, 100, 130));
@@ -55,17 +54,6 @@ pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     }
 }
 
-/// Without bulk copies, as before Hopper; then with f16 fragments and ordinary loads, as before Ampere.
-pub fn on_older_cards<R: Runtime>(gpu: &Gpu<R>) {
-    let mut older = gpu.clone();
-    if std::mem::take(&mut older.can.bulk_copies) {
-        tiled(&older, older.can.mixed_element().unwrap());
-    }
-    (older.can.mma, older.can.async_copies) = (false, false);
-    older.can.tensor_cores.bf16 &= !older.can.tensor_cores.f16;
-    tiled(&older, older.can.mixed_element().unwrap());
-}
-
 pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {
     let (square, wide) =
         (poisoned_matrix(gpu, Element::F32, 64, 64), poisoned_matrix(gpu, Element::F32, 64, 128));
@@ -84,6 +72,14 @@ pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {
     assert!(matches!(gpu.empty(Element::F32, 1 << 40), Err(KernelError::TooLarge { .. })));
 }
 
+/// Nothing runs, so the counter would be read back as it was uploaded.
+pub fn refused_launch<R: Runtime>(gpu: &Gpu<R>) {
+    let (mut boastful, counter) = (gpu.clone(), gpu.upload_words(&[0]).unwrap());
+    boastful.can.max_units = usize::MAX;
+    atomic::count(&boastful, &counter, 1, 1 << 14, true).unwrap();
+    assert!(matches!(gpu.download_words(&counter), Err(KernelError::Device(_))));
+}
+
 pub fn packing<R: Runtime>(gpu: &Gpu<R>) {
     let values = noise(4, 1000);
     let buffer = &gpu.upload(Element::F32, &values).unwrap();
@@ -97,6 +93,17 @@ pub fn packing<R: Runtime>(gpu: &Gpu<R>) {
     let target = poisoned(gpu, Element::F32, 300);
     copy::copy(gpu, buffer, 12, &target).unwrap();
     assert_eq!(gpu.download(&target).unwrap(), values[12..312]);
+
+    let factor = gpu.upload(Element::F32, &[-0.3, f32::NAN]).unwrap();
+    for (factor, product) in [(None, 1.5), (Some(&factor), -0.45)] {
+        let wanted: Vec<f64> = values.iter().map(|&value| f64::from(value) * product).collect();
+        assert_close(
+            &gpu.download(&copy::scaled(gpu, buffer, 1.5, factor).unwrap()).unwrap(),
+            &wanted,
+            1e-6,
+            "scaled",
+        );
+    }
 
     let labels = copy::pack_labels(gpu, &gpu.upload_words(&[2, 9, 5, 9, 0]).unwrap(), 3, 2, 5).unwrap();
     assert_eq!(gpu.download_words(&labels).unwrap(), [&[2, NO_LABEL, 0][..], &[NO_LABEL; 61]].concat());

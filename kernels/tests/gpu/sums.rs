@@ -4,8 +4,7 @@ use mnist_gpu_kernels::reduce::{self, Rung};
 use mnist_gpu_kernels::reference::product;
 use mnist_gpu_kernels::{Element, Gpu};
 
-use super::{Host, poisoned};
-use crate::support::{assert_close, noise};
+use crate::support::{Host, assert_close, noise, poisoned};
 
 fn sums<R: Runtime>(gpu: &Gpu<R>, rung: Rung, before: f32, lengths: &[usize]) {
     for &len in lengths {

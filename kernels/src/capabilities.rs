@@ -1,0 +1,177 @@
+//! What a device can do: CubeCL's list, corrected where it promises too much.
+
+use cubecl::features::{AtomicUsage, MmaConfig, Plane, Tma};
+use cubecl::ir::DeviceProperties;
+use cubecl::prelude::*;
+
+use crate::buffer::Element;
+
+/// The side of the square fragments that tensor cores multiply.
+pub(crate) const FRAGMENT: usize = 16;
+
+/// Multiprocessors assumed where the API does not tell (wgpu). Guessing high costs a small GPU
+/// a little in tile size; guessing low would leave most of a large one idle.
+const ASSUMED_PROCESSORS: usize = 128;
+
+/// The 16-bit operand types that the tensor cores take, with f32 sums.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TensorCores {
+    pub bf16: bool,
+    pub f16: bool,
+}
+
+/// What the kernels may use. Turning a field off selects the portable path.
+#[derive(Clone, Debug)]
+pub struct Capabilities {
+    /// Units in a plane, if that is fixed and plane operations exist.
+    pub plane: Option<usize>,
+    pub tensor_cores: TensorCores,
+    /// Whether the tensor cores take `ldmatrix` and the 16×8×16 `mma`.
+    pub mma: bool,
+    pub float_atomics: bool,
+    pub async_copies: bool,
+    /// Whether a copy engine moves whole tiles (Hopper's TMA).
+    pub bulk_copies: bool,
+    pub graphs: bool,
+    /// Whether the clock sinks when the device idles, so that it starts new work slowly.
+    pub dozes: bool,
+    pub shared_bytes: usize,
+    pub max_units: usize,
+    /// Buffers that one kernel may take. WebGPU promises eight, and CubeCL needs one for the scalars.
+    pub max_buffers: usize,
+    pub max_vector: usize,
+    pub max_buffer_bytes: u64,
+    /// Transfers are cut into pieces of at most this size.
+    pub transfer_bytes: usize,
+    pub processors: usize,
+}
+
+impl Capabilities {
+    pub(crate) fn of<R: Runtime>(client: &ComputeClient<R>) -> Self {
+        let properties = client.properties();
+        let (hardware, features) = (&properties.hardware, &properties.features);
+        let fixed_planes =
+            features.plane.contains(Plane::Ops) && hardware.plane_size_min == hardware.plane_size_max;
+        let multiplies = |operand: Element| {
+            let (operand, side) = (operand.storage(), FRAGMENT as u32);
+            let config = MmaConfig {
+                a_type: operand,
+                b_type: operand,
+                cd_type: Element::F32.storage(),
+                m: side,
+                n: side,
+                k: side,
+            };
+            fixed_planes && features.matmul.cmma.contains(&config)
+        };
+        let listed = Self {
+            plane: fixed_planes.then_some(hardware.plane_size_max as usize),
+            mma: !features.matmul.ldmatrix.is_empty()
+                && features
+                    .matmul
+                    .mma
+                    .iter()
+                    .any(|mma| (mma.m, mma.n, mma.k, mma.a_type) == (16, 8, 16, Element::Bf16.storage())),
+            tensor_cores: TensorCores { bf16: multiplies(Element::Bf16), f16: multiplies(Element::F16) },
+            float_atomics: adds_atomically(client, Element::F32.storage(), 1),
+            async_copies: features.copy_async,
+            bulk_copies: features.tma.contains(Tma::Base),
+            graphs: false,
+            dozes: false,
+            shared_bytes: hardware.max_shared_memory_size,
+            max_units: hardware.max_units_per_cube as usize,
+            max_buffers: hardware.max_bindings as usize,
+            max_vector: hardware.max_vector_size,
+            // Kernels index with 32 bits.
+            max_buffer_bytes: properties.memory.max_page_size.min(u64::from(u32::MAX)),
+            transfer_bytes: 1 << 28,
+            processors: hardware.num_streaming_multiprocessors.map_or(ASSUMED_PROCESSORS, |n| n as usize),
+        };
+        match cuda_architecture(properties) {
+            Some(architecture) => listed.on_cuda(architecture),
+            None => listed,
+        }
+    }
+
+    fn on_cuda(mut self, architecture: u32) -> Self {
+        // CubeCL lists bf16 for Volta and Turing too, where it does not compile.
+        self.tensor_cores.bf16 &= architecture >= 80;
+        self.bulk_copies &= has_copy_engine(architecture);
+        // Before Volta each launch allocates a buffer for its scalars, which a graph cannot record.
+        self.graphs = architecture >= 70;
+        // CubeCL stages a transfer in pinned pages of up to 32 times its size, which are slow to get.
+        self.transfer_bytes = 512 << 10;
+        self
+    }
+
+    /// The operand type of mixed precision, if there are tensor cores.
+    pub fn mixed_element(&self) -> Option<Element> {
+        let TensorCores { bf16, f16 } = self.tensor_cores;
+        bf16.then_some(Element::Bf16).or(f16.then_some(Element::F16))
+    }
+}
+
+/// The compute capability that kernels are compiled for, such as 75 for a T4. `None` off CUDA.
+pub fn cuda_architecture(device: &DeviceProperties) -> Option<u32> {
+    device.identity.fingerprint.strip_prefix("ptx_sm")?.parse().ok()
+}
+
+/// Whether bulk copies are done in hardware. The RTX 50 series (sm_12x) only emulates them.
+pub fn has_copy_engine(architecture: u32) -> bool {
+    (90..120).contains(&architecture)
+}
+
+/// Whether a conversion to bf16 rounds to nearest. PTX promises it. Vulkan does not, and NVIDIA's
+/// driver cuts the bits off. CubeCL lists no such feature, so this goes by the compiler's target.
+pub(crate) fn converts_to_nearest(device: &DeviceProperties) -> bool {
+    cuda_architecture(device).is_some()
+}
+
+pub(crate) fn adds_atomically<R: Runtime>(
+    client: &ComputeClient<R>,
+    scalar: StorageType,
+    lanes: usize,
+) -> bool {
+    let atomic = Type::atomic(Type::new(scalar).with_vector_size(lanes));
+    client.properties().atomic_type_usage(atomic).contains(AtomicUsage::Add)
+}
+
+#[cfg(test)]
+impl Capabilities {
+    /// The least that WebGPU promises.
+    pub(crate) fn baseline() -> Self {
+        Self {
+            plane: None,
+            tensor_cores: TensorCores::default(),
+            mma: false,
+            float_atomics: false,
+            async_copies: false,
+            bulk_copies: false,
+            graphs: false,
+            dozes: false,
+            shared_bytes: 16 << 10,
+            max_units: 256,
+            max_buffers: 7,
+            max_vector: 4,
+            max_buffer_bytes: 128 << 20,
+            transfer_bytes: 1 << 28,
+            processors: ASSUMED_PROCESSORS,
+        }
+    }
+
+    /// An NVIDIA card, from what CubeCL lists for it.
+    pub(crate) fn card(architecture: u32, processors: usize, shared_kib: usize) -> Self {
+        let listed = Self {
+            plane: Some(32),
+            tensor_cores: TensorCores { bf16: architecture >= 70, f16: architecture >= 70 },
+            mma: architecture >= 80,
+            async_copies: architecture >= 80,
+            bulk_copies: architecture >= 90,
+            shared_bytes: shared_kib << 10,
+            max_vector: usize::MAX,
+            processors,
+            ..Self::baseline()
+        };
+        listed.on_cuda(architecture)
+    }
+}
