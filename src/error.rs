@@ -9,11 +9,14 @@ use mnist_gpu_kernels::KernelError;
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// A failure, worded for the person who ran into it. It displays as the cause, then the fix.
+/// Its `Debug` form adds what the driver said, if a device failed.
 #[derive(Clone, Debug)]
 pub struct Error {
     pub(crate) cause: String,
     pub(crate) fix: Option<String>,
     pub(crate) kind: Kind,
+    /// All that a driver or a compiler said, which can run to thousands of lines.
+    pub(crate) report: Option<Box<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,7 +29,7 @@ pub(crate) enum Kind {
 
 impl Error {
     pub(crate) fn new(cause: impl Display) -> Self {
-        Self { cause: cause.to_string(), fix: None, kind: Kind::Failure }
+        Self { cause: cause.to_string(), fix: None, kind: Kind::Failure, report: None }
     }
 
     pub(crate) fn usage(cause: impl Display) -> Self {
@@ -46,6 +49,24 @@ impl Error {
     pub(crate) fn writing(path: &Path, cause: impl Display) -> Self {
         Self::new(format!("cannot write {}: {cause}", path.display()))
             .fix("Check the free space and the permissions, or choose another place.")
+    }
+
+    /// A device's failure in a few words. CubeCL, wgpu and Burn pass such things on only as text.
+    pub(crate) fn device(report: &str) -> Self {
+        let lowercase = report.to_lowercase();
+        let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| lowercase.contains(phrase));
+        let error = if mentions(&["out of memory", "out_of_memory", "failed to reserve"]) {
+            Self::new("the device ran out of memory")
+                .fix("Close other programs that use it, lower --hidden or --batch-size, or choose another --backend.")
+        } else if mentions(&["compilation"]) {
+            Self::new("a kernel could not be compiled for this device")
+                .fix("Update the driver, and for CUDA the toolkit, or choose another --backend.")
+        } else if mentions(&["device is lost", "launch_failed", "ecc_uncorrectable", "launch_timeout"]) {
+            Self::new("the device was lost").fix("Its driver was reset, or it overheated or was unplugged. Try again, or choose another --backend.")
+        } else {
+            Self::new("the device failed").fix("Try another --backend.")
+        };
+        Self { report: Some(report.into()), ..error }
     }
 
     pub(crate) fn fix(self, fix: impl Display) -> Self {
@@ -73,8 +94,7 @@ impl From<KernelError> for Error {
                 Self::new(format!("the model is too large for the device: {error}"))
                     .fix("Lower --hidden or --batch-size, or choose another --backend.")
             }
-            KernelError::Device(_) => Self::new(error)
-                .fix("If it ran out of memory, lower --hidden or --batch-size. Else try another --backend."),
+            KernelError::Device(report) => Self::device(&report),
             _ => Self::new(error),
         }
     }

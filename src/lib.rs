@@ -38,7 +38,7 @@ pub mod internal {
     pub use crate::checkpoint::{Assumptions, load as load_checkpoint, state::load as load_state};
     pub use crate::cli::main;
     pub use crate::data::{Data, Dataset, Images, Wanted, digits, picture, read};
-    pub use crate::device::{Device, Mode, Runtime};
-    pub use crate::engine::{Accumulation, Plan, Sets, State, logits, start};
+    pub use crate::device::{Device, Mode, Runtime, corrected_cuda_path};
+    pub use crate::engine::{Accumulation, Plan, Sets, State, host_input, logits, start};
     pub use crate::model::Weights;
 }

@@ -3,20 +3,21 @@
 mod console;
 mod devices;
 mod eval;
+mod failure;
+mod interrupt;
 mod measure;
 mod predict;
 mod progress;
 mod report;
 mod sweep;
+mod terminal;
 mod train;
 
 use std::process::ExitCode;
-use std::sync::OnceLock;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::error::Kind;
-use crate::{Error, Result};
+use crate::{Result, device};
 use console::Console;
 
 /// Trains multilayer perceptrons on MNIST and data like it, on its own GPU kernels
@@ -71,35 +72,27 @@ fn dispatch(Cli { command, console }: Cli) -> Result<()> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "mnist-gpu", &mut script);
-            console.print(String::from_utf8_lossy(&script))
+            console.print_verbatim(String::from_utf8_lossy(&script))
         }
     }
 }
 
-/// CubeCL and wgpu report a lost device or exhausted memory by panicking, often on a thread of
-/// their own, and the panics that follow only obscure the first. This turns it into one error.
-fn without_panics(work: impl FnOnce() -> Result<()> + std::panic::UnwindSafe) -> Result<()> {
-    static FIRST: OnceLock<String> = OnceLock::new();
-    std::panic::set_hook(Box::new(|panic| {
-        let place = panic.location().map_or(String::new(), |place| format!(" ({place})"));
-        FIRST.get_or_init(|| format!("{}{place}", panic.payload_as_str().unwrap_or_default().trim()));
-    }));
-    let outcome = std::panic::catch_unwind(work);
-    match (outcome, FIRST.get()) {
-        (Ok(result), None) => result,
-        (_, first) => Err(Error::new(format!("internal failure: {}", first.map_or("", String::as_str)))
-            .fix("If the GPU ran out of memory, lower --hidden or --batch-size. Otherwise this is a bug; another --backend may avoid it.")),
+/// Each step on the CPU, and each trial of a sweep, frees and allocates the same megabytes. glibc
+/// would hand them back to the system in between, and faulting them in again is slow.
+fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: these only set two thresholds, under the allocator's lock.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
     }
 }
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
-    let Err(error) = without_panics(|| dispatch(cli)) else { return ExitCode::SUCCESS };
-    Console::error(&error);
-    ExitCode::from(match error.kind {
-        Kind::Failure | Kind::Diverged => 1,
-        Kind::Usage => 2,
-        Kind::Interrupted => 130,
-    })
+    failure::end_on_panic();
+    keep_freed_memory();
+    let outcome = dispatch(Cli::parse());
+    device::seal_cache();
+    outcome.map_or_else(|error| failure::end_with(&error), |()| ExitCode::SUCCESS)
 }

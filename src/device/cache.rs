@@ -1,50 +1,120 @@
-//! Where compiled kernels are kept between runs. CubeCL reads this once, before its first device.
+//! Where compiled kernels are kept between runs: an SQLite file that CubeCL fills.
+//!
+//! CubeCL hands whatever it finds there to the driver, and a damaged kernel may crash it or compute
+//! nonsense. So we keep a checksum of each entry in a table of our own, and check them all first.
 
 use std::path::{Path, PathBuf};
-use std::sync::Once;
+use std::sync::{Once, OnceLock};
 
 use cubecl::config::cache::CacheConfig;
-use cubecl::config::compilation::CompilationLogLevel;
 use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
-
-use super::cuda;
+use cubecl::environment;
+use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 static CONFIGURED: Once = Once::new();
+static DATABASE: OnceLock<PathBuf> = OnceLock::new();
 
-/// Turns the cache on, if its folder can be written. A program that has configured CubeCL itself
-/// keeps its own settings.
-pub fn configure() {
+/// CubeCL reads its settings once, before its first device. A program that has configured it
+/// itself keeps its own.
+pub fn configure_once(change: impl FnOnce(&mut CubeClRuntimeConfig)) {
     CONFIGURED.call_once(|| {
         let mut config = CubeClRuntimeConfig::default();
-        if let Some(folder) = folder()
-            .filter(|folder| std::fs::create_dir_all(folder).is_ok() && tempfile::tempfile_in(folder).is_ok())
-        {
-            config.compilation.cache = true;
-            config.environment.path = CacheConfig::Directory(folder);
+        change(&mut config);
+        CubeClRuntimeConfig::try_set(config);
+    });
+}
+
+/// Turns the cache on, if its folder can be written, and says whether a damaged one was dropped.
+/// CubeCL's key leaves out the version of the CUDA `compiler`, so the path has it.
+pub fn open(compiler: impl FnOnce() -> Option<String>) -> bool {
+    let mut dropped = false;
+    configure_once(|config| {
+        let Some(folder) = writable_folder(compiler()) else { return };
+        let database = DATABASE.get_or_init(|| folder.join(environment::file_name(environment::DEFAULT)));
+        dropped = database.exists() && is_damaged(database);
+        let remove = |suffix| {
+            std::fs::remove_file(database.with_extension(format!("{}{suffix}", environment::EXTENSION)))
+        };
+        if dropped {
+            let [_log, _index, removed] = ["-wal", "-shm", ""].map(remove);
+            if removed.is_err() && database.exists() {
+                return;
+            }
         }
-        CubeClRuntimeConfig::try_set(config);
+        config.compilation.cache = true;
+        config.environment.path = CacheConfig::Directory(folder);
     });
+    dropped
 }
 
-/// Has the source of every kernel written to `file`. The cache stays off: a hit logs nothing.
-pub fn log_generated_source(file: &Path) {
-    CONFIGURED.call_once(|| {
-        let mut config = CubeClRuntimeConfig::default();
-        config.compilation.logger.level = CompilationLogLevel::Full;
-        config.compilation.logger.file = Some(file.to_owned());
-        CubeClRuntimeConfig::try_set(config);
-    });
+/// Records the checksums of new entries. If that fails, a later process does it.
+pub fn seal() {
+    if let Some(database) = DATABASE.get() {
+        let _ = connect(database).and_then(|connection| add_checksums(&connection));
+    }
 }
 
-/// CubeCL's key leaves out NVRTC's version, so the path has it.
-fn folder() -> Option<PathBuf> {
+fn writable_folder(compiler: Option<String>) -> Option<PathBuf> {
     let root = std::env::var_os("MNIST_GPU_CACHE")
         .map(PathBuf::from)
         .or_else(|| Some(dirs::cache_dir()?.join("mnist-gpu")))?;
-    Some(
-        root.join(
-            cuda::compiler_version()
-                .map_or("kernels".into(), |(major, minor)| format!("kernels-nvrtc-{major}.{minor}")),
-        ),
-    )
+    let folder = root.join(compiler.map_or("kernels".into(), |version| format!("kernels-nvrtc-{version}")));
+    (std::fs::create_dir_all(&folder).is_ok() && tempfile::tempfile_in(&folder).is_ok()).then_some(folder)
+}
+
+fn connect(database: &Path) -> rusqlite::Result<Connection> {
+    let connection = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+    connection.pragma_update(None, "synchronous", "NORMAL")?;
+    connection.execute_batch(
+        "CREATE TABLE IF NOT EXISTS checksums (namespace TEXT, key BLOB, crc INTEGER, PRIMARY KEY (namespace, key))",
+    )?;
+    Ok(connection)
+}
+
+fn is_damaged(database: &Path) -> bool {
+    let is_sound = || {
+        let connection = connect(database)?;
+        if connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0))? != "ok" {
+            return Ok(false);
+        }
+        // Another process has only just made the file.
+        if !connection.table_exists(None, "entries")? {
+            return Ok(true);
+        }
+        let mut entries =
+            connection.prepare("SELECT value, crc FROM entries JOIN checksums USING (namespace, key)")?;
+        for matches in entries.query_map([], |row| Ok(checksum(row)? == row.get::<_, u32>(1)?))? {
+            if !matches? {
+                return Ok(false);
+            }
+        }
+        add_checksums(&connection).map(|()| true)
+    };
+    // A file that is busy or cannot be written is not damaged for that.
+    let is_passing = |error: rusqlite::Error| {
+        use ErrorCode::{CannotOpen, DatabaseBusy, DatabaseLocked, DiskFull, ReadOnly};
+        matches!(
+            error.sqlite_error_code(),
+            Some(DatabaseBusy | DatabaseLocked | DiskFull | ReadOnly | CannotOpen)
+        )
+    };
+    !is_sound().unwrap_or_else(is_passing)
+}
+
+fn add_checksums(connection: &Connection) -> rusqlite::Result<()> {
+    let mut unsealed = connection.prepare(
+        "SELECT value, namespace, key FROM entries LEFT JOIN checksums USING (namespace, key) WHERE crc IS NULL",
+    )?;
+    let sums = unsealed.query_map([], |row| Ok((row.get(1)?, row.get(2)?, checksum(row)?)))?;
+    for sum in sums.collect::<rusqlite::Result<Vec<(String, Vec<u8>, u32)>>>()? {
+        connection.execute("INSERT OR IGNORE INTO checksums VALUES (?1, ?2, ?3)", sum)?;
+    }
+    Ok(())
+}
+
+/// Of the first column.
+fn checksum(row: &rusqlite::Row) -> rusqlite::Result<u32> {
+    let mut crc = flate2::Crc::new();
+    crc.update(row.get_ref(0)?.as_blob()?);
+    Ok(crc.sum())
 }

@@ -2,32 +2,40 @@
 
 mod cache;
 mod cuda;
-mod disabled;
+mod generated;
+mod memory;
 mod tensors;
 mod wgpu;
 
+use burn::tensor::Tensor;
 use cubecl::cuda::CudaRuntime;
 use cubecl::wgpu::WgpuRuntime;
-use mnist_gpu_kernels::{Capabilities, Element};
+use mnist_gpu_kernels::{Capabilities, Element, Health, disabled};
 
-pub use cache::log_generated_source;
-pub use disabled::gpu_of;
-pub use tensors::{Accelerator, BurnRuntime, buffer_of, read_tensor, tensor_over};
+pub use cache::seal as seal_cache;
+pub use cuda::offline::{Card, Offline};
+pub use cuda::toolkit::corrected_path as corrected_cuda_path;
+pub use generated::{Generated, SourceLog};
+pub use memory::{Room, host_memory};
+pub use tensors::{Accelerator, BurnRuntime, buffer_of, tensor_over};
+pub use wgpu::reported_fault;
 
 use crate::config::{Backend, Config, Engine, Precision};
 use crate::{Error, Result};
+use cuda::toolkit::Toolkit;
 
 /// An open device.
 #[derive(Clone)]
 pub struct Device {
     pub backend: Backend,
+    /// Within the backend.
+    pub index: usize,
     pub name: String,
     /// The API and the language that kernels are compiled to.
     pub api: String,
     /// Whether it is a GPU that the CPU imitates.
     pub software: bool,
-    /// Bytes that can be used, where that is known.
-    pub memory: Option<u64>,
+    pub shares_host_memory: bool,
     pub runtime: Runtime,
 }
 
@@ -56,6 +64,14 @@ pub fn needs_gpu<T>() -> Result<T> {
         .fix("Choose --backend cuda or wgpu; wgpu takes a software adapter too. `devices` lists them."))
 }
 
+/// What users should hear of how a device was opened.
+#[derive(Clone, Debug, Default)]
+pub struct Remarks {
+    /// For `Auto`: why the backends before the chosen one were not.
+    pub passed_over: Vec<String>,
+    pub dropped_damaged_cache: bool,
+}
+
 /// An engine and an operand type that a device can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mode {
@@ -77,24 +93,19 @@ impl Device {
         }
     }
 
-    /// Opens a device. For `Auto`, also says why the backends before the chosen one were not.
-    pub fn open(backend: Backend, index: Option<usize>) -> Result<(Self, Vec<String>)> {
-        disabled::check()?;
-        let mut passed_over = Vec::new();
-        let mut works = |backend, found: Result<usize>| {
-            found.map_err(|why| passed_over.push(format!("no {backend}: {}", why.cause))).is_ok()
-        };
-        let backend = match backend {
-            Backend::Auto if works(Backend::Cuda, cuda::count()) => Backend::Cuda,
-            Backend::Auto if works(Backend::Wgpu, wgpu::count_hardware()) => Backend::Wgpu,
-            Backend::Auto => Backend::Cpu,
-            named => named,
-        };
-        let count = Self::count(backend).map_err(|why| Error {
+    pub fn open(backend: Backend, index: Option<usize>) -> Result<(Self, Remarks)> {
+        if let Some(name) = disabled::unknown() {
+            return Err(Error::usage(format!("{} names an unknown feature, `{name}`", disabled::VARIABLE))
+                .fix(format!("Choose from {}.", disabled::FEATURES.join(", "))));
+        }
+        let (index, mut remarks) = (index.unwrap_or(0), Remarks::default());
+        let backend =
+            if backend == Backend::Auto { Self::choose(index, &mut remarks.passed_over) } else { backend };
+        let unavailable = |why: Error| Error {
             cause: format!("the {backend} backend is not available: {}", why.cause),
             ..why
-        })?;
-        let index = index.unwrap_or(0);
+        };
+        let count = Self::count(backend).map_err(unavailable)?;
         if index >= count {
             return Err(Error::new(format!(
                 "there is no {backend} device {index}: the last is number {}",
@@ -102,22 +113,48 @@ impl Device {
             ))
             .fix("`mnist-gpu devices` lists them; choose with --backend and --device."));
         }
+        Self::check(backend, index).map_err(unavailable)?;
+        if backend != Backend::Cpu {
+            let compiler =
+                || cuda::has_driver().then(Toolkit::find)?.ok().map(|toolkit| toolkit.version.to_string());
+            remarks.dropped_damaged_cache = cache::open(compiler);
+        }
         let device = match backend {
             Backend::Cuda => cuda::open(index)?,
             Backend::Wgpu => wgpu::open(index),
             Backend::Cpu | Backend::Auto => Self::cpu(),
         };
-        Ok((device, passed_over))
+        Ok((device, remarks))
+    }
+
+    /// Why a device that is there cannot be used. `index` is below [`Self::count`].
+    pub fn check(backend: Backend, index: usize) -> Result<()> {
+        if backend == Backend::Cuda { cuda::check(index) } else { Ok(()) }
+    }
+
+    /// CUDA, else a hardware wgpu adapter, else the CPU.
+    fn choose(index: usize, passed_over: &mut Vec<String>) -> Backend {
+        match cuda::count().map(|count| if index < count { cuda::check(index) } else { Ok(()) }) {
+            Ok(Ok(())) => return Backend::Cuda,
+            Ok(Err(why)) => passed_over.push(format!("no cuda: {}; `devices` has the fix", why.cause)),
+            Err(why) => passed_over.push(format!("no cuda: {}", why.cause)),
+        }
+        match wgpu::count_hardware() {
+            Ok(_) => return Backend::Wgpu,
+            Err(why) => passed_over.push(format!("no wgpu: {}", why.cause)),
+        }
+        Backend::Cpu
     }
 
     pub fn cpu() -> Self {
         let name = format!("CPU, {} threads", rayon::current_num_threads());
         Self {
             backend: Backend::Cpu,
+            index: 0,
             name,
             api: "Burn Flex".into(),
             software: false,
-            memory: host_memory(),
+            shares_host_memory: true,
             runtime: Runtime::Cpu,
         }
     }
@@ -135,6 +172,26 @@ impl Device {
     /// Bytes of device memory that hold live buffers.
     pub fn bytes_in_use(&self) -> Option<u64> {
         with_accelerator!(self, accelerator => accelerator.gpu.client.memory_usage().ok().map(|usage| usage.bytes_in_use), cpu => None)
+    }
+
+    /// What could still be allocated here, where that is known.
+    pub fn free_memory(&self) -> Option<Room> {
+        let untaken = match &self.runtime {
+            Runtime::Cuda(on) => cuda::free_memory(&on.gpu)?,
+            Runtime::Wgpu(_) if !self.shares_host_memory => wgpu::free_memory(self.index)?,
+            _ => return host_memory(),
+        };
+        let usage = with_accelerator!(self, on => on.gpu.client.memory_usage().ok(), cpu => None);
+        let pooled = usage.map_or(0, |usage| usage.bytes_reserved.saturating_sub(usage.bytes_in_use));
+        Some(Room::free(untaken + pooled))
+    }
+
+    /// Waits for the device and reads tensors, row by row. It fails if any work before it did.
+    pub fn read<const D: usize>(
+        &self,
+        tensors: impl IntoIterator<Item = Tensor<D>>,
+    ) -> Result<Vec<Vec<f32>>> {
+        with_accelerator!(self, on => on.read(tensors), cpu => tensors::read_watching(&Health::default(), tensors))
     }
 
     /// Settles the defaults, and refuses what this device cannot do.
@@ -160,8 +217,9 @@ impl Device {
                     .fix("Use --precision f32 or auto."))
             }
             _ => {
-                // Burn's matmul rounds f32 to TF32 on CUDA, and offers no way to turn that off.
-                let rounds = engine == Engine::Stock && self.backend == Backend::Cuda;
+                // Burn offers no way to turn that rounding off.
+                let rounds = engine == Engine::Stock
+                    && matches!(&self.runtime, Runtime::Cuda(on) if cuda::has_tf32(&on.gpu));
                 Ok(Mode { engine, element: Element::F32, precision: if rounds { "tf32" } else { "f32" } })
             }
         }
@@ -175,12 +233,4 @@ impl Device {
     pub fn scoring_mode(&self, engine: Option<Engine>) -> Result<Mode> {
         self.mode(engine, Precision::F32)
     }
-}
-
-/// Memory that the host has free, within the limit of a container.
-pub fn host_memory() -> Option<u64> {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-    Some(system.available_memory().min(limit)).filter(|&bytes| bytes > 0)
 }

@@ -7,9 +7,9 @@ use burn_cubecl::tensor::CubeTensor;
 use cubecl::cuda::CudaRuntime;
 use cubecl::wgpu::WgpuRuntime;
 use cubecl::zspace::metadata::Metadata;
-use mnist_gpu_kernels::{Buffer, Element, Gpu, KernelError};
+use mnist_gpu_kernels::{Buffer, Element, Gpu, Health};
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// One GPU, for our kernels and for Burn's.
 #[derive(Clone)]
@@ -62,7 +62,24 @@ pub fn buffer_of<R: CubeRuntime>(tensor: &CubeTensor<R>) -> Buffer {
     Buffer::wrap(tensor.handle.clone(), if tensor.dtype.is_float() { Element::F32 } else { Element::U32 })
 }
 
-/// Waits for the device and reads a tensor, row by row.
-pub fn read_tensor<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
-    Ok(tensor.try_into_data().map_err(KernelError::device)?.iter::<f32>().collect())
+impl<R: CubeRuntime> Accelerator<R> {
+    /// Waits for the device and reads tensors, row by row. It fails if any work before it did.
+    pub fn read<const D: usize>(
+        &self,
+        tensors: impl IntoIterator<Item = Tensor<D>>,
+    ) -> Result<Vec<Vec<f32>>> {
+        let values = read_watching(&self.gpu.health, tensors)?;
+        self.gpu.sync()?;
+        Ok(values)
+    }
+}
+
+pub(super) fn read_watching<const D: usize>(
+    health: &Health,
+    tensors: impl IntoIterator<Item = Tensor<D>>,
+) -> Result<Vec<Vec<f32>>> {
+    let read = |tensor: Tensor<D>| {
+        health.wait(|| tensor.into_data_async())?.into_vec().map_err(|cause| Error::new(format!("{cause:?}")))
+    };
+    tensors.into_iter().map(read).collect()
 }

@@ -2,23 +2,27 @@
 
 mod burn;
 mod fused;
+mod memory;
 mod plan;
 mod sets;
 mod tally;
 
 use std::ops::Range;
 
+use mnist_gpu_kernels::{Element, Gpu};
 use serde::{Deserialize, Serialize};
 
+pub use self::burn::sample::write_input as host_input;
+pub use memory::check_fit;
 pub use plan::Plan;
 pub use sets::Sets;
 pub use tally::Tally;
 
+use crate::Result;
 use crate::config::Engine as Kind;
 use crate::data::Dataset;
-use crate::device::{Device, Mode, host_memory, needs_gpu, with_accelerator};
-use crate::model::{Model, Weights, parameter_count};
-use crate::{Error, Result};
+use crate::device::{Device, Mode, needs_gpu, with_accelerator};
+use crate::model::{Model, Weights};
 
 /// All that an engine needs to go on from a step.
 #[derive(Clone, Debug, PartialEq)]
@@ -76,28 +80,6 @@ pub trait Engine {
     fn strategy(&self) -> Strategy;
 }
 
-/// Refuses a model that cannot fit, before anything of its size is allocated.
-pub fn check_fit(device: &Device, mode: Mode, plan: &Plan) -> Result<()> {
-    // Weights, two moments, the best weights, and gradients or an operand copy: five f32 each.
-    let state = parameter_count(&plan.widths) as u64 * 20;
-    let activations = (plan.batch * plan.widths.iter().sum::<usize>()) as u64 * 12;
-    // The host holds the state twice over while it writes a checkpoint.
-    for (place, needed, available) in
-        [(device.name.as_str(), state + activations, device.memory), ("the host", 2 * state, host_memory())]
-    {
-        if let Some(available) = available.filter(|&available| needed > available) {
-            let gib = |bytes: u64| bytes as f64 / f64::from(1 << 30);
-            return Err(Error::new(format!(
-                "the model is too large for {place}: it needs about {:.1} GiB, and there are {:.1}",
-                gib(needed),
-                gib(available)
-            ))
-            .fix("Lower --hidden or --batch-size."));
-        }
-    }
-    device.capabilities().map_or(Ok(()), |can| fused::check_fit(can, mode, plan))
-}
-
 /// Puts the data and `state` on the device, and compiles what the steps need.
 pub fn start(
     device: &Device,
@@ -114,6 +96,16 @@ pub fn start(
         on => Ok(Box::new(fused::Fused::new(&on.gpu, mode.element, plan, sets, state)?)),
         cpu => needs_gpu()
     )
+}
+
+/// Launches every kernel of the fused engine's step once, on any runtime.
+pub fn launch_fused_step<R: cubecl::Runtime>(
+    gpu: &Gpu<R>,
+    element: Element,
+    plan: &Plan,
+    sets: &Sets,
+) -> Result<()> {
+    fused::Fused::new(gpu, element, plan, sets, &plan.initial_state()).map(drop)
 }
 
 /// The logits of every sample, row by row. The images must have the model's number of pixels.

@@ -5,7 +5,6 @@ use burn::backend::autodiff::checkpoint::base::Checkpointer;
 use burn::backend::autodiff::checkpoint::strategy::CheckpointStrategy;
 use burn::backend::autodiff::grads::Gradients;
 use burn::backend::autodiff::ops::{Backward, Ops, OpsKind};
-use burn::backend::ops::FloatTensorOps;
 use burn::backend::tensor::{FloatTensor, IntTensor};
 use burn_cubecl::tensor::CubeTensor;
 use burn_cubecl::{CubeBackend, CubeRuntime};
@@ -42,10 +41,11 @@ impl<R: CubeRuntime> Backward<CubeBackend<R>, 1> for CrossEntropyBackward {
     type State = CubeTensor<R>;
 
     fn backward(self, ops: Ops<CubeTensor<R>, 1>, gradients: &mut Gradients, _: &mut Checkpointer) {
-        let incoming =
-            CubeBackend::float_reshape(gradients.consume::<CubeBackend<R>>(&ops.node), [1, 1].into());
+        let incoming = gradients.consume::<CubeBackend<R>>(&ops.node);
         if let [Some(logits)] = ops.parents {
-            gradients.register::<CubeBackend<R>>(logits.id, CubeBackend::float_mul(ops.state, incoming));
+            let outgoing =
+                launch::scaled(&ops.state, 1.0, Some(&incoming)).expect("the shapes of the forward pass");
+            gradients.register::<CubeBackend<R>>(logits.id, outgoing);
         }
     }
 }

@@ -6,11 +6,11 @@ use burn_cubecl::{CubeBackend, CubeRuntime};
 use mnist_gpu_kernels::copy::{self, Strided};
 use mnist_gpu_kernels::matmul::{Form, Product, Tiling};
 use mnist_gpu_kernels::softmax::Loss;
-use mnist_gpu_kernels::{Buffer, Element, Matrix, reduce};
+use mnist_gpu_kernels::{Buffer, Element, Gpu, Matrix, reduce};
 
 use super::Kernels;
 use crate::config::Precision;
-use crate::device::{Accelerator, buffer_of, gpu_of, tensor_over};
+use crate::device::{Accelerator, buffer_of, tensor_over};
 use crate::{Error, Result};
 
 impl<R: CubeRuntime> Kernels for CubeBackend<R> {
@@ -41,7 +41,7 @@ pub fn report<T>(result: Result<T>, outcome: &mut Result<()>) -> Option<T> {
 }
 
 fn accelerator<R: CubeRuntime>(tensor: &CubeTensor<R>) -> Accelerator<R> {
-    Accelerator { gpu: gpu_of(tensor.client.clone()), device: tensor.device.clone() }
+    Accelerator { gpu: Gpu::new(tensor.client.clone()), device: tensor.device.clone() }
 }
 
 /// A padded copy of a matrix, or of a vector as one row, times `scale`.
@@ -153,17 +153,25 @@ impl Linear {
                 .transpose()?,
             wanted[2].then(bias).transpose()?,
         ];
-        Ok(gradients.map(|gradient| {
-            gradient.map(|tensor| if scale == 1.0 { tensor } else { divided(tensor, scale) })
-        }))
+        if scale == 1.0 {
+            return Ok(gradients);
+        }
+        let [input, weight, bias] =
+            gradients.map(|gradient| gradient.map(|tensor| scaled(&tensor, 1.0 / scale, None)).transpose());
+        Ok([input?, weight?, bias?])
     }
 }
 
-fn divided<R: CubeRuntime>(tensor: CubeTensor<R>, divisor: f32) -> CubeTensor<R> {
-    <CubeBackend<R> as burn::backend::ops::FloatTensorOps<CubeBackend<R>>>::float_div_scalar(
-        tensor,
-        divisor.into(),
-    )
+/// A tensor times `scale` and a one-element `factor`. Burn's own product would do, but naming it
+/// here makes this crate compile a second copy of Burn's kernels.
+pub fn scaled<R: CubeRuntime>(
+    tensor: &CubeTensor<R>,
+    scale: f32,
+    factor: Option<&CubeTensor<R>>,
+) -> Result<CubeTensor<R>> {
+    let on = accelerator(tensor);
+    let values = copy::scaled(&on.gpu, &buffer_of(tensor), scale, factor.map(buffer_of).as_ref())?;
+    Ok(tensor_over(&on, &values, tensor.meta.shape(), tensor.meta.strides()))
 }
 
 /// The mean loss, and its gradient by the logits.
@@ -181,7 +189,7 @@ pub fn cross_entropy<R: CubeRuntime>(
     Loss { labels, classes, smoothing, scale: 1.0 / batch as f32, outcomes, delta }.launch(gpu, &logits)?;
     reduce::tally(gpu, outcomes, batch, &totals, 0..1)?;
     Ok((
-        divided(tensor_over(&on, &totals, &[1], &[1]), batch as f32),
+        scaled(&tensor_over(&on, &totals, &[1], &[1]), 1.0 / batch as f32, None)?,
         tensor_over(&on, delta.buffer(), &[batch, classes], &[delta.cols(), 1]),
     ))
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 pub use history::History;
 
 use crate::data::{Data, hold_out};
-use crate::device::Device;
+use crate::device::{Device, Remarks};
 use crate::engine::{self, Engine, Plan, Sets, State};
 use crate::error::Kind;
 use crate::model::Model;
@@ -30,15 +30,15 @@ pub trait Watcher {
 impl Watcher for () {}
 
 /// Loads the data while the device starts. The device stays on this thread, which is its stream.
-pub fn open(config: &Config) -> Result<(Data, Device, Vec<String>)> {
+pub fn open(config: &Config) -> Result<(Data, Device, Remarks)> {
     config.check()?;
     let (data, device) = std::thread::scope(|scope| {
         let data = scope.spawn(|| Data::load(config));
         let device = Device::open(config.backend, config.device);
         (data.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), device)
     });
-    let (device, passed_over) = device?;
-    Ok((data?, device, passed_over))
+    let (device, remarks) = device?;
+    Ok((data?, device, remarks))
 }
 
 pub fn split(data: &Data, config: &Config) -> Result<Sets> {
@@ -65,6 +65,9 @@ pub fn fit(
         for tally in engine.advance(first..end)? {
             if !tally.loss_sum.is_finite() {
                 return Err(diverged(plan, history.step + 1));
+            }
+            if tally.samples != plan.positions(history.step).len() {
+                return Err(skipped(history.step + 1));
             }
             history.add_step(plan, tally);
         }
@@ -108,6 +111,12 @@ fn diverged(plan: &Plan, step: usize) -> Error {
     ))
     .fix(format!("Lower --lr, which is {:?}.", plan.config.lr))
     .of_kind(Kind::Diverged)
+}
+
+/// The kernels count the samples that they score, so a wrong count means that some never ran.
+fn skipped(step: usize) -> Error {
+    Error::new(format!("the device reported no error, but did not compute step {step}"))
+        .fix("Update its driver, or choose another --backend.")
 }
 
 /// Trains without touching the disk. Gives the best weights, or `None` if the watcher stopped it.

@@ -1,83 +1,96 @@
 //! CUDA. CubeCL panics on its own thread when a part is missing, so every part is probed first.
 
-use cubecl::Runtime as _;
-use cubecl::cuda::{CudaDevice, CudaRuntime, install};
-use cudarc::{driver, nvrtc};
+pub mod offline;
+pub mod toolkit;
 
-use super::{Accelerator, Device, Runtime, cache, disabled};
+use cubecl::Runtime as _;
+use cubecl::cuda::{CudaDevice, CudaRuntime};
+use cudarc::driver::sys::{CUdevice_attribute, CUresult};
+use cudarc::driver::{self, DriverError};
+use mnist_gpu_kernels::{Gpu, cuda_architecture};
+
+use super::{Accelerator, Device, Runtime};
 use crate::config::Backend;
 use crate::{Error, Result};
+use toolkit::{Toolkit, Version};
 
-const GET_TOOLKIT: &str =
-    "Install the CUDA toolkit, 12 or 13, or use --backend wgpu, which needs only the driver.";
-
-/// NVRTC's version as (major, minor), if it is installed.
-pub fn compiler_version() -> Option<(i32, i32)> {
-    let (mut major, mut minor) = (0, 0);
-    // SAFETY: the library is called only once it is known to load, with pointers to two integers.
-    let found = unsafe {
-        nvrtc::sys::is_culib_present() && nvrtc::sys::nvrtcVersion(&mut major, &mut minor).result().is_ok()
-    };
-    found.then_some((major, minor))
-}
-
-/// The newest CUDA version that the driver runs, as (major, minor). The driver must be present.
-fn driver_version() -> (i32, i32) {
-    let mut version = 0;
-    // SAFETY: it writes one integer. On failure that stays 0, which reads as too old.
-    unsafe { driver::sys::cuDriverGetVersion(&mut version) };
-    (version / 1000, version % 1000 / 10)
+pub fn has_driver() -> bool {
+    // SAFETY: this only tries to load the library.
+    unsafe { driver::sys::is_culib_present() }
 }
 
 pub fn count() -> Result<usize> {
-    // SAFETY: this only tries to load the library.
-    if !unsafe { driver::sys::is_culib_present() } {
-        return Err(Error::new("NVIDIA's driver (libcuda) was not found")
-            .fix("With an NVIDIA GPU, install its driver. For other GPUs use --backend wgpu."));
+    if !has_driver() {
+        return Err(Error::new("no NVIDIA driver")
+            .fix("With an NVIDIA GPU, install its driver (libcuda). For other GPUs use --backend wgpu."));
     }
-    let count = driver::result::init().and_then(|()| driver::result::device::get_count());
-    let count = count.ok().filter(|&count| count > 0).ok_or_else(|| {
-        Error::new("NVIDIA's driver finds no GPU")
-            .fix("Check `nvidia-smi` and the variable CUDA_VISIBLE_DEVICES.")
-    })?;
-    let compiler = compiler_version()
-        .ok_or_else(|| Error::new("CUDA's run-time compiler (libnvrtc) was not found").fix(GET_TOOLKIT))?;
-    if !install::cuda_path().is_some_and(|path| path.join("include/cuda_runtime.h").exists()) {
-        return Err(Error::new("CUDA's headers were not found")
-            .fix(format!("Point CUDA_PATH at the toolkit. {GET_TOOLKIT}")));
+    match driver::result::init().and_then(|()| driver::result::device::get_count()) {
+        Ok(count @ 1..) => Ok(count as usize),
+        Ok(_) | Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => {
+            Err(Error::new("NVIDIA's driver finds no GPU")
+                .fix("Check `nvidia-smi` and the variable CUDA_VISIBLE_DEVICES."))
+        }
+        Err(DriverError(code)) => Err(Error::new(format!("NVIDIA's driver does not start ({code:?})"))
+            .fix("Check `nvidia-smi`. The driver also needs more address space than `ulimit -v` may allow.")),
     }
-    let (driver, show) = (driver_version(), |(major, minor): (i32, i32)| format!("{major}.{minor}"));
-    if compiler > driver {
-        return Err(Error::new(format!(
-            "the CUDA toolkit ({}) is newer than the driver can run ({})",
-            show(compiler),
-            show(driver)
-        ))
-        .fix("Update NVIDIA's driver, install an older toolkit, or use --backend wgpu."));
-    }
-    Ok(count as usize)
+}
+
+/// The newest CUDA version that the driver runs.
+fn driver_version() -> Version {
+    let mut version = 0;
+    // SAFETY: it writes one integer. On failure that stays 0, which reads as too old.
+    unsafe { driver::sys::cuDriverGetVersion(&mut version) };
+    Version(version / 1000, version % 1000 / 10)
+}
+
+/// Checks that card `index`, which is below [`count`], can be opened and compiled for.
+pub fn check(index: usize) -> Result<()> {
+    use CUdevice_attribute::{
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR as MAJOR,
+        CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR as MINOR,
+    };
+    let unopened = |DriverError(code)| {
+        Error::new(format!("card {index} cannot be opened ({code:?})"))
+            .fix("Check in `nvidia-smi` whether it is full, or kept for another process.")
+    };
+    let card = driver::result::device::get(index as i32).map_err(unopened)?;
+    // SAFETY: the card was just handed out by the driver.
+    let attribute = |name| unsafe { driver::result::device::get_attribute(card, name) }.map_err(unopened);
+    let architecture = attribute(MAJOR)? * 10 + attribute(MINOR)?;
+    Toolkit::find()?.check(architecture as u32, driver_version())?;
+    // SAFETY: as above. This is the context that CubeCL will take, and keep until the process ends.
+    unsafe { driver::result::primary_ctx::retain(card) }.map(drop).map_err(unopened)
 }
 
 pub fn open(index: usize) -> Result<Device> {
-    cache::configure();
-    // SAFETY: the device was just handed out by the driver.
-    let memory = driver::result::device::get(index as i32)
-        .and_then(|device| unsafe { driver::result::device::total_mem(device) });
-    let memory = memory.map_err(|cause| {
-        Error::new(format!("CUDA device {index} cannot be opened: {cause}")).fix("Check `nvidia-smi`.")
-    })?;
     let device = CudaDevice::new(index);
-    let mut gpu = disabled::gpu_of(CudaRuntime::client(&device));
-    gpu.can.graphs = !disabled::contains("graphs");
-    // CubeCL stages a transfer in pinned pages of up to 32 times its size, which are slow to get.
-    gpu.can.transfer_bytes = 512 << 10;
-    let (major, minor) = compiler_version().unwrap_or_default();
+    let gpu = Gpu::new(CudaRuntime::client(&device));
     Ok(Device {
         backend: Backend::Cuda,
+        index,
         name: gpu.client.properties().identity.name.clone(),
-        api: format!("CUDA {major}.{minor}"),
+        api: format!("CUDA {}", Toolkit::find()?.version),
         software: false,
-        memory: Some(memory as u64),
+        shares_host_memory: false,
         runtime: Runtime::Cuda(Accelerator { gpu, device }),
     })
+}
+
+/// Whether Burn's matmul rounds f32 to TF32, which it does wherever it can.
+pub fn has_tf32(gpu: &Gpu<CudaRuntime>) -> bool {
+    cuda_architecture(gpu.client.properties()) >= Some(80)
+}
+
+/// Bytes that no process has taken, if the driver tells.
+pub fn free_memory(gpu: &Gpu<CudaRuntime>) -> Option<u64> {
+    type Query = unsafe extern "C" fn(free: *mut usize, total: *mut usize) -> CUresult;
+    // The card's context is current on CubeCL's thread.
+    let query = || {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: that is the function's signature, and it writes two integers.
+        let status =
+            unsafe { driver::sys::culib().get::<Query>(b"cuMemGetInfo_v2").ok()?(&mut free, &mut total) };
+        status.result().ok().map(|()| free as u64)
+    };
+    gpu.without_queueing(query).ok()?
 }

@@ -34,6 +34,7 @@ pub struct Network {
     tilings: Vec<Tiling>,
     /// Rows for each cube of the head, shared with scoring for the same reason.
     head_rows: usize,
+    has_fused_head: bool,
 }
 
 /// One batch's trip through the network.
@@ -79,6 +80,7 @@ impl Network {
                 .map(|layer| Tiling::choose(&gpu.can, element, tuned_rows, layer.outputs))
                 .collect(),
             head_rows: Head::rows_a_cube(&gpu.can, tuned_rows),
+            has_fused_head: layout.layers.len() > 1 && Head::suits(&gpu.can, layout.classes()),
             layout,
         })
     }
@@ -160,7 +162,7 @@ impl Network {
             outcomes: &self.outcomes.slice(pass.first_row * 4, pass.rows * 4)?,
             delta: &self.delta(top, pass)?,
         };
-        if self.has_fused_head() {
+        if self.has_fused_head {
             let below = Slopes {
                 activation: self.activation,
                 dropout_rate: pass.dropout,
@@ -179,7 +181,7 @@ impl Network {
 
     /// The deltas that `forward` did not leave.
     pub fn backward<R: Runtime>(&self, gpu: &Gpu<R>, pass: Pass) -> Result<()> {
-        for layer in (1..self.layout.layers.len() - usize::from(self.has_fused_head())).rev() {
+        for layer in (1..self.layout.layers.len() - usize::from(self.has_fused_head)).rev() {
             let (output, delta) = (&self.input(layer, pass)?, &self.delta(layer - 1, pass)?);
             let below = Slopes { activation: self.activation, dropout_rate: pass.dropout, output, delta };
             Backward {
@@ -191,10 +193,6 @@ impl Network {
             .launch(gpu)?;
         }
         Ok(())
-    }
-
-    fn has_fused_head(&self) -> bool {
-        self.layout.layers.len() > 1 && self.layout.classes() <= Head::MAX_CLASSES
     }
 
     fn input(&self, layer: usize, pass: Pass) -> Result<Matrix> {

@@ -40,7 +40,8 @@ impl Step {
         let gradients = Gradients::plan(gpu, &layout.layers, rows, slices, tiling)?;
 
         let (accumulation, copies) = match gradients.slices() {
-            1 if plan.micro_batches == 1 => (Accumulation::None, 0),
+            1 if plan.micro_batches == 1 && Sink::can_step(&gpu.can) => (Accumulation::None, 0),
+            1 if plan.micro_batches == 1 => (Accumulation::Ordered, 1),
             _ if gpu.can.float_atomics && !config.deterministic => (Accumulation::Atomic, 1),
             slices => (Accumulation::Ordered, slices),
         };
