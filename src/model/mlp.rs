@@ -1,13 +1,13 @@
 //! The network as a Burn module.
 
-use burn::module::{Module, Param};
+use burn::module::{Module, Param, ParamId};
 use burn::nn::Linear;
 use burn::tensor::{Device, Tensor, TensorData, activation};
+use rayon::prelude::*;
 
 use super::{Layer, Weights};
 use crate::Result;
 use crate::config::Activation;
-use crate::device::read_tensor;
 
 #[derive(Module, Debug)]
 pub struct Mlp {
@@ -30,8 +30,8 @@ impl Mlp {
     /// Burn's weights are [inputs, outputs].
     pub fn from_tensors(layers: impl Iterator<Item = (Tensor<2>, Tensor<1>)>) -> Self {
         let linear = |(weight, bias)| Linear {
-            weight: Param::from_tensor(weight),
-            bias: Some(Param::from_tensor(bias)),
+            weight: Param::initialized(ParamId::new(), weight),
+            bias: Some(Param::initialized(ParamId::new(), bias)),
         };
         Self { layers: layers.map(linear).collect() }
     }
@@ -40,12 +40,15 @@ impl Mlp {
         self.layers.iter().filter_map(|layer| Some((layer.weight.val(), layer.bias.as_ref()?.val())))
     }
 
-    pub fn weights(&self) -> Result<Weights> {
-        let layer = |(weight, bias): (Tensor<2>, Tensor<1>)| {
-            let [inputs, _] = weight.dims();
-            Ok(Layer { inputs, weight: transposed(&read_tensor(weight)?, inputs), bias: read_tensor(bias)? })
+    pub fn weights(&self, device: &crate::device::Device) -> Result<Weights> {
+        let (weights, biases): (Vec<_>, Vec<_>) = self.tensors().unzip();
+        let layer = |(weight, bias): (Vec<f32>, Vec<f32>)| {
+            let inputs = weight.len() / bias.len();
+            Layer { inputs, weight: transposed(&weight, inputs), bias }
         };
-        Ok(Weights { layers: self.tensors().map(layer).collect::<Result<_>>()? })
+        Ok(Weights {
+            layers: device.read(weights)?.into_iter().zip(device.read(biases)?).map(layer).collect(),
+        })
     }
 
     /// The logits. `linear` computes a layer; `dropout` treats the output of hidden layer i.
@@ -72,7 +75,16 @@ impl Mlp {
     }
 }
 
+/// Goes by strips of columns, so that each cache line is read once.
 fn transposed(values: &[f32], rows: usize) -> Vec<f32> {
-    let cols = values.len() / rows;
-    (0..cols).flat_map(|col| values[col..].iter().step_by(cols).copied()).collect()
+    const STRIP: usize = 16;
+    let (cols, mut result) = (values.len() / rows, vec![0.0; values.len()]);
+    result.par_chunks_mut(STRIP * rows).enumerate().for_each(|(strip, target)| {
+        for (row, source) in values.chunks(cols).enumerate() {
+            for (column, &value) in target.chunks_mut(rows).zip(&source[strip * STRIP..]) {
+                column[row] = value;
+            }
+        }
+    });
+    result
 }

@@ -5,13 +5,13 @@ use std::ops::Range;
 use burn::tensor::{Int, Tensor, TensorData};
 use mnist_gpu_kernels::batch::{Recipe, Samples, Window, gather};
 use mnist_gpu_kernels::{Element, activation, padded, reference};
-use rayon::prelude::*;
 
+use super::sample::write_input;
 use crate::Result;
 use crate::data::Dataset;
 use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
 
-pub trait Feed {
+pub trait Feed: Sync {
     /// The inputs and labels at `positions` of an epoch.
     fn batch(&self, recipe: &Recipe, positions: Range<usize>) -> Result<(Tensor<2>, Tensor<1, Int>)>;
 
@@ -38,12 +38,10 @@ impl Feed for HostFeed {
         let (set, rows) = (&self.set, positions.len());
         let samples: Vec<usize> =
             positions.map(|position| reference::batch::sample_at(recipe, position, set.len())).collect();
-        let input = |&sample: &usize| {
-            reference::batch::input(recipe, sample, set.image(sample), set.size)
-                .into_iter()
-                .map(|value| value as f32)
-        };
-        let inputs: Vec<f32> = samples.par_iter().flat_map_iter(input).collect();
+        let mut inputs = vec![0.0; rows * set.pixels_each()];
+        for (input, &sample) in inputs.chunks_mut(set.pixels_each()).zip(&samples) {
+            write_input(recipe, sample, set.image(sample), set.size, input);
+        }
         let labels: Vec<i32> = samples.iter().map(|&sample| set.labels[sample] as i32).collect();
         Ok((
             Tensor::from_data(TensorData::new(inputs, [rows, set.pixels_each()]), &self.device),

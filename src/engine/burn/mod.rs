@@ -1,68 +1,39 @@
 //! The `stock` and `autodiff` engines: Burn's autodiff and optimizers, over its kernels or ours.
+//!
+//! On the CPU, Burn gives each operation one thread. So a batch is cut into slices, each thread
+//! takes one forward and backward, and the optimizer sums their gradients.
 
 mod feed;
+mod operations;
 mod optimizer;
+pub mod sample;
 
 use std::ops::Range;
 
-use burn::module::AutodiffModule;
-use burn::tensor::{Int, Tensor, activation, module};
+use burn::tensor::Tensor;
 use mnist_gpu_kernels::reference::{batch::sample_at, random::draw};
-use mnist_gpu_kernels::{Element, KernelError};
+use rayon::prelude::*;
 
-use super::{Accumulation, Engine, Plan, Sets, State, Strategy, Tally, scoring_rows};
-use crate::config::{Activation, Engine as Kind, Precision};
-use crate::data::{Dataset, Normalisation};
-use crate::device::{Device, Mode, read_tensor};
-use crate::model::{Mlp, Model};
-use crate::{Error, Result, ops};
+use super::{Accumulation, Engine, Plan, Sets, State, Strategy, Tally};
+use crate::data::Dataset;
+use crate::device::{Device, Mode};
+use crate::model::{Mlp, Model, parameter_count};
+use crate::{Error, Result};
 use feed::{Feed, feed};
+use operations::Operations;
 use optimizer::{Moments, Optimizer};
 
-/// The operations that the two engines differ in.
-#[derive(Clone, Copy)]
-struct Operations(Mode);
+/// A thinner slice would spend its time reading weights and writing gradients.
+const THINNEST_SLICE: usize = 32;
+/// Each slice has gradients of its own, and together they stay within this many numbers.
+const MOST_GRADIENT_VALUES: usize = 128 << 20;
+/// `--deterministic` must give the same sums with any number of cores.
+const DETERMINISTIC_SLICES: usize = 4;
 
-impl Operations {
-    fn linear(self, input: Tensor<2>, weight: Tensor<2>, bias: Tensor<1>) -> Result<Tensor<2>> {
-        match self.0 {
-            Mode { engine: Kind::Stock, .. } => Ok(module::linear(input, weight, Some(bias))),
-            Mode { element: Element::F32, .. } => ops::linear(input, weight, bias, Precision::F32),
-            Mode { .. } => ops::linear(input, weight, bias, Precision::Mixed),
-        }
-    }
-
-    fn loss(self, logits: Tensor<2>, labels: Tensor<1, Int>, smoothing: f32) -> Result<Tensor<1>> {
-        if self.0.engine != Kind::Stock {
-            return ops::cross_entropy(logits, labels, smoothing);
-        }
-        let logs = activation::log_softmax(logits, 1);
-        let plain = logs.clone().gather(1, labels.unsqueeze_dim(1)).mean();
-        Ok(if smoothing > 0.0 { plain * (smoothing - 1.0) - logs.mean() * smoothing } else { -plain })
-    }
-
-    fn logits(
-        self,
-        mlp: &Mlp,
-        activation: Activation,
-        normalisation: Normalisation,
-        feed: &dyn Feed,
-        samples: usize,
-    ) -> Result<Vec<f32>> {
-        let widths: Vec<usize> = mlp.tensors().flat_map(|(weight, _)| weight.dims()).collect();
-        let rows = scoring_rows(&widths, samples);
-        let mut logits = Vec::new();
-        for first in (0..samples).step_by(rows) {
-            let (inputs, _) = feed.batch(&normalisation.recipe(), first..samples.min(first + rows))?;
-            logits.extend(read_tensor(mlp.forward(
-                inputs,
-                activation,
-                |x, w, b| self.linear(x, w, b),
-                |_, x| Ok(x),
-            )?)?);
-        }
-        Ok(logits)
-    }
+/// The slices of a batch that the CPU works on at once.
+pub fn cpu_slices(plan: &Plan) -> usize {
+    let wanted = if plan.config.deterministic { DETERMINISTIC_SLICES } else { rayon::current_num_threads() };
+    wanted.min(plan.batch / THINNEST_SLICE).min(MOST_GRADIENT_VALUES / parameter_count(&plan.widths)).max(1)
 }
 
 /// What a step changes. Tensors are immutable, so a clone is a snapshot.
@@ -73,9 +44,19 @@ struct Parameters {
     moments: Vec<(Moments<2>, Moments<1>)>,
 }
 
+/// What one slice of an update gives.
+#[derive(Default)]
+struct Outcome {
+    logits: Vec<Tensor<2>>,
+    /// Of each layer's weight and bias.
+    gradients: Vec<(Tensor<2>, Tensor<1>)>,
+}
+
 pub struct Burn {
+    device: Device,
     operations: Operations,
     plan: Plan,
+    slices: usize,
     optimizer: Optimizer,
     now: Parameters,
     best: Option<Mlp>,
@@ -86,7 +67,8 @@ pub struct Burn {
 
 impl Burn {
     pub fn new(device: &Device, mode: Mode, plan: &Plan, sets: &Sets, state: &State) -> Result<Self> {
-        let (optimizer, on) = (Optimizer::new(plan), device.burn());
+        let (on_cpu, on) = (device.capabilities().is_none(), device.burn());
+        let optimizer = Optimizer::new(plan, on_cpu);
         let [first, second] = state.moments.each_ref().map(|moment| Mlp::new(moment, &on));
         let moments = first.tensors().zip(second.tensors());
         let moments = moments.map(|(first, second)| {
@@ -95,14 +77,13 @@ impl Burn {
                 optimizer.moments(state.step, first.1, second.1),
             )
         });
-        let now = Parameters {
-            step: state.step,
-            mlp: Mlp::new(&state.weights, &on.clone().autodiff()),
-            moments: moments.collect(),
-        };
+        let now =
+            Parameters { step: state.step, mlp: Mlp::new(&state.weights, &on), moments: moments.collect() };
         let mut engine = Self {
+            device: device.clone(),
             operations: Operations(mode),
             plan: plan.clone(),
+            slices: if on_cpu { cpu_slices(plan) } else { 1 },
             optimizer,
             now,
             best: state.best.as_ref().map(|best| Mlp::new(best, &on)),
@@ -110,7 +91,7 @@ impl Burn {
             train: feed(device, &sets.train)?,
             validation: sets.validation.as_ref().map(|set| feed(device, set)).transpose()?,
         };
-        if device.capabilities().is_some() {
+        if !on_cpu {
             // Burn compiles by shape and by what it may overwrite: meet each case before the clock starts.
             let (start, steps) = (engine.now.clone(), plan.steps_per_epoch());
             engine.advance(0..steps.min(2))?;
@@ -121,71 +102,85 @@ impl Burn {
         Ok(engine)
     }
 
-    /// Takes one step, and returns the logits of its micro-batches.
+    /// Takes one step, and returns its logits, in pieces.
     fn step(&mut self, step: usize) -> Result<Vec<Tensor<2>>> {
+        let samples = self.plan.positions(step).len();
+        let each = samples.div_ceil(self.slices);
+        let slice = |index: usize| self.differentiate(step, index * each..samples.min((index + 1) * each));
+        // A GPU's work must stay on this thread, which is its stream.
+        let outcomes: Vec<Outcome> = match samples.div_ceil(each) {
+            1 => vec![slice(0)?],
+            slices => (0..slices).into_par_iter().map(slice).collect::<Result<_>>()?,
+        };
+
+        let (mut logits, mut gradients) =
+            (Vec::new(), vec![(Vec::new(), Vec::new()); self.now.moments.len()]);
+        for outcome in outcomes {
+            logits.extend(outcome.logits);
+            gradients.iter_mut().zip(outcome.gradients).for_each(|(all, own)| all.extend([own]));
+        }
+        let (optimizer, rate) = (&self.optimizer, self.plan.rate(step));
+        // The module lets go of its tensors first, so that Burn can update them in place.
+        let tensors: Vec<_> =
+            std::mem::replace(&mut self.now.mlp, Mlp { layers: Vec::new() }).tensors().collect();
+        let layers = tensors.into_iter().zip(gradients).zip(&mut self.now.moments);
+        self.now.mlp = Mlp::from_tensors(layers.map(|(((weight, bias), gradients), moments)| {
+            (
+                optimizer.step(rate, weight, gradients.0, &mut moments.0),
+                optimizer.step(rate, bias, gradients.1, &mut moments.1),
+            )
+        }));
+        self.now.step = step + 1;
+        Ok(logits)
+    }
+
+    /// Forward and backward for some rows of a step's update, in micro-batches.
+    fn differentiate(&self, step: usize, slice: Range<usize>) -> Result<Outcome> {
         let (plan, operations) = (&self.plan, self.operations);
         let (recipe, update, config) = (plan.recipe(plan.epoch_of(step)), plan.positions(step), &plan.config);
-        let mut sums: Vec<(Tensor<2>, Tensor<1>)> = Vec::new();
-        let mut all_logits = Vec::new();
-        for first in update.clone().step_by(plan.batch) {
-            let positions = first..update.end.min(first + plan.batch);
-            let rows = first - update.start..positions.end - update.start;
+        // Leaves of its own keep this slice's graph apart from the others'.
+        let leaves = self.now.mlp.tensors().map(|(weight, bias)| {
+            (Tensor::from_inner(weight).require_grad(), Tensor::from_inner(bias).require_grad())
+        });
+        let (mlp, mut outcome) = (Mlp::from_tensors(leaves), Outcome::default());
+        let at_once = plan.batch.div_ceil(self.slices);
+        for rows in slice.clone().step_by(at_once).map(|first| first..slice.end.min(first + at_once)) {
             let dropout = |layer: usize, x: Tensor<2>| {
                 if config.dropout == 0.0 {
                     return Ok(x);
                 }
-                let mask = self.train.mask(
-                    draw(plan.dropout_key(step), layer as u32),
-                    rows.clone(),
-                    x.dims()[1],
-                    config.dropout as f32,
-                )?;
+                let key = draw(plan.dropout_key(step), layer as u32);
+                let mask = self.train.mask(key, rows.clone(), x.dims()[1], config.dropout as f32)?;
                 Ok(x * Tensor::from_inner(mask))
             };
-            let (inputs, labels) = self.train.batch(&recipe, positions)?;
-            let logits = self.now.mlp.forward(
-                Tensor::from_inner(inputs),
-                config.activation,
-                |x, w, b| operations.linear(x, w, b),
-                dropout,
-            )?;
-            all_logits.push(logits.clone().inner());
-            let loss = operations.loss(logits, labels, config.label_smoothing as f32)?;
-            let loss = if rows.len() < update.len() {
-                loss * (rows.len() as f32 / update.len() as f32)
-            } else {
-                loss
-            };
+            let (inputs, labels) =
+                self.train.batch(&recipe, update.start + rows.start..update.start + rows.end)?;
+            let linear = |x, w, b| operations.linear(x, w, b);
+            let logits = mlp.forward(Tensor::from_inner(inputs), config.activation, linear, dropout)?;
+            outcome.logits.push(logits.clone().inner());
+            let mut loss = operations.loss(logits, labels, config.label_smoothing as f32)?;
+            if rows.len() < update.len() {
+                loss = loss * (rows.len() as f32 / update.len() as f32);
+            }
 
             let mut gradients = loss.backward();
-            let found = self.now.mlp.tensors().map(|(weight, bias)| {
+            let found = mlp.tensors().map(|(weight, bias)| {
                 weight.grad_remove(&mut gradients).zip(bias.grad_remove(&mut gradients))
             });
             let found: Vec<_> =
                 found.collect::<Option<_>>().ok_or_else(|| Error::new("a parameter got no gradient"))?;
-            sums = if sums.is_empty() {
+            outcome.gradients = if outcome.gradients.is_empty() {
                 found
             } else {
-                sums.into_iter().zip(found).map(|(sum, new)| (sum.0 + new.0, sum.1 + new.1)).collect()
+                outcome
+                    .gradients
+                    .into_iter()
+                    .zip(found)
+                    .map(|(sum, new)| (sum.0 + new.0, sum.1 + new.1))
+                    .collect()
             };
         }
-
-        let (optimizer, rate) = (&self.optimizer, plan.rate(step));
-        // The module lets go of its tensors first, so that Burn can update them in place.
-        let tensors: Vec<_> =
-            std::mem::replace(&mut self.now.mlp, Mlp { layers: Vec::new() }).tensors().collect();
-        let stepped = tensors.into_iter().zip(sums).zip(&mut self.now.moments).map(
-            |(((weight, bias), gradient), moments)| {
-                let weight = optimizer.step(rate, weight.inner(), gradient.0, &mut moments.0);
-                (
-                    Tensor::from_inner(weight),
-                    Tensor::from_inner(optimizer.step(rate, bias.inner(), gradient.1, &mut moments.1)),
-                )
-            },
-        );
-        self.now.mlp = Mlp::from_tensors(stepped);
-        self.now.step = step + 1;
-        Ok(all_logits)
+        Ok(outcome)
     }
 }
 
@@ -194,22 +189,16 @@ impl Engine for Burn {
         // Logits are read only after all steps are under way, so the device never waits for us.
         let logits: Vec<_> = steps.clone().map(|step| self.step(step)).collect::<Result<_>>()?;
         let (plan, train) = (&self.plan, &self.sets.train);
-        let tally = |(step, logits): (usize, Vec<Tensor<2>>)| {
+        let mut read = self.device.read(logits.iter().flatten().cloned())?.into_iter();
+        let tally = |(step, pieces): (usize, &Vec<Tensor<2>>)| {
             let recipe = plan.recipe(plan.epoch_of(step));
             let labels: Vec<u32> = plan
                 .positions(step)
                 .map(|position| train.labels[sample_at(&recipe, position, train.len())])
                 .collect();
-            Ok(Tally::of_logits(
-                &logits.into_iter().map(read_tensor).collect::<Result<Vec<_>>>()?.concat(),
-                &labels,
-            ))
+            Tally::of_logits(&read.by_ref().take(pieces.len()).collect::<Vec<_>>().concat(), &labels)
         };
-        let tallies = steps.zip(logits).map(tally).collect();
-        if let Some((weight, _)) = self.now.mlp.tensors().next() {
-            weight.device().sync().map_err(KernelError::device)?;
-        }
-        tallies
+        Ok(steps.zip(&logits).map(tally).collect())
     }
 
     fn stride(&self) -> usize {
@@ -221,7 +210,8 @@ impl Engine for Burn {
             return Ok(None);
         };
         let logits = self.operations.logits(
-            &self.now.mlp.valid(),
+            &self.device,
+            &self.now.mlp,
             plan.config.activation,
             plan.normalisation,
             feed.as_ref(),
@@ -231,37 +221,38 @@ impl Engine for Burn {
     }
 
     fn keep_best(&mut self) -> Result<()> {
-        self.best = Some(self.now.mlp.valid());
+        self.best = Some(self.now.mlp.clone());
         Ok(())
     }
 
     fn state(&mut self) -> Result<State> {
-        let mlp = self.now.mlp.valid();
         let moment = |index: usize| {
-            let layers = mlp.tensors().zip(&self.now.moments);
-            Mlp::from_tensors(layers.map(|(layer, moments)| {
-                (moments.0.tensors(&layer.0)[index].clone(), moments.1.tensors(&layer.1)[index].clone())
-            }))
-            .weights()
+            let layers =
+                self.now.moments.iter().map(|(weight, bias)| (weight.tensor(index), bias.tensor(index)));
+            Mlp::from_tensors(layers).weights(&self.device)
         };
         Ok(State {
             step: self.now.step,
-            weights: mlp.weights()?,
+            weights: self.now.mlp.weights(&self.device)?,
             moments: [moment(0)?, moment(1)?],
-            best: self.best.as_ref().map(Mlp::weights).transpose()?,
+            best: self.best.as_ref().map(|best| best.weights(&self.device)).transpose()?,
         })
     }
 
     fn strategy(&self) -> Strategy {
-        let accumulation =
-            if self.plan.micro_batches > 1 { Accumulation::Ordered } else { Accumulation::None };
-        Strategy { accumulation, batch_slices: 1, graph_replay: false }
+        let accumulation = if self.plan.micro_batches * self.slices > 1 {
+            Accumulation::Ordered
+        } else {
+            Accumulation::None
+        };
+        Strategy { accumulation, batch_slices: self.slices, graph_replay: false }
     }
 }
 
 pub fn logits(device: &Device, mode: Mode, model: &Model, samples: &Dataset) -> Result<Vec<f32>> {
     let mlp = Mlp::new(&model.weights, &device.burn());
     Operations(mode).logits(
+        device,
         &mlp,
         model.activation,
         model.normalisation,

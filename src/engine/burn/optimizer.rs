@@ -5,29 +5,51 @@ use burn::optim::momentum::{Momentum, MomentumConfig, MomentumState};
 use burn::optim::{
     AdamW, AdamWConfig, AdamWState, AdaptiveMomentumState, Optimizer as _, Sgd, SgdConfig, SgdState,
 };
-use burn::tensor::Tensor;
+use burn::tensor::{Device, Tensor};
+use rayon::prelude::*;
 
 use crate::config;
 use crate::engine::Plan;
 
-pub enum Optimizer {
+/// Burn's AdamW makes over a dozen passes over a tensor. On the CPU it gets blocks of about this
+/// many numbers, which stay in a core's cache meanwhile, and which the threads share out.
+const CPU_BLOCK: usize = 32 << 10;
+
+pub struct Optimizer {
+    rule: Rule,
+    block_values: usize,
+}
+
+enum Rule {
     AdamW(AdamW),
     Sgd(Sgd),
 }
 
-/// One tensor's moments, in the form that its optimizer takes.
+/// One tensor's moments, in blocks of its rows.
 #[derive(Clone)]
-#[expect(clippy::large_enum_variant, reason = "there are only two for each layer")]
-pub enum Moments<const D: usize> {
+pub struct Moments<const D: usize>(Vec<Block<D>>);
+
+#[derive(Clone)]
+struct Block<const D: usize> {
+    first_row: usize,
+    shape: [usize; D],
+    device: Device,
+    state: State<D>,
+}
+
+/// Moments in the form that their optimizer takes.
+#[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "all blocks of a run are of one kind")]
+enum State<const D: usize> {
     AdamW(Option<AdamWState<D>>),
     Sgd(Option<SgdState<D>>),
 }
 
 impl Optimizer {
-    pub fn new(plan: &Plan) -> Self {
+    pub fn new(plan: &Plan, on_cpu: bool) -> Self {
         let ([first, second], decay) = (plan.betas, plan.config.weight_decay as f32);
-        match plan.config.optimizer {
-            config::Optimizer::AdamW => Self::AdamW(
+        let rule = match plan.config.optimizer {
+            config::Optimizer::AdamW => Rule::AdamW(
                 AdamWConfig::new()
                     .with_beta_1(first)
                     .with_beta_2(second)
@@ -35,43 +57,67 @@ impl Optimizer {
                     .with_weight_decay(decay)
                     .build(),
             ),
-            config::Optimizer::Sgd => Self::Sgd(
+            config::Optimizer::Sgd => Rule::Sgd(
                 SgdConfig::new()
                     .with_momentum(Some(momentum(first.into())))
                     .with_weight_decay(Some(WeightDecayConfig::new(decay)))
                     .build(),
             ),
-        }
+        };
+        Self { rule, block_values: if on_cpu { CPU_BLOCK } else { usize::MAX } }
     }
 
     /// The state after `time` steps.
-    pub fn moments<const D: usize>(
-        &self,
-        time: usize,
-        moment_1: Tensor<D>,
-        moment_2: Tensor<D>,
-    ) -> Moments<D> {
-        match self {
-            Self::AdamW(_) => {
-                Moments::AdamW(Some(AdamWState::new(AdaptiveMomentumState::new(time, moment_1, moment_2))))
-            }
-            Self::Sgd(_) => Moments::Sgd(Some(SgdState::new(Some(MomentumState::new(moment_1))))),
-        }
+    pub fn moments<const D: usize>(&self, time: usize, first: Tensor<D>, second: Tensor<D>) -> Moments<D> {
+        let (rows, row_values) = (first.dims()[0], first.dims()[1..].iter().product::<usize>());
+        let block_rows = (self.block_values / row_values).clamp(1, rows);
+        let block = |first_row: usize| {
+            let [first, second] =
+                [&first, &second].map(|moment| rows_of(moment, first_row, block_rows.min(rows - first_row)));
+            let (shape, device) = (first.dims(), first.device());
+            let state = match self.rule {
+                Rule::AdamW(_) => {
+                    State::AdamW(Some(AdamWState::new(AdaptiveMomentumState::new(time, first, second))))
+                }
+                Rule::Sgd(_) => State::Sgd(Some(SgdState::new(Some(MomentumState::new(first))))),
+            };
+            Block { first_row, shape, device, state }
+        };
+        Moments((0..rows).step_by(block_rows).map(block).collect())
     }
 
+    /// Updates `tensor` by the sum of `gradients`.
     pub fn step<const D: usize>(
         &self,
         rate: f64,
         tensor: Tensor<D>,
-        gradient: Tensor<D>,
-        moments: &mut Moments<D>,
+        gradients: Vec<Tensor<D>>,
+        Moments(blocks): &mut Moments<D>,
     ) -> Tensor<D> {
+        if let [whole] = &mut blocks[..] {
+            return self.step_block(rate, tensor, gradients.into_iter(), &mut whole.state);
+        }
+        let stepped = blocks.par_iter_mut().map(|Block { first_row, shape, state, .. }| {
+            let part = |whole: &Tensor<D>| rows_of(whole, *first_row, shape[0]);
+            self.step_block(rate, part(&tensor), gradients.iter().map(part), state)
+        });
+        Tensor::cat(stepped.collect(), 0)
+    }
+
+    fn step_block<const D: usize>(
+        &self,
+        rate: f64,
+        tensor: Tensor<D>,
+        gradients: impl Iterator<Item = Tensor<D>>,
+        state: &mut State<D>,
+    ) -> Tensor<D> {
+        let gradient = gradients.reduce(Tensor::add).unwrap_or_else(|| tensor.zeros_like());
         let stepped;
-        match (self, moments) {
-            (Self::AdamW(rule), Moments::AdamW(state)) => {
+        match (&self.rule, state) {
+            (Rule::AdamW(rule), State::AdamW(state)) => {
                 (stepped, *state) = rule.step(rate, tensor, gradient, state.take())
             }
-            (Self::Sgd(rule), Moments::Sgd(state)) => {
+            (Rule::Sgd(rule), State::Sgd(state)) => {
                 (stepped, *state) = rule.step(rate, tensor, gradient, state.take())
             }
             _ => unreachable!("moments are made by the optimizer that uses them"),
@@ -80,17 +126,29 @@ impl Optimizer {
     }
 }
 
+fn rows_of<const D: usize>(tensor: &Tensor<D>, first: usize, count: usize) -> Tensor<D> {
+    if count == tensor.dims()[0] { tensor.clone() } else { tensor.clone().narrow(0, first, count) }
+}
+
 impl<const D: usize> Moments<D> {
-    /// The two moments of `tensor`.
-    pub fn tensors(&self, tensor: &Tensor<D>) -> [Tensor<D>; 2] {
-        let zeros = || tensor.zeros_like();
-        match self.clone() {
-            Self::AdamW(Some(state)) => [state.momentum.moment_1, state.momentum.moment_2],
+    /// The first moment for an `index` of 0, and the second for 1.
+    pub fn tensor(&self, index: usize) -> Tensor<D> {
+        let mut parts: Vec<_> = self.0.iter().map(|block| block.tensor(index)).collect();
+        if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, 0) }
+    }
+}
+
+impl<const D: usize> Block<D> {
+    fn tensor(&self, index: usize) -> Tensor<D> {
+        let zeros = || Tensor::zeros(self.shape, &self.device);
+        match (self.state.clone(), index) {
+            (State::AdamW(Some(state)), 0) => state.momentum.moment_1,
+            (State::AdamW(Some(state)), _) => state.momentum.moment_2,
             // The velocity is private, but a frictionless step without a gradient hands it back.
-            Self::Sgd(Some(state)) => {
-                [Momentum::new(&momentum(1.0)).transform(zeros(), state.momentum).0, zeros()]
+            (State::Sgd(Some(state)), 0) => {
+                Momentum::new(&momentum(1.0)).transform(zeros(), state.momentum).0
             }
-            Self::AdamW(None) | Self::Sgd(None) => [zeros(), zeros()],
+            _ => zeros(),
         }
     }
 }

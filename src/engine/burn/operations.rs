@@ -1,0 +1,62 @@
+//! The operations that the two engines differ in, and scoring with them.
+
+use burn::tensor::{Int, Tensor, activation, module};
+use mnist_gpu_kernels::Element;
+use rayon::prelude::*;
+
+use super::feed::Feed;
+use crate::config::{Activation, Engine as Kind, Precision};
+use crate::data::Normalisation;
+use crate::device::{Device, Mode};
+use crate::engine::scoring_rows;
+use crate::model::Mlp;
+use crate::{Result, ops};
+
+/// Samples that one thread of the CPU scores at once.
+const CPU_SCORING_ROWS: usize = 512;
+
+#[derive(Clone, Copy)]
+pub struct Operations(pub Mode);
+
+impl Operations {
+    pub fn linear(self, input: Tensor<2>, weight: Tensor<2>, bias: Tensor<1>) -> Result<Tensor<2>> {
+        match self.0 {
+            Mode { engine: Kind::Stock, .. } => Ok(module::linear(input, weight, Some(bias))),
+            Mode { element: Element::F32, .. } => ops::linear(input, weight, bias, Precision::F32),
+            Mode { .. } => ops::linear(input, weight, bias, Precision::Mixed),
+        }
+    }
+
+    pub fn loss(self, logits: Tensor<2>, labels: Tensor<1, Int>, smoothing: f32) -> Result<Tensor<1>> {
+        if self.0.engine != Kind::Stock {
+            return ops::cross_entropy(logits, labels, smoothing);
+        }
+        let logs = activation::log_softmax(logits, 1);
+        let plain = logs.clone().gather(1, labels.unsqueeze_dim(1)).mean();
+        Ok(if smoothing > 0.0 { plain * (smoothing - 1.0) - logs.mean() * smoothing } else { -plain })
+    }
+
+    pub fn logits(
+        self,
+        device: &Device,
+        mlp: &Mlp,
+        activation: Activation,
+        normalisation: Normalisation,
+        feed: &dyn Feed,
+        samples: usize,
+    ) -> Result<Vec<f32>> {
+        let widths: Vec<usize> = mlp.tensors().flat_map(|(weight, _)| weight.dims()).collect();
+        let on_cpu = device.capabilities().is_none();
+        let rows = scoring_rows(&widths, samples).min(if on_cpu { CPU_SCORING_ROWS } else { usize::MAX });
+        let score = |lot: usize| {
+            let (inputs, _) =
+                feed.batch(&normalisation.recipe(), lot * rows..samples.min((lot + 1) * rows))?;
+            let logits = mlp.forward(inputs, activation, |x, w, b| self.linear(x, w, b), |_, x| Ok(x))?;
+            Ok(device.read([logits])?.concat())
+        };
+        let lots = 0..samples.div_ceil(rows);
+        let logits: Result<Vec<_>> =
+            if on_cpu { lots.into_par_iter().map(score).collect() } else { lots.map(score).collect() };
+        Ok(logits?.concat())
+    }
+}
