@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::Result;
 use crate::config::{Activation, Optimizer, Schedule};
 use crate::device::{Device, Mode};
-use crate::engine::{self, Plan, Sets};
+use crate::engine::{self, Engine, Plan, Sets, State, Tally};
 use crate::model::Weights;
 
 const STEPS: usize = 5;
@@ -30,15 +30,8 @@ pub struct Evidence {
 
 impl Evidence {
     pub fn gather(device: &Device, mode: Mode, plan: &Plan, sets: &Sets) -> Result<Self> {
-        let plan = &mut plan.clone();
-        plan.config.schedule = Schedule::Constant;
-        if plan.config.optimizer == Optimizer::AdamW {
-            plan.config.lr = plan.config.lr.min(ADAM_RATE);
-        }
-        let state = plan.initial_state();
-        let mut engine = engine::start(device, mode, plan, &Sets::new(sets.train.clone(), None), &state)?;
-        let mut tallies = engine.advance(0..1)?;
-        let [gradients, _] = engine.state()?.moments;
+        let (plan, state) = (&at_one_rate(plan), plan.initial_state());
+        let (mut engine, mut tallies, gradients) = first_step(device, mode, plan, sets, &state)?;
         for step in 1..STEPS.min(plan.total_steps()) {
             tallies.extend(engine.advance(step..step + 1)?);
         }
@@ -50,15 +43,44 @@ impl Evidence {
         )?;
         Ok(Self { logits, gradients, losses: tallies.iter().map(|tally| tally.loss()).collect() })
     }
+}
 
-    /// The worst of the layers' weights and biases.
-    fn gradient_error(&self, reference: &Self) -> f64 {
-        self.gradients
-            .tensors()
-            .zip(reference.gradients.tensors())
-            .map(|(got, wanted)| relative_error(got, wanted))
-            .fold(0.0, f64::max)
+fn at_one_rate(plan: &Plan) -> Plan {
+    let mut plan = plan.clone();
+    plan.config.schedule = Schedule::Constant;
+    if plan.config.optimizer == Optimizer::AdamW {
+        plan.config.lr = plan.config.lr.min(ADAM_RATE);
     }
+    plan
+}
+
+/// An engine after one step, how that step did, and its gradients.
+fn first_step(
+    device: &Device,
+    mode: Mode,
+    plan: &Plan,
+    sets: &Sets,
+    state: &State,
+) -> Result<(Box<dyn Engine>, Vec<Tally>, Weights)> {
+    let mut engine = engine::start(device, mode, plan, &Sets::new(sets.train.clone(), None), state)?;
+    let tallies = engine.advance(0..1)?;
+    let [gradients, _] = engine.state()?.moments;
+    Ok((engine, tallies, gradients))
+}
+
+/// The first gradients of the same network with GELU.
+fn smooth_gradients(device: &Device, mode: Mode, plan: &Plan, sets: &Sets) -> Result<Weights> {
+    let mut plan = at_one_rate(plan);
+    plan.config.activation = Activation::Gelu;
+    first_step(device, mode, &plan, sets, &plan.initial_state()).map(|(_, _, gradients)| gradients)
+}
+
+/// The worst of the layers' weights and biases.
+fn gradient_error(got: &Weights, reference: &Weights) -> f64 {
+    got.tensors()
+        .zip(reference.tensors())
+        .map(|(got, wanted)| relative_error(got, wanted))
+        .fold(0.0, f64::max)
 }
 
 /// Errors are ‖got − reference‖ / ‖reference‖.
@@ -81,7 +103,7 @@ impl Agreement {
         Self {
             tolerance,
             logit_error: relative_error(&got.logits, &reference.logits),
-            gradient_error: got.gradient_error(reference),
+            gradient_error: gradient_error(&got.gradients, &reference.gradients),
             smooth_gradient_error: None,
             loss_error: relative_error(&got.losses, &reference.losses),
         }
@@ -101,29 +123,29 @@ pub struct Reference<'a> {
     plan: &'a Plan,
     sets: &'a Sets,
     evidence: Evidence,
-    smooth: Option<Evidence>,
+    smooth: Option<Weights>,
 }
 
 impl<'a> Reference<'a> {
     pub fn new(plan: &'a Plan, sets: &'a Sets) -> Result<Self> {
-        Ok(Self { plan, sets, evidence: Self::on_cpu(plan, sets)?, smooth: None })
-    }
-
-    fn on_cpu(plan: &Plan, sets: &Sets) -> Result<Evidence> {
         let cpu = Device::cpu();
-        Evidence::gather(&cpu, cpu.scoring_mode(None)?, plan, sets)
+        Ok(Self {
+            plan,
+            sets,
+            evidence: Evidence::gather(&cpu, cpu.scoring_mode(None)?, plan, sets)?,
+            smooth: None,
+        })
     }
 
     pub fn check(&mut self, device: &Device, mode: Mode) -> Result<Agreement> {
         let got = Evidence::gather(device, mode, self.plan, self.sets)?;
         let mut agreement = Agreement::between(&got, &self.evidence, tolerance(mode.precision));
         if agreement.gradient_error > agreement.tolerance && self.plan.config.activation == Activation::Relu {
-            let mut plan = self.plan.clone();
-            plan.config.activation = Activation::Gelu;
-            let smooth = self.smooth.take().map_or_else(|| Self::on_cpu(&plan, self.sets), Ok)?;
-            agreement.smooth_gradient_error = Some(
-                Evidence::gather(device, mode, &plan, self.sets)?.gradient_error(self.smooth.insert(smooth)),
-            );
+            let cpu = Device::cpu();
+            let on_cpu = || smooth_gradients(&cpu, cpu.scoring_mode(None)?, self.plan, self.sets);
+            let wanted = self.smooth.take().map_or_else(on_cpu, Ok)?;
+            let got = smooth_gradients(device, mode, self.plan, self.sets)?;
+            agreement.smooth_gradient_error = Some(gradient_error(&got, self.smooth.insert(wanted)));
         }
         Ok(agreement)
     }

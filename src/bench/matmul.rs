@@ -5,10 +5,12 @@ use mnist_gpu_kernels::reference::{random, relative_error};
 use mnist_gpu_kernels::{Element, Gpu, Matrix, Recording};
 use serde::Serialize;
 
-use super::{Findings, Notify, Spread, agreement, needs_gpu, random_values, time, title, to_rows, verdict};
+use super::{
+    Findings, Notify, Spread, agreement, build, needs_gpu, random_values, time, title, to_rows, verdict,
+};
 use crate::Result;
 use crate::config::{Engine, Precision};
-use crate::device::{Accelerator, BurnRuntime, Device, read_tensor, tensor_over, with_accelerator};
+use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
 use crate::report::chart::{Bar, Bars, Chart, Plot};
 use crate::report::{Block, Document, Table, figure, or_dash};
 
@@ -169,7 +171,7 @@ fn measure<R: BurnRuntime>(
         product();
         Ok(())
     };
-    rows.push(row("Burn's matmul", stock_precision, read_tensor(product())?, &|| time(gpu, launch))?);
+    rows.push(row("Burn's matmul", stock_precision, on.read([product()])?.concat(), &|| time(gpu, launch))?);
     Ok(rows)
 }
 
@@ -210,11 +212,12 @@ pub fn run(device: &Device, notify: Notify) -> Result<Findings> {
             or_dash(row.agrees, verdict),
         ]
     });
-    let blocks = vec![
+    let mut blocks = vec![
         Block::Table(Table::new(["m×n×k", "kernel", "precision", "µs", "±", "TFLOP/s", "error", "agrees"], cells)),
         Block::Text("Each rung adds one idea to the one before; double buffering and tensor cores are the kernels that training uses. Times are medians of five rounds on random data. The error is against f64. Burn's matmul runs without autotuning.".into()),
         Block::Charts("matmul", charts),
     ];
+    blocks.extend(build::caveat([device.backend]).map(Block::Text));
     let failures = rows
         .iter()
         .filter(|row| row.agrees == Some(false))

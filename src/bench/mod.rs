@@ -2,6 +2,7 @@
 
 pub mod agreement;
 pub mod atomic;
+mod build;
 pub mod compare;
 pub mod matmul;
 pub mod reduce;

@@ -5,9 +5,9 @@ use mnist_gpu_kernels::reference::relative_error;
 use mnist_gpu_kernels::{Element, KernelError, copy};
 use serde::Serialize;
 
-use super::{Findings, Notify, needs_gpu, random_values, time, title, to_rows, verdict};
+use super::{Findings, Notify, build, needs_gpu, random_values, time, title, to_rows, verdict};
 use crate::Result;
-use crate::device::{Accelerator, BurnRuntime, Device, read_tensor, tensor_over, with_accelerator};
+use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
 use crate::report::chart::{Bar, Bars, Chart, Plot};
 use crate::report::{Block, Document, Table, count, figure, or_dash};
 
@@ -89,7 +89,7 @@ fn measure<R: BurnRuntime>(on: &Accelerator<R>, most: usize, notify: Notify) -> 
         tensor.clone().sum();
         Ok(())
     };
-    rows.push(row("Burn's sum", len, 4, sum_error(read_tensor(tensor.clone().sum())?, len), &launch)?);
+    rows.push(row("Burn's sum", len, 4, sum_error(on.read([tensor.clone().sum()])?.concat(), len), &launch)?);
     let copy_rate = rows[0].gigabytes_per_second;
     rows.iter_mut().for_each(|row| {
         row.share_of_copy = row.gigabytes_per_second.zip(copy_rate).map(|(own, copy)| own / copy)
@@ -126,11 +126,12 @@ pub fn run(device: &Device, notify: Notify) -> Result<Findings> {
         as_dots: false,
         bars: rows.iter().filter_map(bar).collect(),
     };
-    let blocks = vec![
+    let mut blocks = vec![
         Block::Table(Table::new(["kernel", "f32 values", "µs", "GB/s", "of copy", "error", "agrees"], cells)),
         Block::Text("A sum reads each value once, so the copy's rate is about its ceiling. Times are medians of five rounds; the error is against f64.".into()),
         Block::Charts("reduce", vec![Chart { title: "Summing an array".into(), plot: Plot::Bars(bars) }]),
     ];
+    blocks.extend(build::caveat([device.backend]).map(Block::Text));
     let failures = rows.iter().filter(|row| row.agrees == Some(false)).map(|row| row.kernel.into()).collect();
     Ok(Findings {
         rows: to_rows(&rows)?,

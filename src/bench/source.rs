@@ -1,7 +1,5 @@
 //! `source`: the CUDA C++, SPIR-V or WGSL that CubeCL generates for a kernel.
 
-use std::path::Path;
-
 use clap::ValueEnum;
 use cubecl::Runtime;
 use mnist_gpu_kernels::reduce::{self, Rung};
@@ -9,9 +7,9 @@ use mnist_gpu_kernels::{Element, Gpu, KernelError};
 
 use super::matmul::{Job, ladder};
 use super::needs_gpu;
-use crate::config::{Config, Engine};
+use crate::config::{Config, Precision};
 use crate::data::Dataset;
-use crate::device::{Device, with_accelerator};
+use crate::device::{Card, Device, Generated, Offline, SourceLog, with_accelerator};
 use crate::engine::{self, Plan, Sets};
 use crate::{Error, Result};
 
@@ -80,7 +78,7 @@ fn sum<R: Runtime>(gpu: &Gpu<R>, rung: Rung) -> Result<()> {
     Ok(gpu.sync()?)
 }
 
-fn step(device: &Device, config: &Config) -> Result<()> {
+fn step<R: Runtime>(gpu: &Gpu<R>, config: &Config) -> Result<()> {
     let samples = 2 * config.batch_size;
     let train = Dataset {
         pixels: vec![0; samples * 28 * 28].into(),
@@ -88,26 +86,42 @@ fn step(device: &Device, config: &Config) -> Result<()> {
         size: [28, 28],
         classes: (0..10).map(|digit| digit.to_string()).collect(),
     };
-    let (plan, mode) = (Plan::new(config, &train)?, device.mode(Some(Engine::Fused), config.precision)?);
-    engine::start(device, mode, &plan, &Sets::new(train, None), &plan.initial_state()).map(drop)
+    let element = match (config.precision, gpu.can.mixed_element()) {
+        (Precision::Mixed, None) => return Err(KernelError::Unsupported("tensor cores").into()),
+        (Precision::F32, _) | (_, None) => Element::F32,
+        (_, Some(element)) => element,
+    };
+    engine::launch_fused_step(gpu, element, &Plan::new(config, &train)?, &Sets::new(train, None))
 }
 
-/// Compiles a kernel by using it, and picks it out of `log`, where CubeCL writes what it compiles.
-pub fn generate(device: &Device, config: &Config, kernel: Kernel, log: &Path) -> Result<String> {
-    match kernel.used_in() {
-        Use::Product(rung) => with_accelerator!(device, on => multiply(&on.gpu, rung), cpu => needs_gpu()),
-        Use::Sum(rung) => with_accelerator!(device, on => sum(&on.gpu, rung), cpu => needs_gpu()),
-        Use::Step(accumulate) => step(device, &Config { accumulate, ..config.clone() }),
-    }?;
-    let in_training = matches!(kernel.used_in(), Use::Step(_));
-    let text = std::fs::read_to_string(log).map_err(|cause| Error::reading(log, cause))?;
-    let name = format!("::{kernel:?}Kernel");
-    let entry = text
-        .split("[START_KERNEL_COMPILATION]")
-        .skip(1)
-        .find(|entry| !in_training || entry.lines().take(3).any(|line| line.contains(&name)));
-    let source = entry.and_then(|entry| entry.split("```").nth(1)?.split_once('\n'));
-    source
-        .map(|(_language, source)| source.trim().into())
-        .ok_or_else(|| Error::new("this device does not use that kernel"))
+impl Kernel {
+    /// The source for an open device, whose `log` was started before it.
+    pub fn on_device(self, device: &Device, config: &Config, log: &SourceLog) -> Result<String> {
+        with_accelerator!(device, on => self.launch(&on.gpu, config), cpu => needs_gpu())?;
+        self.pick(log.generated()?)
+    }
+
+    /// The CUDA C++ for a card that need not be here.
+    pub fn for_card(self, card: Card, config: &Config) -> Result<String> {
+        let gpu = card.open();
+        self.launch(&gpu, config)?;
+        self.pick(Offline::generated(&gpu)?)
+    }
+
+    /// CubeCL generates a kernel when it is first launched.
+    fn launch<R: Runtime>(self, gpu: &Gpu<R>, config: &Config) -> Result<()> {
+        match self.used_in() {
+            Use::Product(rung) => multiply(gpu, rung),
+            Use::Sum(rung) => sum(gpu, rung),
+            Use::Step(accumulate) => step(gpu, &Config { accumulate, ..config.clone() }),
+        }
+    }
+
+    fn pick(self, generated: Vec<Generated>) -> Result<String> {
+        let (in_training, name) = (matches!(self.used_in(), Use::Step(_)), format!("::{self:?}Kernel"));
+        let found = generated.into_iter().find(|kernel| !in_training || kernel.name.contains(&name));
+        found
+            .map(|kernel| kernel.source.trim().into())
+            .ok_or_else(|| Error::new("this device does not use that kernel"))
+    }
 }

@@ -5,9 +5,9 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::agreement::{Agreement, Reference};
-use super::{Findings, Notify, Spread, title, to_rows, verdict, wake};
+use super::{Findings, Notify, Spread, build, title, to_rows, verdict, wake};
 use crate::Result;
-use crate::config::{Augment, Config, Schedule};
+use crate::config::{Augment, Config, Engine as Kind, Schedule};
 use crate::data::{Data, Normalisation};
 use crate::device::{Device, Mode};
 use crate::engine::{self, Engine, Plan, Sets};
@@ -205,7 +205,7 @@ pub fn run(
         as_dots: false,
         bars: rows.iter().filter_map(bar).collect(),
     };
-    let blocks = vec![
+    let mut blocks = vec![
         Block::Table(Table::new(
             ["workload", "network", "batch", "µs a step", "±", "TFLOP/s", "test accuracy", "agrees", ""],
             cells,
@@ -222,6 +222,7 @@ pub fn run(
         )),
         Block::Charts("step", vec![Chart { title: "One training step".into(), plot: Plot::Bars(bars) }]),
     ];
+    blocks.extend(build::caveat((mode.engine != Kind::Fused).then_some(device.backend)).map(Block::Text));
     let failures =
         rows.iter().filter(|row| row.agrees == Some(false)).map(|row| row.workload.clone()).collect();
     Ok(Findings {

@@ -7,9 +7,9 @@ use clap::ValueEnum;
 use super::console::Console;
 use crate::bench::step::Workload;
 use crate::bench::{self, Findings, compare};
-use crate::config::{Config, DataFlags, DeviceFlags, Overrides, Preset, Widths};
+use crate::config::{Backend, Config, DataFlags, DeviceFlags, Overrides, Preset, Widths};
 use crate::data::Data;
-use crate::device::log_generated_source;
+use crate::device::{Card, Device, SourceLog};
 use crate::files::{self, Folder};
 use crate::report::Block;
 use crate::{Error, Result, limits};
@@ -77,10 +77,14 @@ pub struct BenchArgs {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   mnist-gpu source naive --backend cuda
+  mnist-gpu source forward --arch sm_75
   mnist-gpu source forward --backend wgpu
   MNIST_GPU_DISABLE=spirv mnist-gpu source tree-sum --backend wgpu")]
 pub struct SourceArgs {
     kernel: bench::source::Kernel,
+    /// CUDA C++ for this architecture, such as sm_75, with no need of a driver [default: your card's, else sm_90]
+    #[arg(long, value_name = "SM", conflicts_with = "device")]
+    arch: Option<Card>,
     #[command(flatten)]
     device: DeviceFlags,
 }
@@ -88,8 +92,9 @@ pub struct SourceArgs {
 /// Saves and prints findings, and fails if any result was wrong.
 pub fn deliver(mut findings: Findings, folder: &Folder, console: Console) -> Result<()> {
     files::write_json(&folder.join("results.json"), &findings.rows)?;
-    console
-        .result(&findings.rows, || format!("{}\n\n{}", findings.document.title, findings.document.text()))?;
+    console.result(&findings.rows, |width| {
+        format!("{}\n\n{}", findings.document.title, findings.document.text(width))
+    })?;
     let arguments: Vec<String> =
         std::env::args_os().skip(1).map(|argument| argument.to_string_lossy().into_owned()).collect();
     findings.document.blocks.push(Block::Text(format!("Made by: mnist-gpu {}", arguments.join(" "))));
@@ -166,13 +171,23 @@ pub fn bench(args: &BenchArgs, console: Console) -> Result<()> {
 }
 
 pub fn source(args: &SourceArgs, console: Console) -> Result<()> {
-    let log = tempfile::NamedTempFile::new().map_err(|cause| Error::writing(&std::env::temp_dir(), cause))?;
-    log_generated_source(log.path());
     let config = Overrides { device: args.device.clone(), ..Overrides::default() }.resolve()?;
-    console.print(bench::source::generate(
-        &console.open_device(&args.device)?,
-        &config,
-        args.kernel,
-        log.path(),
-    )?)
+    let cuda_is_missing =
+        || Device::count(Backend::Cuda).and_then(|_| Device::check(Backend::Cuda, 0)).is_err();
+    let card = match (args.arch, config.backend) {
+        (Some(_), Backend::Wgpu | Backend::Cpu) => {
+            return Err(Error::usage(format!("--arch is for CUDA, and --backend is {}", config.backend))
+                .fix("Leave out one of them."));
+        }
+        (None, Backend::Cuda) if config.device.is_none() && cuda_is_missing() => Some(Card::H100),
+        (card, _) => card,
+    };
+    let source = if let Some(card) = card {
+        console.notice(format!("target   sm_{} ({}); --arch chooses another", card.architecture, card.name));
+        args.kernel.for_card(card, &config)?
+    } else {
+        let log = SourceLog::start()?;
+        args.kernel.on_device(&console.open_device(&args.device)?, &config, &log)?
+    };
+    console.print_verbatim(source)
 }

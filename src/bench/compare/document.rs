@@ -2,12 +2,13 @@
 
 use super::Row;
 use crate::bench::agreement::FLIPPED_RELU_TOLERANCE;
-use crate::bench::verdict;
+use crate::bench::{build, verdict};
+use crate::config::Engine;
 use crate::engine::Plan;
 use crate::report::chart::{Bar, Bars, Chart, Lines, Plot, Series};
 use crate::report::{Block, Document, Table, count, figure, network, or_dash, percent};
 
-const STOCK_BURN: &str = "Stock Burn is compiled with optimisation and gets its batches on the device, but its fusion and autotuning are off: \
+const STOCK_BURN: &str = "Stock Burn gets its batches on the device, but its fusion and autotuning are off: \
     they would double the build time, and autotuning even the smallest model takes over a minute. On CUDA its matmul rounds to TF32.";
 
 fn speed(rows: &[Row]) -> Table {
@@ -128,6 +129,8 @@ pub(super) fn document(rows: &[Row], plan: &Plan, notes: Vec<String>) -> Documen
         Block::Text("Set-up is uploading and compiling, or loading from the kernel cache. A step's time is the median over stretches of the run, ± half their range. The speed-up is over the slowest row. MiB is the device memory held between steps. Accuracy is on the test set, scored in f32.".into()),
         Block::Text(STOCK_BURN.into()),
     ];
+    let through_burn = rows.iter().filter(|row| row.engine.is_some_and(|engine| engine != Engine::Fused));
+    blocks.extend(build::caveat(through_burn.map(|row| row.backend)).map(Block::Text));
     blocks.extend(charts(rows));
     blocks.extend([
         Block::Heading("Agreement with the CPU backend".into()),

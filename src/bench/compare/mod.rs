@@ -18,10 +18,10 @@ use crate::train::{self, History, Watcher};
 use crate::{Error, Result};
 
 /// Unless the flags say how long to train, all rows together train for about this long at most.
-const BUDGET_SECONDS: f64 = 30.0;
+const BUDGET_SECONDS: f64 = 10.0;
 /// A slow set-up shrinks that budget, as far as the least, so that both end within the most.
 const LEAST_SECONDS: f64 = 6.0;
-const MOST_SECONDS: f64 = 45.0;
+const MOST_SECONDS: f64 = 20.0;
 
 /// The devices to compare, or why a backend has none.
 pub type Devices = Vec<(Backend, Result<Device>)>;
