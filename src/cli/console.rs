@@ -6,8 +6,9 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use super::terminal;
 use crate::config::DeviceFlags;
-use crate::device::Device;
+use crate::device::{Device, Remarks};
 use crate::error::Kind;
 use crate::{Error, Result};
 
@@ -23,7 +24,7 @@ pub struct Console {
 }
 
 impl Console {
-    pub fn print(self, text: impl Display) -> Result<()> {
+    pub fn print_verbatim(self, text: impl Display) -> Result<()> {
         match writeln!(std::io::stdout(), "{text}") {
             // The reader, such as `head`, has all that it wants.
             Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
@@ -33,9 +34,13 @@ impl Console {
         }
     }
 
-    /// Prints a result in the form that was asked for.
-    pub fn result(self, json: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
-        self.print(if self.json { serde_json::to_string_pretty(json).map_err(Error::new)? } else { text() })
+    /// Prints a result in the form that was asked for. `text` gets the terminal's width, if there is one.
+    pub fn result(self, json: &impl Serialize, text: impl FnOnce(Option<usize>) -> String) -> Result<()> {
+        if self.json {
+            return self.print_verbatim(serde_json::to_string_pretty(json).map_err(Error::new)?);
+        }
+        let width = terminal::output_width();
+        self.print_verbatim(terminal::fit(&text(width), width))
     }
 
     pub fn notice(self, text: impl Display) {
@@ -59,20 +64,27 @@ impl Console {
         }
     }
 
-    fn complain(text: impl Display) {
+    pub fn complain(text: impl Display) {
+        let text = terminal::fit(&text.to_string(), terminal::notice_width());
         // There is nowhere left to report a failure of standard error.
         let _ = writeln!(std::io::stderr(), "{text}");
     }
 
-    pub fn announce(self, device: &Device, passed_over: &[String]) {
-        let why =
-            if passed_over.is_empty() { String::new() } else { format!("; {}", passed_over.join("; ")) };
-        self.notice(format!("device   {}: {} ({}){why}", device.backend, device.name, device.api));
+    /// Names the device and says why `auto` took no other, which matters most before a long run.
+    pub fn announce(self, device: &Device, remarks: &Remarks) {
+        self.notice(format!("device   {}: {} ({})", device.backend, device.name, device.api));
+        if !remarks.passed_over.is_empty() {
+            self.notice(format!("         {}", remarks.passed_over.join("; ")));
+        }
+        if remarks.dropped_damaged_cache {
+            self.notice("         the kernel cache was damaged, and is being rebuilt");
+        }
     }
 
+    /// Opens a device and names it, leaving out the backends that were passed over.
     pub fn open_device(self, flags: &DeviceFlags) -> Result<Device> {
-        let (device, passed_over) = Device::open(flags.backend.unwrap_or_default(), flags.device)?;
-        self.announce(&device, &passed_over);
+        let (device, remarks) = Device::open(flags.backend.unwrap_or_default(), flags.device)?;
+        self.announce(&device, &Remarks { passed_over: Vec::new(), ..remarks });
         Ok(device)
     }
 }

@@ -23,7 +23,9 @@ struct Row {
 }
 
 fn features(device: &Device) -> Vec<String> {
-    let memory = device.memory.map(|bytes| format!("{:.1} GiB of memory", bytes as f64 / f64::from(1 << 30)));
+    let memory = device
+        .free_memory()
+        .map(|room| format!("{:.1} GiB of memory free", room.bytes as f64 / f64::from(1 << 30)));
     let Some(can) = device.capabilities() else {
         return ["the stock engine, in f32".into()].into_iter().chain(memory).collect();
     };
@@ -53,7 +55,9 @@ pub fn run(console: Console) -> Result<()> {
     let chosen = Device::open(Backend::Auto, None)?.0.backend;
     let missing =
         |backend, why: Error| Row { backend, reason: Some(why.cause), fix: why.fix, ..Row::default() };
-    let present = |backend, index| match Device::open(backend, Some(index)) {
+    let present = |backend, index| match Device::check(backend, index)
+        .and_then(|()| Device::open(backend, Some(index)))
+    {
         Err(why) => missing(backend, why),
         Ok((device, _)) => Row {
             backend,
@@ -84,15 +88,14 @@ pub fn run(console: Console) -> Result<()> {
                 text(&row.fix)
             );
         };
-        let features: Vec<String> = row.features.chunks(4).map(|line| line.join(", ")).collect();
         format!(
             "{:<4} {index}  {} ({}){}\n        {}",
             row.backend,
             text(&row.name),
             text(&row.api),
             if row.default { "  [default]" } else { "" },
-            features.join(",\n        ")
+            row.features.join(", ")
         )
     };
-    console.result(&rows, || rows.iter().map(describe).collect::<Vec<_>>().join("\n"))
+    console.result(&rows, |_| rows.iter().map(describe).collect::<Vec<_>>().join("\n"))
 }

@@ -157,10 +157,10 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         })
     };
     let rows: Vec<Row> = paths.iter().zip(models).map(score).collect::<Result<_>>()?;
-    console.result(&rows, || text(&rows))
+    console.result(&rows, |width| text(&rows, width))
 }
 
-fn text(rows: &[Row]) -> String {
+fn text(rows: &[Row], width: Option<usize>) -> String {
     let overview = rows.iter().zip(1..).map(|(row, number)| {
         let [low, high] = row.accuracy_interval.map(percent);
         vec![
@@ -174,7 +174,7 @@ fn text(rows: &[Row]) -> String {
     });
     let mut parts = vec![
         Table::new(["checkpoint", "scored on", "samples", "accuracy", "95% interval", "loss"], overview)
-            .text(),
+            .text(width),
     ];
     let classes = &rows[0].classes;
     if rows.iter().all(|row| row.classes == *classes) {
@@ -196,7 +196,7 @@ fn text(rows: &[Row]) -> String {
                 std::iter::once("class".to_string()).chain(header),
                 classes.iter().enumerate().map(line),
             )
-            .text(),
+            .text(width),
         );
     }
     for row in rows {
@@ -210,7 +210,7 @@ fn text(rows: &[Row]) -> String {
             format!(
                 "Confusion of {} (a row for each true class, a column for each predicted)\n{}",
                 row.checkpoint,
-                matrix.text()
+                matrix.text(width)
             )
         });
     }

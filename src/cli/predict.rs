@@ -137,9 +137,9 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let rows: Vec<Row> = places.zip(predictions).map(row).collect();
 
     write_files(args, &rows, &set, console)?;
-    console.result(&rows, || match &args.csv {
+    console.result(&rows, |width| match &args.csv {
         Some(path) => format!("{} predictions written to {}", count(rows.len()), path.display()),
-        None => text(&rows, &inputs),
+        None => text(&rows, &inputs, width),
     })?;
     if inputs.len() < total { Err(unread()) } else { Ok(()) }
 }
@@ -169,7 +169,7 @@ fn write_files(args: &Args, rows: &[Row], set: &Dataset, console: Console) -> Re
     Ok(())
 }
 
-fn text(rows: &[Row], inputs: &[Input]) -> String {
+fn text(rows: &[Row], inputs: &[Input], width: Option<usize>) -> String {
     let cells = rows.iter().map(|row| {
         vec![
             row.source.clone(),
@@ -180,7 +180,7 @@ fn text(rows: &[Row], inputs: &[Input]) -> String {
             percent(row.runner_up_confidence),
         ]
     });
-    let table = Table::new(["source", "#", "class", "confidence", "runner-up", ""], cells).text();
+    let table = Table::new(["source", "#", "class", "confidence", "runner-up", ""], cells).text(width);
     let by_file = rows.chunk_by(|_, next| next.position > 1).zip(inputs);
     let readings =
         by_file.filter(|(digits, input)| input.is_picture && digits.len() > 1).map(|(digits, _)| {

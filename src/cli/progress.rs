@@ -1,44 +1,20 @@
-//! Shows a run's progress, and turns Ctrl-C into a request to stop.
+//! Shows a run's progress.
 
-use std::io::IsTerminal;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::flag;
 
 use super::console::Console;
+use super::interrupt::Interrupt;
+use super::terminal;
 use crate::engine::{Plan, Tally};
 use crate::report::{count, figure, percent};
 use crate::train::{History, Watcher};
-use crate::{Error, Result};
 
 /// A log gets a line for each epoch, or this many for a longer run, and one after any long silence.
 const LINES: usize = 20;
 const LONGEST_SILENCE: Duration = Duration::from_secs(15);
-
-/// Set by the first SIGINT or SIGTERM. A second Ctrl-C ends the process at once.
-pub struct Interrupt(Arc<AtomicBool>);
-
-impl Interrupt {
-    pub fn listen() -> Result<Self> {
-        let raised = Arc::new(AtomicBool::new(false));
-        let listening = flag::register_conditional_shutdown(SIGINT, 130, raised.clone())
-            .and_then(|_| flag::register(SIGINT, raised.clone()))
-            .and_then(|_| flag::register(SIGTERM, raised.clone()));
-        listening
-            .map(|_| Self(raised))
-            .map_err(|cause| Error::new(format!("cannot listen for Ctrl-C: {cause}")))
-    }
-}
-
-impl Watcher for Interrupt {
-    fn wants_to_stop(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-}
+const BAR_COLUMNS: usize = 10;
 
 pub struct Progress {
     console: Console,
@@ -50,9 +26,9 @@ pub struct Progress {
 
 impl Progress {
     pub fn new(console: Console, interrupt: Interrupt, plan: &Plan) -> Self {
-        let style = ProgressStyle::with_template("{bar:16.cyan/blue} {wide_msg}")
+        let style = ProgressStyle::with_template(&format!("{{bar:{BAR_COLUMNS}.cyan/blue}} {{msg}}"))
             .ok()
-            .filter(|_| !console.quiet && std::io::stderr().is_terminal());
+            .filter(|_| !console.quiet && terminal::notice_width().is_some());
         Self {
             console,
             interrupt,
@@ -80,13 +56,12 @@ impl Watcher for Progress {
             epochs.to_string().len(),
             figures(ended.map_or(history.current, |epoch| epoch.train))
         );
-        let pace = format!(
-            "{} samples/s  {} s left",
-            count(rate as usize),
-            figure(history.seconds * (1.0 / done - 1.0), 2)
-        );
-        if let Some(bar) = &self.bar {
-            bar.set_message(format!("{training}  {pace}"));
+        let speed = format!("{} samples/s", count(rate as usize));
+        let left = format!("{} s left", figure(history.seconds * (1.0 / done - 1.0), 2));
+        let width = terminal::notice_width();
+        if let Some((bar, width)) = self.bar.as_ref().zip(width) {
+            let fields = [training.clone(), left.clone(), speed.clone()];
+            bar.set_message(terminal::leading_fields(&fields, width.saturating_sub(BAR_COLUMNS + 2)));
             bar.set_position(history.step as u64);
         }
 
@@ -96,8 +71,8 @@ impl Watcher for Progress {
                 .and_then(|epoch| epoch.validation)
                 .map_or(String::new(), |tally| format!("  validation {}", figures(tally)));
             match &self.bar {
-                Some(bar) => bar.println(format!("{training}{validation}")),
-                None => self.console.notice(format!("{training}{validation}  {pace}")),
+                Some(bar) => bar.println(terminal::fit(&format!("{training}{validation}"), width)),
+                None => self.console.notice(format!("{training}{validation}  {speed}  {left}")),
             }
             self.last_line = Instant::now();
         }

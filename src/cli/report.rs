@@ -29,14 +29,16 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         ([only], None) => Folder::open(only)?,
         _ => Folder::create(args.out.as_deref(), "report")?,
     };
-    let mut text = String::new();
-    if let [record] = &records[..] {
+    let overlaid = if let [record] = &records[..] {
         record.draw(folder.path())?;
+        None
     } else {
         let document = overlay(&records);
         document.write_all(folder.path())?;
-        text = document.text() + "\n\n";
-    }
+        Some(document)
+    };
     let page = folder.join(PAGE_FILE).display().to_string();
-    console.result(&serde_json::json!({ "report": page }), || text + &page)
+    console.result(&serde_json::json!({ "report": page }), |width| {
+        overlaid.map_or(String::new(), |document| document.text(width) + "\n\n") + &page
+    })
 }

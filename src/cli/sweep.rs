@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::console::{Console, offer_resume};
+use super::interrupt::Interrupt;
 use super::measure::deliver;
-use super::progress::Interrupt;
 use crate::checkpoint::{JOURNAL_FILE, MODEL_FILE};
 use crate::config::Overrides;
 use crate::files::Folder;
@@ -69,23 +69,11 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
     }
 }
 
-/// Each trial frees and allocates the same tens of megabytes. glibc would hand them back to the
-/// system in between, and faulting them in again takes about as long as the training.
-fn keep_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: these only set two thresholds, under the allocator's lock.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
-    }
-}
-
 pub fn run(args: &Args, console: Console) -> Result<()> {
-    keep_freed_memory();
     let (journal, folder) = journal(args)?;
-    let (data, device, passed_over) = train::open(&journal.settings[0].config)?;
+    let (data, device, remarks) = train::open(&journal.settings[0].config)?;
     journal.check(&device, &data)?;
-    console.announce(&device, &passed_over);
+    console.announce(&device, &remarks);
     let mut interrupt = Interrupt::listen()?;
     let folder = folder.map_or_else(|| Folder::create(args.out.as_deref(), "sweep"), Ok)?;
     let findings = sweep::run(journal, &folder, &device, &data, &mut interrupt, &|text| console.notice(text));

@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use super::console::{Console, command, offer_resume};
-use super::progress::{Interrupt, Progress};
+use super::interrupt::Interrupt;
+use super::progress::Progress;
 use crate::Result;
 use crate::config::{Config, Overrides};
 use crate::data::{Data, list};
@@ -50,13 +51,13 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         console.notice("this run has already finished");
         let summary = files::read_json(&folder.join(SUMMARY_FILE))?;
         Console::warn_unless(Record::read(folder).and_then(|record| record.draw(folder)));
-        return console.result(&summary, || conclusion(&summary, None, folder));
+        return console.result(&summary, |_| conclusion(&summary, None, folder));
     }
 
-    let (data, device, passed_over) = crate::train::open(&config)?;
+    let (data, device, remarks) = crate::train::open(&config)?;
     let interrupt = Interrupt::listen()?;
     let mut run = Run::new(&config, &data, &device, place)?;
-    console.announce(&device, &passed_over);
+    console.announce(&device, &remarks);
     describe(console, &data, &run);
     let (folder, plan, train) = (run.folder.path().to_owned(), run.plan.clone(), run.sets.train.clone());
     let summary = std::thread::scope(|scope| {
@@ -65,7 +66,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     });
     let summary = summary.map_err(|error| offer_resume(error, "train", &folder))?;
     Console::warn_unless(Record::read(&folder).and_then(|record| record.draw(&folder)));
-    console.result(&summary, || conclusion(&summary, data.test.as_ref().map(|test| test.len()), &folder))
+    console.result(&summary, |_| conclusion(&summary, data.test.as_ref().map(|test| test.len()), &folder))
 }
 
 fn describe(console: Console, data: &Data, Run { plan, sets, mode, history, .. }: &Run) {

@@ -6,6 +6,7 @@ pub mod pictures;
 pub mod run;
 pub mod samples;
 mod table;
+mod text;
 
 use std::path::Path;
 
@@ -13,6 +14,7 @@ use image::RgbImage;
 use rayon::prelude::*;
 
 pub use table::Table;
+pub use text::wrap;
 
 use crate::{Result, files};
 use chart::Chart;
@@ -37,10 +39,10 @@ pub struct Document {
 
 impl Document {
     /// The prose and tables, for a terminal.
-    pub fn text(&self) -> String {
+    pub fn text(&self, width: Option<usize>) -> String {
         self.lines(|block| match block {
             Block::Heading(text) | Block::Text(text) => Some(text.clone()),
-            Block::Table(table) => Some(table.text()),
+            Block::Table(table) => Some(table.text(width)),
             _ => None,
         })
     }

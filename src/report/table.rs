@@ -1,7 +1,5 @@
 //! A table of text.
 
-use comfy_table::{CellAlignment, presets};
-
 #[derive(Clone, Debug)]
 pub struct Table {
     pub header: Vec<String>,
@@ -28,27 +26,6 @@ impl Table {
             .filter(|cell| !["", "–"].contains(&cell.as_str()))
             .peekable();
         cells.peek().is_some() && cells.all(|cell| cell.starts_with(|c: char| c.is_ascii_digit() || c == '±'))
-    }
-
-    pub fn text(&self) -> String {
-        // Control characters in a name would be commands to the terminal.
-        let printable = |cells: &Vec<String>| {
-            cells.iter().map(|cell| cell.replace(char::is_control, " ")).collect::<Vec<_>>()
-        };
-        let mut table = comfy_table::Table::new();
-        table
-            .load_preset(presets::NOTHING)
-            .set_header(printable(&self.header))
-            .add_rows(self.rows.iter().map(printable));
-        for (index, column) in table.column_iter_mut().enumerate() {
-            column.set_padding((0, 2));
-            column.set_cell_alignment(if self.is_numeric(index) {
-                CellAlignment::Right
-            } else {
-                CellAlignment::Left
-            });
-        }
-        table.trim_fmt()
     }
 
     pub fn markdown(&self) -> String {
