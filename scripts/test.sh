@@ -19,7 +19,7 @@ install() {
 }
 
 # The listing names what each test that cannot run is missing.
-listing=$(cargo test --release --locked --test suite -- --list)
+listing=$(cargo test --release --locked --workspace --test suite -- --list)
 if grep -q 'wgpu backend is not available' <<<"$listing"; then
     install "Mesa's software Vulkan driver" mesa-vulkan-drivers libvulkan1
 fi
@@ -27,11 +27,16 @@ if grep -q 'needs Chromium' <<<"$listing"; then
     install "a browser to open the reports in" chromium || echo "The browser test will be ignored." >&2
 fi
 
+if [ "$(uname)" = Linux ]; then
+    export MNIST_GPU_TEST_TOOLKITS=${MNIST_GPU_TEST_TOOLKITS:-$PWD/target/cuda}
+    scripts/fetch_cuda.sh "$MNIST_GPU_TEST_TOOLKITS" || [ -z "${CI:-}" ]
+fi
+
 export MNIST_GPU_REQUIRE_GPU=1
 cargo test --release --locked --workspace "$@"
 
 if [ $# = 0 ] && [ "${MNIST_GPU_TEST_BACKEND:-wgpu}" = wgpu ]; then
     echo "The kernels again, as WGSL and without float atomics or planes:"
-    MNIST_GPU_DISABLE=spirv cargo test --release --locked --test suite -- kernels::
-    MNIST_GPU_DISABLE=atomics,planes cargo test --release --locked --test suite -- kernels::
+    MNIST_GPU_DISABLE=spirv cargo test --release --locked --workspace --test gpu
+    MNIST_GPU_DISABLE=atomics,planes cargo test --release --locked --workspace --test gpu
 fi

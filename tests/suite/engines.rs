@@ -1,18 +1,22 @@
 //! The engines against each other, with the stock engine on the CPU as the reference.
 
 use mnist_gpu::internal::agreement::{Agreement, Evidence, Reference};
-use mnist_gpu::internal::{Accumulation, Dataset, Device, Plan, Runtime, Sets, State, start};
+use mnist_gpu::internal::{Accumulation, Dataset, Device, Plan, Runtime, Sets, State, host_input, start};
 use mnist_gpu::{Activation, Augment, Config, Engine, Optimizer, Precision, Schedule};
+use mnist_gpu_kernels::Element;
+use mnist_gpu_kernels::batch::{Recipe, Warp};
+use mnist_gpu_kernels::reference::batch;
 
-use crate::support::{MNIST, assert_close, gpu, patterns};
+use crate::support::{MNIST, Ran, Sandbox, assert_close, gpu, patterns};
 
 crate::tests! {
-    Nothing: a_wrong_result_does_not_agree, schedules_warm_up_and_decay;
+    Nothing: a_wrong_result_does_not_agree, schedules_warm_up_and_decay, the_cpus_inputs_match_f64, slices_and_blocks_on_the_cpu_change_nothing;
     Gpu: fused_matches_stock_for_each_optimizer_and_activation, fused_matches_stock_on_odd_batches_and_networks,
         autodiff_and_stock_on_the_gpu_match_the_cpu, ordered_micro_batches_match_one_batch, masks_and_warps_change_from_step_to_step,
-        the_default_model_agrees_with_dropout_and_warps, a_set_past_the_buffer_limit_trains_the_same;
+        the_default_model_agrees_with_dropout_and_warps, a_set_past_the_buffer_limit_trains_the_same, eight_buffers_a_kernel_are_enough;
     Atomics: atomic_micro_batches_match_one_batch, a_large_batch_is_sliced_and_summed_atomically;
     TensorCores: mixed_precision_agrees;
+    F16: f16_agrees_as_bf16_does;
     Graphs: graph_replay_equals_direct_launches;
     Hardware: the_benchmarks_workloads_agree, a_busy_device_repeats_itself_bit_for_bit, a_very_deep_network_agrees;
 }
@@ -65,9 +69,14 @@ fn assert_same(got: &Trained, wanted: &Trained, tolerance: f64, config: &Config)
 /// Logits, every gradient and the first losses.
 #[track_caller]
 fn assert_agrees(config: &Config, set: &Dataset) -> Agreement {
-    let ((plan, sets), device) = (prepare(config, set), gpu().unwrap());
+    assert_agrees_on(&gpu().unwrap(), config, set)
+}
+
+#[track_caller]
+fn assert_agrees_on(device: &Device, config: &Config, set: &Dataset) -> Agreement {
+    let (plan, sets) = prepare(config, set);
     let agreement =
-        Reference::new(&plan, &sets).unwrap().check(&device, device.mode_of(config).unwrap()).unwrap();
+        Reference::new(&plan, &sets).unwrap().check(device, device.mode_of(config).unwrap()).unwrap();
     assert!(agreement.holds(), "{agreement:?} for {config:?}");
     agreement
 }
@@ -75,15 +84,15 @@ fn assert_agrees(config: &Config, set: &Dataset) -> Agreement {
 /// The same, and the weights after 20 steps.
 #[track_caller]
 fn assert_matches_the_cpu(config: &Config, set: &Dataset) {
-    let tolerance = assert_agrees(config, set).tolerance;
+    assert_matches_the_cpu_on(&gpu().unwrap(), config, set);
+}
+
+#[track_caller]
+fn assert_matches_the_cpu_on(device: &Device, config: &Config, set: &Dataset) {
+    let tolerance = assert_agrees_on(device, config, set).tolerance;
     let mut on_cpu = config.clone();
     (on_cpu.engine, on_cpu.precision) = (None, Precision::F32);
-    assert_same(
-        &train(&gpu().unwrap(), config, set, 20),
-        &train(&Device::cpu(), &on_cpu, set, 20),
-        tolerance,
-        config,
-    );
+    assert_same(&train(device, config, set, 20), &train(&Device::cpu(), &on_cpu, set, 20), tolerance, config);
 }
 
 /// 230 samples leave a short last batch.
@@ -128,20 +137,89 @@ fn autodiff_and_stock_on_the_gpu_match_the_cpu() {
     );
 }
 
-fn mixed_precision_agrees() {
-    for engine in [Engine::Fused, Engine::Autodiff] {
-        assert_agrees(&config(|c| (c.engine, c.precision) = (Some(engine), Precision::Mixed)), &small_set());
-        assert_matches_the_cpu(
-            &config(|c| {
-                (c.engine, c.precision, c.activation) = (Some(engine), Precision::Mixed, Activation::Gelu)
-            }),
-            &small_set(),
-        );
-    }
-    assert_agrees(
-        &config(|c| (c.precision, c.batch_size, c.accumulate) = (Precision::Mixed, 25, 4)),
+fn mixed_precision_agrees_on(device: &Device, engine: Engine) {
+    let mixed = |change: fn(&mut Config)| {
+        let mut config = config(change);
+        (config.engine, config.precision) = (Some(engine), Precision::Mixed);
+        config
+    };
+    assert_agrees_on(device, &mixed(|_| ()), &small_set());
+    assert_matches_the_cpu_on(device, &mixed(|c| c.activation = Activation::Gelu), &small_set());
+    assert_agrees_on(
+        device,
+        &mixed(|c| (c.batch_size, c.accumulate) = (25, 4)),
         &patterns(130, [32, 32], 62),
     );
+}
+
+fn mixed_precision_agrees() {
+    [Engine::Fused, Engine::Autodiff]
+        .into_iter()
+        .for_each(|engine| mixed_precision_agrees_on(&gpu().unwrap(), engine));
+}
+
+/// On the paths of a T4. Burn's operations ask the device afresh, so they need a process of their own.
+fn f16_agrees_as_bf16_does() {
+    let t4 = changed(gpu().unwrap(), |can| {
+        (can.tensor_cores.bf16, can.mma, can.async_copies, can.bulk_copies) = (false, false, false, false);
+    });
+    assert_eq!(t4.mode(None, Precision::Auto).unwrap().element, Element::F16);
+    mixed_precision_agrees_on(&t4, Engine::Fused);
+    benchmarks_workloads_agree_on(&t4);
+    let sandbox = Sandbox::new();
+    let mut compare = sandbox
+        .command("compare --backend GPU --engine autodiff --precision mixed --limit 3000 --epochs 1 --json");
+    assert_eq!(
+        Ran::of(compare.env("MNIST_GPU_DISABLE", "bf16,mma,async-copies")).expect(0, &[]).json()[0]["agrees"],
+        true
+    );
+}
+
+fn eight_buffers_a_kernel_are_enough() {
+    assert_matches_the_cpu_on(
+        &changed(gpu().unwrap(), |can| can.max_buffers = 7),
+        &config(|c| c.dropout = 0.2),
+        &small_set(),
+    );
+}
+
+fn the_cpus_inputs_match_f64() {
+    let affine = Warp { rotation: 0.3, zoom: 0.2, shift: 4.5, elastic: 0.0 };
+    for size in [[9, 13], [28, 28], [2, 1]] {
+        let set = patterns(20, size, 5);
+        for warp in [None, Some((7, affine)), Some((9, Warp { elastic: 1.0, ..affine }))] {
+            let recipe = Recipe { shuffle: None, warp, mean: 0.2, std: 0.4 };
+            for sample in 0..set.len() {
+                let mut got = vec![f32::NAN; set.pixels_each()];
+                host_input(&recipe, sample, set.image(sample), size, &mut got);
+                assert_close(
+                    &got,
+                    &batch::input(&recipe, sample, set.image(sample), size),
+                    2e-5,
+                    &format!("{recipe:?}"),
+                );
+            }
+        }
+    }
+}
+
+/// Four slices and several blocks of the optimizer on any machine, against one slice of one
+/// micro-batch after another; and the same bits with any number of threads.
+fn slices_and_blocks_on_the_cpu_change_nothing() {
+    for optimizer in [Optimizer::AdamW, Optimizer::Sgd] {
+        let run = |threads, batch_size, accumulate| {
+            let config = config(|c| {
+                (c.hidden, c.optimizer, c.activation, c.dropout) =
+                    (vec![700, 130], optimizer, Activation::Tanh, 0.2);
+                (c.batch_size, c.accumulate, c.deterministic) = (batch_size, accumulate, true);
+            });
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+            (pool.install(|| train(&Device::cpu(), &config, &small_set(), 6)), config)
+        };
+        let (sliced, config) = run(3, 150, 1);
+        assert_same(&sliced, &run(1, 50, 3).0, 1e-4, &config);
+        assert!(sliced.state == run(1, 150, 1).0.state);
+    }
 }
 
 fn micro_batches_match_one_batch(deterministic: bool, wanted: Accumulation) {
@@ -226,13 +304,17 @@ fn a_set_past_the_buffer_limit_trains_the_same() {
 }
 
 fn the_benchmarks_workloads_agree() {
+    benchmarks_workloads_agree_on(&gpu().unwrap());
+}
+
+fn benchmarks_workloads_agree_on(device: &Device) {
     let workloads: [(&[usize], usize); 4] =
         [(&[128], 64), (&[1024, 512], 512), (&[2048; 3], 2048), (&[2500, 2000, 1500, 1000, 500], 2048)];
     for (hidden, batch) in workloads {
         let config = config(|c| {
             (c.hidden, c.batch_size, c.lr, c.precision) = (hidden.into(), batch, 1e-3, Precision::Auto)
         });
-        assert_agrees(&config, &MNIST.train.select(0..batch * 5));
+        assert_agrees_on(device, &config, &MNIST.train.select(0..batch * 5));
     }
 }
 

@@ -1,4 +1,4 @@
-//! All tests in one binary, since each binary links all of Burn.
+//! All tests but the kernels' in one binary, since each binary links all of Burn.
 //!
 //! `MNIST_GPU_TEST_BACKEND` picks the GPU: `wgpu` (the default, which takes a software adapter) or
 //! `cuda`. A test whose needs that device cannot meet is ignored, with the reason in its name;
@@ -9,12 +9,13 @@ mod cli;
 mod data;
 mod engines;
 mod fuzz;
-mod kernels;
+mod machines;
 mod ops;
 mod pages;
 mod pictures;
 mod runs;
 mod support;
+mod terminal;
 
 use libtest_mimic::{Arguments, Trial};
 use support::Test;
@@ -33,7 +34,6 @@ macro_rules! tests {
 
 fn main() -> std::process::ExitCode {
     let all = [
-        kernels::TESTS,
         engines::TESTS,
         ops::TESTS,
         cli::TESTS,
@@ -43,6 +43,9 @@ fn main() -> std::process::ExitCode {
         pictures::TESTS,
         fuzz::TESTS,
         pages::TESTS,
+        terminal::TESTS,
+        machines::cards::TESTS,
+        machines::faults::TESTS,
     ];
     let required = std::env::var_os("MNIST_GPU_REQUIRE_GPU").is_some();
     let trial = |&Test { name, needs, run }: &Test| {

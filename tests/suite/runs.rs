@@ -10,7 +10,7 @@ use crate::support::{Ran, Sandbox};
 
 crate::tests! {
     Unix: an_interrupted_run_ends_as_an_unbroken_one, thirty_killed_runs_resume, a_full_disk_leaves_the_last_checkpoint_whole,
-        contradictions_and_a_second_writer_are_refused, an_interrupted_sweep_goes_on;
+        contradictions_and_a_second_writer_are_refused, an_interrupted_sweep_goes_on, a_run_under_nohup_outlives_its_terminal;
     Gpu: an_interrupted_gpu_run_ends_as_an_unbroken_one, a_run_moves_between_backends_and_engines;
 }
 
@@ -20,12 +20,16 @@ const RUN: &str =
 
 /// Starts the program and waits until `file` is there, or has been written anew.
 fn start(sandbox: &Sandbox, line: &str, file: &str) -> Child {
+    start_command(sandbox, &mut sandbox.command(line), file)
+}
+
+fn start_command(sandbox: &Sandbox, command: &mut Command, file: &str) -> Child {
     let (before, began) = (std::fs::read(sandbox.path(file)).ok(), Instant::now());
-    let mut child = sandbox.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     while std::fs::read(sandbox.path(file)).ok() == before {
         assert!(
             child.try_wait().unwrap().is_none() && began.elapsed().as_secs() < 300,
-            "`{line}` never wrote {file}"
+            "{command:?} never wrote {file}"
         );
         std::thread::sleep(Duration::from_millis(1));
     }
@@ -67,6 +71,7 @@ fn ends_as_an_unbroken_one(flags: &str) {
         "mnist-gpu train --resume run",
     );
     interrupt(start(&sandbox, "train --resume run", "run/state.safetensors"), "TERM", "--resume run");
+    interrupt(start(&sandbox, "train --resume run", "run/state.safetensors"), "HUP", "--resume run");
     sandbox.succeeds("train --resume run");
     assert_same_results(&sandbox, "run");
     assert!(sandbox.succeeds("train --resume run").stderr.contains("already finished"));
@@ -75,6 +80,15 @@ fn ends_as_an_unbroken_one(flags: &str) {
 fn an_interrupted_run_ends_as_an_unbroken_one() {
     ends_as_an_unbroken_one("--backend cpu --epochs 150");
     ends_as_an_unbroken_one("--backend cpu --epochs 150 --optimizer sgd --accumulate 2");
+}
+
+fn a_run_under_nohup_outlives_its_terminal() {
+    let sandbox = Sandbox::with_data();
+    let mut command =
+        sandbox.command_after("trap '' HUP", &format!("train {RUN} --backend cpu --epochs 150 --out run"));
+    let child = start_command(&sandbox, &mut command, "run/state.safetensors");
+    signal(&child, "HUP");
+    Ran::from(child.wait_with_output().unwrap()).expect(0, &["epoch 150/150"]);
 }
 
 fn an_interrupted_gpu_run_ends_as_an_unbroken_one() {

@@ -10,6 +10,8 @@ use mnist_gpu::{Backend, Config};
 use mnist_gpu_kernels::reference::{random, relative_error};
 use serde_json::Value;
 
+use crate::machines::{can_stand_in, toolkit};
+
 pub struct Test {
     pub name: &'static str,
     pub needs: Needs,
@@ -20,11 +22,20 @@ pub struct Test {
 pub enum Needs {
     Nothing,
     Unix,
+    Linux,
+    /// Mount namespaces that an ordinary user can make.
+    Namespaces,
     Browser,
+    /// A way to build and load the libraries in `tests/stand_ins`.
+    StandIns,
+    /// Those, and the two toolkits of `scripts/fetch_cuda.sh`.
+    Toolkits,
+    /// Those, and a Vulkan device under test.
+    VulkanStandIn,
     Gpu,
     Atomics,
-    Planes,
     TensorCores,
+    F16,
     Graphs,
     /// A GPU that is not a software adapter.
     Hardware,
@@ -32,7 +43,16 @@ pub enum Needs {
 
 impl Needs {
     pub fn is_any_gpu(self) -> bool {
-        ![Self::Nothing, Self::Unix, Self::Browser].contains(&self)
+        ![
+            Self::Nothing,
+            Self::Unix,
+            Self::Linux,
+            Self::Namespaces,
+            Self::Browser,
+            Self::StandIns,
+            Self::Toolkits,
+        ]
+        .contains(&self)
     }
 
     pub fn unmet(self) -> Option<String> {
@@ -40,6 +60,19 @@ impl Needs {
         let device = match self {
             Self::Nothing => return None,
             Self::Unix => return lacking(cfg!(unix), "Unix signals and limits"),
+            Self::Linux => return lacking(cfg!(target_os = "linux"), "Linux"),
+            Self::Namespaces => {
+                let allowed = Command::new("unshare")
+                    .args(["-rm", "true"])
+                    .output()
+                    .is_ok_and(|ran| ran.status.success());
+                return lacking(allowed, "`unshare -rm`");
+            }
+            Self::StandIns => return lacking(can_stand_in(), "Linux and rustc"),
+            Self::Toolkits => {
+                let fetched = toolkit(12).and(toolkit(13)).is_some();
+                return Self::StandIns.unmet().or(lacking(fetched, "the toolkits of scripts/fetch_cuda.sh"));
+            }
             Self::Browser => return lacking(browser().is_some(), "Chromium on the PATH"),
             _ => match gpu() {
                 Ok(device) => device,
@@ -48,9 +81,12 @@ impl Needs {
         };
         let can = device.capabilities().unwrap();
         match self {
+            Self::VulkanStandIn => {
+                Self::StandIns.unmet().or(lacking(device.api.contains("Vulkan"), "Vulkan"))
+            }
             Self::Atomics => lacking(can.float_atomics, "float atomics"),
-            Self::Planes => lacking(can.plane.is_some(), "plane operations"),
             Self::TensorCores => lacking(can.mixed_element().is_some(), "tensor cores"),
+            Self::F16 => lacking(can.tensor_cores.f16, "f16 tensor cores"),
             Self::Graphs => lacking(can.graphs, "graph replay"),
             Self::Hardware => lacking(!device.software, "a hardware GPU"),
             _ => None,

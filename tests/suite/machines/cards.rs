@@ -1,0 +1,215 @@
+//! NVIDIA's cards and toolkits: what compiles for which, and what is said when it cannot.
+
+use std::process::Command;
+
+use super::{install, toolkit};
+use crate::support::{Ran, Sandbox, TINY, patterns};
+
+crate::tests! {
+    Toolkits: sm_61_compiles, sm_70_compiles, sm_75_compiles, sm_80_compiles, sm_86_compiles, sm_89_compiles, sm_90_compiles,
+        sm_100_compiles, sm_120_compiles, a_toolkit_that_does_not_know_the_card_is_passed_over, source_without_a_driver_is_the_drivers;
+    StandIns: old_toolkits_and_missing_headers_are_passed_over, a_compilers_dump_goes_to_a_log, memory_that_others_hold_is_not_counted_on;
+    Nothing: source_needs_no_driver;
+}
+
+pub const T4: &str = "75,40,64,8000";
+const H100: &str = "90,132,227,8000";
+
+/// A machine with one NVIDIA card, no Vulkan driver and a cache of its own.
+pub struct Machine {
+    pub sandbox: Sandbox,
+    card: &'static str,
+    toolkit: std::path::PathBuf,
+}
+
+impl Machine {
+    /// With the real NVRTC 12 or 13, which only `CUDA_PATH` leads to.
+    pub fn new(card: &'static str, major: u32) -> Self {
+        let sandbox = Sandbox::with_data();
+        install(&sandbox, "cuda", "driver/libcuda.so");
+        std::fs::create_dir(sandbox.path("kernels")).unwrap();
+        Self { sandbox, card, toolkit: toolkit(major).unwrap_or_default() }
+    }
+
+    /// With a stand-in for NVRTC, and empty headers.
+    fn with_mock_toolkit(card: &'static str) -> Self {
+        let mut machine = Self::new(card, 0);
+        install(&machine.sandbox, "nvrtc", "driver/libnvrtc.so");
+        for header in ["cuda_runtime.h", "crt/mma.h", "cuda/barrier"] {
+            machine.sandbox.write(&format!("toolkit/include/{header}"), "");
+        }
+        machine.toolkit = machine.sandbox.path("toolkit");
+        machine
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = self.sandbox.command(line);
+        let folders = [
+            ("LD_LIBRARY_PATH", "driver"),
+            ("MNIST_GPU_CACHE", "cache"),
+            ("STAND_IN_KERNELS", "kernels"),
+            ("TMPDIR", ""),
+        ];
+        command
+            .envs(folders.map(|(name, folder)| (name, self.sandbox.path(folder))))
+            .envs(["VK_DRIVER_FILES", "VK_ICD_FILENAMES"].map(|name| (name, "/none.json")))
+            .env("CUDA_PATH", &self.toolkit)
+            .env("STAND_IN_CARD", self.card)
+            .env_remove("MNIST_GPU_DISABLE");
+        command
+    }
+
+    /// `--backend cuda` is refused in two lines, and `auto` trains on the CPU and gives the reason.
+    #[track_caller]
+    fn assert_passed_over(&self, version: &str, reason: &str, fix: &str) {
+        let run = |line: &str| {
+            Ran::of(self.command(&format!("train {TINY} {line}")).env("STAND_IN_NVRTC", version))
+        };
+        assert_eq!(run("--backend cuda").expect(1, &[reason, fix]).stderr.lines().count(), 2);
+        assert_eq!(run("--json").expect(0, &["no cuda", reason]).json()["backend"], "cpu");
+    }
+}
+
+/// Three runs that between them launch every kernel of training, with small and large tiles. The
+/// stand-in computes nothing, so each must then end without a result. Gives all the PTX.
+fn compile_every_kernel(card: &'static str, major: u32) -> String {
+    let machine = Machine::new(card, major);
+    machine.sandbox.write_idx("many/train", &patterns(2300, [6, 6], 20));
+    for flags in [
+        "--limit 2048",
+        "--data many --hidden 2048,2048 --batch-size 1024 --accumulate 2 --activation gelu --augment elastic",
+        "--data data --hidden 64,64 --batch-size 64 --accumulate 2 --deterministic --optimizer sgd --activation tanh --precision f32",
+    ] {
+        Ran::of(&mut machine.command(&format!("train --backend cuda {flags} --out run")))
+            .expect(1, &["did not compute step 1"]);
+        assert!(
+            !machine.sandbox.path("run/summary.json").exists()
+                && !machine.sandbox.path("run/model.safetensors").exists()
+        );
+        std::fs::remove_dir_all(machine.sandbox.path("run")).unwrap();
+    }
+    let files = machine.sandbox.path("kernels").read_dir().unwrap();
+    let ptx: String = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    for kernel in "gather copy forward head matmul softmax backward step atomic_gradients ordered_gradients optimizer tally".split(' ') {
+        assert!(ptx.contains(&format!(".entry {kernel}_kernel")), "{kernel}");
+    }
+    assert!(ptx.contains(&format!(".target sm_{}", card.split(',').next().unwrap())));
+    ptx
+}
+
+/// Which of the fast paths some PTX takes.
+fn paths(ptx: &str) -> Vec<&'static str> {
+    let instructions = [
+        ("f16", "wmma.mma.sync"),
+        ("bf16", ".bf16.bf16"),
+        ("async", "cp.async.cg"),
+        ("tma", "cp.async.bulk.tensor"),
+    ];
+    instructions
+        .into_iter()
+        .filter(|(_, instruction)| ptx.contains(instruction))
+        .map(|(path, _)| path)
+        .collect()
+}
+
+macro_rules! matrix {
+    ($($test:ident: $card:expr, NVRTC $major:literal, $paths:expr;)+) => {$(
+        fn $test() {
+            assert_eq!(paths(&compile_every_kernel($card, $major)).join(" "), $paths);
+        }
+    )+};
+}
+
+matrix! {
+    sm_61_compiles: "61,20,48,8000", NVRTC 12, "";
+    sm_70_compiles: "70,80,96,8000", NVRTC 12, "f16";
+    sm_75_compiles: T4, NVRTC 13, "f16";
+    sm_80_compiles: "80,108,163,8000", NVRTC 12, "bf16 async";
+    sm_86_compiles: "86,82,99,8000", NVRTC 13, "bf16 async";
+    sm_89_compiles: "89,128,99,8000", NVRTC 12, "bf16 async";
+    sm_90_compiles: H100, NVRTC 12, "bf16 tma";
+    sm_100_compiles: "100,148,227,8000", NVRTC 13, "bf16 tma";
+    sm_120_compiles: "120,170,99,8000", NVRTC 13, "bf16 async";
+}
+
+fn a_toolkit_that_does_not_know_the_card_is_passed_over() {
+    for card in ["61,20,48,8000", "70,80,96,8000"] {
+        Machine::new(card, 13).assert_passed_over(
+            "",
+            "CUDA 13.0 no longer compiles for this card",
+            "Install CUDA 12",
+        );
+    }
+    Machine::new("120,170,99,8000", 12).assert_passed_over(
+        "",
+        "CUDA 12.6 is too old for this card (sm_120)",
+        "newest",
+    );
+}
+
+fn old_toolkits_and_missing_headers_are_passed_over() {
+    let machine = Machine::with_mock_toolkit(H100);
+    machine.assert_passed_over("11.8", "CUDA 11.8 is too old", "12 or 13");
+    machine.assert_passed_over("12.0", "too old for the TMA", "MNIST_GPU_DISABLE=bulk-copies");
+    machine.assert_passed_over("13.1", "newer than the driver can run (13.0)", "Update");
+    std::fs::remove_file(machine.sandbox.path("toolkit/include/cuda/barrier")).unwrap();
+    machine.assert_passed_over("12.6", "lacks cuda/barrier", "CUDA_PATH");
+}
+
+fn a_compilers_dump_goes_to_a_log() {
+    let machine = Machine::with_mock_toolkit(T4);
+    for line in [&format!("train {TINY} -q"), &format!("train {TINY} -q --engine stock"), "bench reduce -q"] {
+        let ran = Ran::of(machine.command(line).env("STAND_IN_NVRTC", "12.6"))
+            .expect(1, &["could not be compiled"]);
+        assert!(ran.stdout.is_empty() && ran.stderr.lines().count() == 3, "{}", ran.stderr);
+        let log = std::fs::read_to_string(ran.stderr.split_whitespace().last().unwrap()).unwrap();
+        assert!(log.matches("identifier is undefined").count() >= 20_000);
+    }
+}
+
+fn memory_that_others_hold_is_not_counted_on() {
+    let machine = Machine::with_mock_toolkit("75,40,64,100");
+    let run = |line: &str, fault| {
+        Ran::of(machine.command(line).env("STAND_IN_NVRTC", "12.6").env("STAND_IN_FAULT", fault))
+    };
+    run("train --data data --hidden 4096,4096", "").expect(1, &["too large for Stand-in", "100 are free"]);
+    run(&format!("train {TINY}"), "full").expect(1, &["ran out of memory", "--batch-size"]);
+}
+
+fn source_needs_no_driver() {
+    let sandbox = Sandbox::new();
+    let source = |flags: &str| {
+        Ran::of(sandbox.command(&format!("source {flags}")).env("CUDA_VISIBLE_DEVICES", ""))
+            .expect(0, &[])
+            .stdout
+    };
+    assert!(source("naive --backend cuda").contains("__global__"));
+    let (turing, hopper) = (source("forward --arch sm_75"), source("tensor-cores --backend cuda --arch 90"));
+    assert!(turing.contains("wmma::mma_sync") && turing.contains("__half") && !turing.contains("bfloat16"));
+    assert!(
+        hopper.contains("cp_async_bulk_tensor")
+            && !source("tensor-cores --arch sm_120").contains("cp_async_bulk_tensor")
+    );
+    sandbox.fails("source naive --arch sm_35", 2, &["sm_61", "sm_120"]);
+    sandbox.fails("source naive --arch sm_75 --backend wgpu", 2, &["--arch is for CUDA"]);
+    sandbox.fails("source tensor-cores --arch sm_61", 1, &["no tensor cores"]);
+}
+
+/// CubeCL numbers variables and types as it meets them, and lists some in no fixed order.
+fn source_without_a_driver_is_the_drivers() {
+    let lines = |source: String| {
+        let mut lines: Vec<String> = source.lines().map(|line| line.replace(char::is_numeric, "")).collect();
+        lines.sort();
+        lines
+    };
+    for (card, architecture) in [(T4, 75), (H100, 90)] {
+        let machine = Machine::new(card, 13);
+        let source = |flags: &str| {
+            Ran::of(&mut machine.command(&format!("source tensor-cores {flags}"))).expect(0, &[]).stdout
+        };
+        assert!(
+            lines(source("--backend cuda")) == lines(source(&format!("--arch {architecture}"))),
+            "sm_{architecture}"
+        );
+    }
+}
