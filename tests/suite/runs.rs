@@ -24,6 +24,15 @@ fn start(sandbox: &Sandbox, line: &str, file: &str) -> Child {
 }
 
 fn start_command(sandbox: &Sandbox, command: &mut Command, file: &str) -> Child {
+    // Under `nohup`, the program would inherit an ignored SIGHUP from the tests.
+    #[cfg(unix)]
+    // SAFETY: `signal` may be called between a fork and an exec.
+    unsafe {
+        std::os::unix::process::CommandExt::pre_exec(command, || {
+            libc::signal(libc::SIGHUP, libc::SIG_DFL);
+            Ok(())
+        });
+    }
     let (before, began) = (std::fs::read(sandbox.path(file)).ok(), Instant::now());
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     while std::fs::read(sandbox.path(file)).ok() == before {

@@ -141,10 +141,11 @@ fn the_cgroups_limit_is_heeded() {
     let disguise = r#"mount -t tmpfs none /sys/fs/cgroup || exit
         for group in $(sed -n 's/^[0-9]*:memory:/memory/p; s/^0:://p' /proc/self/cgroup); do
             mkdir -p /sys/fs/cgroup/$group
-            (cd /sys/fs/cgroup/$group
-            echo 1073741824 | tee memory.max >memory.limit_in_bytes
-            echo 1073741824 | tee memory.current >memory.usage_in_bytes
-            printf 'anon 104857600\ntotal_rss 104857600\n' >memory.stat)
+        done
+        for group in $(find /sys/fs/cgroup -type d); do
+            echo 1073741824 | tee $group/memory.max $group/memory.current >$group/memory.limit_in_bytes
+            echo 1073741824 >$group/memory.usage_in_bytes
+            printf 'anon 104857600\ntotal_rss 104857600\n' >$group/memory.stat
         done"#;
     let inner = sandbox.command_after(disguise, LARGE);
     let mut unshared = Command::new("unshare");
