@@ -3,12 +3,15 @@
 mod builtin;
 mod csv;
 mod dataset;
+#[path = "../pictures/page.rs"]
 pub mod digits;
 mod discover;
 mod folder;
 mod idx;
+#[path = "numpy.rs"]
 mod npz;
 mod numbers;
+#[path = "../pictures/file.rs"]
 pub mod picture;
 pub mod source;
 mod split;

@@ -1,9 +1,11 @@
 //! Turns a photo or a drawing into samples like MNIST's: light on black, fitted into 20/28 of the
 //! frame with their aspect kept, and centred by mass.
 
+#[path = "strokes.rs"]
 mod blobs;
 mod frame;
 mod ink;
+#[path = "filters.rs"]
 mod plane;
 
 use image::RgbImage;
