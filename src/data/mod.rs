@@ -13,6 +13,7 @@ mod npz;
 mod numbers;
 #[path = "../pictures/file.rs"]
 pub mod picture;
+#[path = "../formats.rs"]
 pub mod source;
 mod split;
 
