@@ -2,6 +2,7 @@
 
 mod foreign;
 mod model;
+pub mod settings;
 pub mod state;
 mod tensors;
 

@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::console::Console;
+use crate::checkpoint::settings::stored_config;
 use crate::checkpoint::{self, Assumptions, CONFIG_FILE, Loaded};
 use crate::config::{Config, DataFlags, DeviceFlags, Precision};
 use crate::data::{self, Data, Dataset};
 use crate::device::{Device, Mode};
 use crate::eval::{Evaluation, fit_to_model, looks_foreign};
 use crate::report::{Table, count, or_dash, percent};
-use crate::train::run::{is_unfinished, stored_config};
+use crate::train::run::is_unfinished;
 use crate::{Error, Result};
 
 /// A larger confusion matrix would not fit a terminal.

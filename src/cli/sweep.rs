@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::console::{Console, offer_resume};
 use super::interrupt::Interrupt;
 use super::measure::deliver;
+use crate::checkpoint::settings::carried_on;
 use crate::checkpoint::{JOURNAL_FILE, MODEL_FILE};
 use crate::config::Overrides;
 use crate::files::Folder;
@@ -47,7 +48,7 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
     if let Some(path) = &args.resume {
         let (mut journal, folder) = open(path)?;
         for setting in &mut journal.settings {
-            setting.config = train::run::carried_on(path, setting.config.clone(), &args.settings)?;
+            setting.config = carried_on(path, setting.config.clone(), &args.settings)?;
         }
         return Ok((journal, folder));
     }

@@ -7,6 +7,7 @@ use super::console::{Console, command, offer_resume};
 use super::interrupt::Interrupt;
 use super::progress::Progress;
 use crate::Result;
+use crate::checkpoint::settings::{carried_on, stored_config};
 use crate::config::{Config, Overrides};
 use crate::data::{Data, list};
 use crate::eval::wilson_interval;
@@ -14,7 +15,7 @@ use crate::files;
 use crate::model::parameter_count;
 use crate::report::run::Record;
 use crate::report::{self, count, counted, figure, network, percent};
-use crate::train::run::{Place, Run, SUMMARY_FILE, Summary, carried_on, check_not_a_sweep, stored_config};
+use crate::train::run::{Place, Run, SUMMARY_FILE, Summary, check_not_a_sweep};
 
 /// Train a network, and save it with its plots
 #[derive(clap::Args)]

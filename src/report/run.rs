@@ -6,12 +6,13 @@ use base64::prelude::*;
 
 use super::chart::{self, Chart, Grid, Lines, Plot, Series};
 use super::{Block, Document, Table, count, figure, network, or_dash, percent, pictures};
+use crate::checkpoint::settings::stored_config;
 use crate::checkpoint::{self, Assumptions};
 use crate::engine::Tally;
 use crate::eval::Evaluation;
 use crate::model::Model;
 use crate::train::History;
-use crate::train::run::{DETAILS_FILE, Details, SUMMARY_FILE, Summary, check_not_a_sweep, stored_config};
+use crate::train::run::{DETAILS_FILE, Details, SUMMARY_FILE, Summary, check_not_a_sweep};
 use crate::{Config, Error, Result, files};
 
 const UNITS_SHOWN: usize = 36;

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use grid::{Setting, settings};
 
 use crate::bench::{Findings, Notify};
+use crate::checkpoint::settings::write_config;
 use crate::checkpoint::{self, Assumptions, CONFIG_FILE, FORMAT_VERSION, JOURNAL_FILE, MODEL_FILE};
 use crate::data::Data;
 use crate::device::Device;
@@ -20,7 +21,7 @@ use crate::engine::{self, Plan, Sets, Tally};
 use crate::error::Kind;
 use crate::eval::Evaluation;
 use crate::files::{self, Folder};
-use crate::train::{self, Watcher, run::write_config};
+use crate::train::{self, Watcher};
 use crate::{Config, Engine, Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -6,8 +6,9 @@ use std::time::Instant;
 use serde::{Deserialize, Serialize};
 
 use super::{History, Watcher, fit, sound_state};
+use crate::checkpoint::settings::{check_same, fixed_settings, write_config};
 use crate::checkpoint::{self, CONFIG_FILE, JOURNAL_FILE, MODEL_FILE, STATE_FILE};
-use crate::config::{Backend, Config, Engine as Kind, Overrides};
+use crate::config::{Backend, Config, Engine as Kind};
 use crate::data::Data;
 use crate::device::{Device, Mode};
 use crate::engine::{self, Plan, Sets, State, Strategy};
@@ -19,11 +20,6 @@ use crate::{Error, Result, error};
 pub const SUMMARY_FILE: &str = "summary.json";
 pub const DETAILS_FILE: &str = "details.json";
 pub const METRICS_FILE: &str = "metrics.csv";
-
-/// Settings that say where and how a run is carried on, not what it is. The data may move, since
-/// its fingerprint is checked.
-const FREE_ON_RESUME: [&str; 7] =
-    ["backend", "device", "engine", "precision", "checkpoint-every", "data", "test-data"];
 
 /// `summary.json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,32 +64,6 @@ struct Progress {
     history: History,
 }
 
-fn fixed_settings(config: &Config) -> Vec<(String, String)> {
-    config.settings().into_iter().filter(|(name, _)| !FREE_ON_RESUME.contains(&name.as_str())).collect()
-}
-
-/// Refuses `wanted` by the name of the first setting in which it departs from `stored`.
-fn check_same(folder: &Path, stored: &[(String, String)], wanted: &Config) -> Result<()> {
-    let wanted = fixed_settings(wanted);
-    let value = |settings: &[(String, String)], name: &str| {
-        settings.iter().find(|(own, _)| own == name).map(|(_, value)| value.clone())
-    };
-    let Some((name, _)) =
-        stored.iter().chain(&wanted).find(|(name, _)| value(stored, name) != value(&wanted, name))
-    else {
-        return Ok(());
-    };
-    let show =
-        |settings| value(settings, name).map_or(format!("no --{name}"), |value| format!("--{name} {value}"));
-    Err(Error::usage(format!(
-        "{} contradicts the run in {}, which has {}",
-        show(&wanted),
-        folder.display(),
-        show(stored)
-    ))
-    .fix("Leave it out, or start a new run."))
-}
-
 /// A sweep's folder looks like a run that has not begun, and resuming it would replace the winner.
 pub fn check_not_a_sweep(folder: &Path) -> Result<()> {
     if folder.join(JOURNAL_FILE).exists() {
@@ -106,38 +76,6 @@ pub fn check_not_a_sweep(folder: &Path) -> Result<()> {
 /// Whether a folder holds the checkpoint of a run that was stopped, or is still going.
 pub fn is_unfinished(folder: &Path) -> bool {
     folder.join(STATE_FILE).exists() && !folder.join(SUMMARY_FILE).exists()
-}
-
-/// The settings stored in a run's folder.
-pub fn stored_config(folder: &Path) -> Result<Config> {
-    let file = folder.join(CONFIG_FILE);
-    if !file.is_file() {
-        return Err(Error::file(folder, format!("is not a run: it has no {CONFIG_FILE}"))
-            .fix("Give the folder that `train` wrote."));
-    }
-    Overrides { config: Some(file), ..Overrides::default() }.resolve()
-}
-
-/// The settings stored in `folder`, with the flags that may change on resuming.
-pub fn carried_on(folder: &Path, mut stored: Config, flags: &Overrides) -> Result<Config> {
-    let flags = flags.given()?;
-    if flags.device.backend.is_some_and(|backend| backend != stored.backend) {
-        (stored.device, stored.engine, stored.precision) = Default::default();
-    }
-    if flags.preset.is_some() {
-        let (seed, deterministic, split) = (stored.seed, stored.deterministic, stored.split.clone());
-        check_same(
-            folder,
-            &fixed_settings(&stored),
-            &Config { seed, deterministic, split, ..flags.resolve()? },
-        )?;
-    }
-    let config = flags.over(&stored)?;
-    check_same(folder, &fixed_settings(&stored), &config).map(|()| config)
-}
-
-pub fn write_config(config: &Config, path: &Path) -> Result<()> {
-    files::write(path, config.with_absolute_paths()?.to_toml()?)
 }
 
 pub struct Run {
