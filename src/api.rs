@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use crate::checkpoint::{self, Assumptions};
+use crate::config::DataFlags;
 use crate::data::Dataset;
 use crate::device::Device;
 use crate::engine::Plan;
+use crate::eval::input::Input;
 use crate::eval::predict::{self, Prediction};
 use crate::{Config, Error, Model, Result};
 
@@ -18,7 +20,7 @@ pub fn train(config: &Config) -> Result<Model> {
     let (data, device, _) = crate::train::open(config)?;
     let sets = crate::train::split(&data, config)?;
     let trained = crate::train::in_memory(&device, &Plan::new(config, &sets.train)?, &sets, &mut ())?;
-    trained.map(|(model, _)| model).ok_or_else(|| Error::new("training was stopped"))
+    trained.map(|(model, _)| model.trained_on(&data)).ok_or_else(|| Error::new("training was stopped"))
 }
 
 impl Model {
@@ -57,17 +59,24 @@ impl Model {
         self.classify(&predict::as_set(self, pixels.to_vec()))
     }
 
-    /// Classifies the digits in a picture from left to right, or the rows of a CSV or IDX file.
+    /// Classifies the digits in a picture in reading order, or the samples of a data file.
+    /// Pictures are prepared as they were in training.
     ///
     /// # Errors
     ///
     /// If the file cannot be read, does not fit the model, or shows no digit.
     pub fn predict_file(&self, path: impl AsRef<Path>) -> Result<Vec<Prediction>> {
-        self.classify(&predict::as_set(self, predict::read(path.as_ref(), self, false)?.pixels))
+        let input = Input::read(path.as_ref(), self, &DataFlags::default())?;
+        self.classify(&predict::as_set(self, input.pixels))
     }
 
     fn classify(&self, set: &Dataset) -> Result<Vec<Prediction>> {
         let cpu = Device::cpu();
-        predict::classify(&cpu, cpu.scoring_mode(None)?, self, set)
+        let answers = predict::classify(&cpu, cpu.scoring_mode(None)?, self, set, true)?;
+        let prediction = |answer: predict::Answer| Prediction {
+            label: self.classes[answer.class].clone(),
+            probabilities: answer.probabilities,
+        };
+        Ok(answers.into_iter().map(prediction).collect())
     }
 }

@@ -1,6 +1,8 @@
 //! The one error type: what went wrong, and what to do about it.
 
+use std::cell::Cell;
 use std::fmt::{self, Display};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use mnist_gpu_kernels::KernelError;
@@ -98,4 +100,24 @@ impl From<KernelError> for Error {
             _ => Self::new(error),
         }
     }
+}
+
+thread_local! {
+    static EXPECTS_PANIC: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Runs a library that panics on bad input, and gives its message instead.
+pub fn without_panic<T>(work: impl FnOnce() -> T) -> std::result::Result<T, String> {
+    let before = EXPECTS_PANIC.replace(true);
+    let outcome = catch_unwind(AssertUnwindSafe(work));
+    EXPECTS_PANIC.set(before);
+    outcome.map_err(|panic| {
+        let literal = panic.downcast_ref::<&str>().map(ToString::to_string);
+        literal.or(panic.downcast_ref::<String>().cloned()).unwrap_or_default()
+    })
+}
+
+/// Whether this thread is within [`without_panic`].
+pub fn expects_panic() -> bool {
+    EXPECTS_PANIC.get()
 }

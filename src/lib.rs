@@ -18,15 +18,20 @@ mod engine;
 mod error;
 mod eval;
 mod files;
+mod formats;
 mod limits;
 mod model;
 pub mod ops;
+mod pictures;
 mod report;
 mod sweep;
+mod text;
 mod train;
 
 pub use api::train;
-pub use config::{Activation, Augment, Backend, Config, Engine, Optimizer, Precision, Preset, Schedule};
+pub use config::{
+    Activation, Augment, Backend, Config, Engine, Optimizer, Precision, Prepare, Preset, Schedule,
+};
 pub use error::{Error, Result};
 pub use eval::predict::Prediction;
 pub use model::Model;
@@ -37,8 +42,9 @@ pub mod internal {
     pub use crate::bench::agreement;
     pub use crate::checkpoint::{Assumptions, load as load_checkpoint, state::load as load_state};
     pub use crate::cli::main;
-    pub use crate::data::{Data, Dataset, Images, Wanted, digits, picture, read};
+    pub use crate::data::{Data, Dataset};
     pub use crate::device::{Device, Mode, Runtime, corrected_cuda_path};
     pub use crate::engine::{Accumulation, Plan, Sets, State, host_input, logits, start};
     pub use crate::model::Weights;
+    pub use crate::pictures::{MNIST_FILL, Preparation, file as picture};
 }

@@ -14,7 +14,8 @@ use crate::data::Dataset;
 use crate::device::{Device, with_accelerator};
 use crate::engine::{self, Accumulation, Plan, Sets};
 use crate::report::chart::{Bar, Bars, Chart, Plot};
-use crate::report::{Block, Document, Table, count, figure, or_dash};
+use crate::report::{Block, Document, Table, figure, or_dash};
+use crate::text::count;
 
 const INCREMENTS: usize = 1_000_000;
 

@@ -9,7 +9,8 @@ use super::{Findings, Notify, build, needs_gpu, random_values, time, title, to_r
 use crate::Result;
 use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
 use crate::report::chart::{Bar, Bars, Chart, Plot};
-use crate::report::{Block, Document, Table, count, figure, or_dash};
+use crate::report::{Block, Document, Table, figure, or_dash};
+use crate::text::count;
 
 /// Many times any GPU's cache.
 const VALUES: usize = 128 << 20;

@@ -13,7 +13,8 @@ use crate::device::{Device, Mode};
 use crate::engine::{self, Engine, Plan, Sets};
 use crate::eval::Evaluation;
 use crate::report::chart::{Bar, Bars, Chart, Plot};
-use crate::report::{Block, Document, Table, count, figure, network, or_dash, percent};
+use crate::report::{Block, Document, Table, figure, network, or_dash, percent};
+use crate::text::count;
 
 /// One epoch to warm up, and five to time.
 const EPOCHS: usize = 6;

@@ -49,6 +49,8 @@ pub fn model(file: &TensorFile, assumptions: &Assumptions) -> Result<Model> {
         },
         image_size: shape_of(inputs),
         classes: (0..classes).map(|class| class.to_string()).collect(),
+        class_numbers: None,
+        preparation: None,
     })
 }
 

@@ -1,5 +1,6 @@
 //! Checkpoints: our own versioned formats on safetensors. `docs/checkpoints.md` describes them.
 
+mod fingerprint;
 mod foreign;
 mod model;
 pub mod settings;
@@ -8,6 +9,7 @@ mod tensors;
 
 use std::path::{Path, PathBuf};
 
+pub use fingerprint::{Change, Fingerprint};
 pub use foreign::Assumptions;
 pub use model::{Loaded, load, save};
 

@@ -9,10 +9,11 @@ use super::{Assumptions, foreign, model_file};
 use crate::config::Activation;
 use crate::data::Normalisation;
 use crate::model::Model;
+use crate::pictures::Preparation;
 use crate::{Error, Result, limits};
 
 pub fn save(model: &Model, path: &Path) -> Result<()> {
-    let metadata = [
+    let mut metadata = vec![
         ("activation", model.activation.to_string()),
         ("input_mean", model.normalisation.mean.to_string()),
         ("input_std", model.normalisation.std.to_string()),
@@ -20,6 +21,19 @@ pub fn save(model: &Model, path: &Path) -> Result<()> {
         ("image_width", model.image_size[1].to_string()),
         ("class_names", serde_json::Value::from(model.classes.clone()).to_string()),
     ];
+    metadata.extend(
+        model
+            .class_numbers
+            .clone()
+            .map(|numbers| ("class_numbers", serde_json::Value::from(numbers).to_string())),
+    );
+    match model.preparation {
+        Some(Preparation::Raw) => metadata.push(("prepare", "raw".into())),
+        Some(Preparation::Digits { fill }) => {
+            metadata.extend([("prepare", "digits".into()), ("digit_fill", fill.to_string())])
+        }
+        Some(Preparation::DigitsUnlessDark) | None => {}
+    }
     tensors::write(path, &[("layers", &model.weights)], &metadata)
 }
 
@@ -36,6 +50,7 @@ pub fn load(path: &Path, assumptions: &Assumptions) -> Result<Loaded> {
     let (widths, Normalisation { mean, std }) = (model.weights.widths(), model.normalisation);
     if model.image_size[0].checked_mul(model.image_size[1]) != Some(widths[0])
         || Some(&model.classes.len()) != widths.last()
+        || model.class_numbers.as_ref().is_some_and(|numbers| numbers.len() != model.classes.len())
     {
         return Err(file.damaged("its image size or its class names do not match its layers"));
     }
@@ -70,5 +85,18 @@ fn ours(file: &TensorFile) -> Result<Model> {
         normalisation: Normalisation { mean: file.parse("input_mean")?, std: file.parse("input_std")? },
         image_size: [file.parse("image_height")?, file.parse("image_width")?],
         classes: file.json("class_names")?,
+        class_numbers: file.text("class_numbers").ok().map(|_| file.json("class_numbers")).transpose()?,
+        preparation: file.text("prepare").ok().map(|name| preparation(file, name)).transpose()?,
     })
+}
+
+fn preparation(file: &TensorFile, name: &str) -> Result<Preparation> {
+    match name {
+        "raw" => Ok(Preparation::Raw),
+        "digits" => match file.parse("digit_fill")? {
+            fill @ 0.01..=1.0 => Ok(Preparation::Digits { fill }),
+            fill => Err(file.damaged(format!("its `digit_fill` is {fill}"))),
+        },
+        _ => Err(file.damaged(format!("its `prepare` is `{name}`"))),
+    }
 }

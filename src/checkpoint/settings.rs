@@ -44,7 +44,9 @@ pub fn stored_config(folder: &Path) -> Result<Config> {
         return Err(Error::file(folder, format!("is not a run: it has no {CONFIG_FILE}"))
             .fix("Give the folder that `train` wrote."));
     }
-    Overrides { config: Some(file), ..Overrides::default() }.resolve()
+    let stored = Overrides { config: Some(file), ..Overrides::default() }.given()?;
+    // A run without `prepare` took its pictures as they were, and must go on doing so.
+    Ok(Config { prepare: stored.data.prepare, ..stored.resolve()? })
 }
 
 /// The settings stored in `folder`, with the flags that may change on resuming.
@@ -54,12 +56,10 @@ pub fn carried_on(folder: &Path, mut stored: Config, flags: &Overrides) -> Resul
         (stored.device, stored.engine, stored.precision) = Default::default();
     }
     if flags.preset.is_some() {
-        let (seed, deterministic, split) = (stored.seed, stored.deterministic, stored.split.clone());
-        check_same(
-            folder,
-            &fixed_settings(&stored),
-            &Config { seed, deterministic, split, ..flags.resolve()? },
-        )?;
+        let Config { seed, deterministic, split, label_column, prepare, class_names, .. } = stored.clone();
+        let recipe =
+            Config { seed, deterministic, split, label_column, prepare, class_names, ..flags.resolve()? };
+        check_same(folder, &fixed_settings(&stored), &recipe)?;
     }
     let config = flags.over(&stored)?;
     check_same(folder, &fixed_settings(&stored), &config).map(|()| config)

@@ -9,7 +9,7 @@ use safetensors::tensor::{Metadata, TensorView};
 use safetensors::{Dtype, SafeTensors};
 
 use super::FORMAT_VERSION;
-use crate::data::source::{FETCH_AGAIN, failed_download};
+use crate::formats::{FETCH_AGAIN, failed_download};
 use crate::model::{Layer, Weights};
 use crate::{Error, Result, files, limits};
 

@@ -1,15 +1,17 @@
 //! Results go to standard output; progress, notices and errors to standard error.
 
 use std::fmt::Display;
-use std::io::{ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::Path;
 
 use serde::Serialize;
 
 use super::terminal;
 use crate::config::DeviceFlags;
+use crate::data::Notes;
 use crate::device::{Device, Remarks};
 use crate::error::Kind;
+use crate::text::{is_command, printable};
 use crate::{Error, Result};
 
 #[derive(clap::Args, Clone, Copy)]
@@ -18,14 +20,15 @@ pub struct Console {
     /// Print the result as JSON
     #[arg(long, global = true)]
     pub json: bool,
-    /// Print no progress or notices
+    /// Print no progress or notices, only warnings
     #[arg(long, short, global = true)]
     pub quiet: bool,
 }
 
 impl Console {
-    pub fn print_verbatim(self, text: impl Display) -> Result<()> {
-        match writeln!(std::io::stdout(), "{text}") {
+    fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+        let mut output = BufWriter::new(io::stdout().lock());
+        match write(&mut output).and_then(|()| writeln!(output)).and_then(|()| output.flush()) {
             // The reader, such as `head`, has all that it wants.
             Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
                 Err(Error::writing(Path::new("standard output"), cause))
@@ -34,13 +37,29 @@ impl Console {
         }
     }
 
+    /// For text of our own making, which is neither escaped nor fitted to the terminal.
+    pub fn print_verbatim(self, text: impl Display) -> Result<()> {
+        Self::print(|output| write!(output, "{text}"))
+    }
+
     /// Prints a result in the form that was asked for. `text` gets the terminal's width, if there is one.
     pub fn result(self, json: &impl Serialize, text: impl FnOnce(Option<usize>) -> String) -> Result<()> {
         if self.json {
-            return self.print_verbatim(serde_json::to_string_pretty(json).map_err(Error::new)?);
+            return Self::print(|output| Ok(serde_json::to_writer_pretty(EscapedJson(output), json)?));
         }
         let width = terminal::output_width();
-        self.print_verbatim(terminal::fit(&text(width), width))
+        self.print_verbatim(terminal::fit(&printable(&text(width)), width))
+    }
+
+    /// Shown even with `--quiet`.
+    pub fn warn(text: impl Display) {
+        Self::complain(format!("warning: {text}"));
+    }
+
+    /// What a reader decided, under the line that names the data, and then its doubts.
+    pub fn notes(self, notes: &Notes) {
+        notes.notices.iter().for_each(|notice| self.notice(format!("         {notice}")));
+        notes.warnings.iter().for_each(Self::warn);
     }
 
     pub fn notice(self, text: impl Display) {
@@ -60,12 +79,12 @@ impl Console {
     /// A picture that cannot be drawn is no reason to lose the results.
     pub fn warn_unless(drawn: Result<()>) {
         if let Err(error) = drawn {
-            Self::complain(format!("warning: {error}"));
+            Self::warn(error);
         }
     }
 
     pub fn complain(text: impl Display) {
-        let text = terminal::fit(&text.to_string(), terminal::notice_width());
+        let text = terminal::fit(&printable(&text.to_string()), terminal::notice_width());
         // There is nowhere left to report a failure of standard error.
         let _ = writeln!(std::io::stderr(), "{text}");
     }
@@ -86,6 +105,25 @@ impl Console {
         let (device, remarks) = Device::open(flags.backend.unwrap_or_default(), flags.device)?;
         self.announce(&device, &Remarks { passed_over: Vec::new(), ..remarks });
         Ok(device)
+    }
+}
+
+/// JSON escapes ASCII's control characters. This escapes the others that a terminal obeys.
+struct EscapedJson<'a>(&'a mut dyn Write);
+
+impl Write for EscapedJson<'_> {
+    fn write(&mut self, fragment: &[u8]) -> io::Result<usize> {
+        let Some(text) = str::from_utf8(fragment).ok().filter(|text| text.contains(is_command)) else {
+            return self.0.write_all(fragment).map(|()| fragment.len());
+        };
+        for c in text.chars() {
+            if is_command(c) { write!(self.0, "\\u{:04x}", u32::from(c)) } else { write!(self.0, "{c}") }?;
+        }
+        Ok(fragment.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
     }
 }
 

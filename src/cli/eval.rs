@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::console::Console;
-use crate::checkpoint::settings::stored_config;
-use crate::checkpoint::{self, Assumptions, CONFIG_FILE, Loaded};
-use crate::config::{Config, DataFlags, DeviceFlags, Precision};
-use crate::data::{self, Data, Dataset};
+use crate::Result;
+use crate::checkpoint::{self, Assumptions, Loaded};
+use crate::config::{DataFlags, DeviceFlags, Precision};
 use crate::device::{Device, Mode};
-use crate::eval::{Evaluation, fit_to_model, looks_foreign};
-use crate::report::{Table, count, or_dash, percent};
+use crate::eval::test_set::{TestSet, folder_of};
+use crate::eval::{Confusion, Evaluation};
+use crate::report::{Table, or_dash, percent};
+use crate::text::count;
 use crate::train::run::is_unfinished;
-use crate::{Error, Result};
 
 /// A larger confusion matrix would not fit a terminal.
 const MATRIX_CLASSES: usize = 26;
@@ -53,20 +53,17 @@ struct Row {
     classes: Vec<String>,
     precision: Vec<Option<f64>>,
     recall: Vec<Option<f64>>,
-    confusion: Vec<Vec<usize>>,
-}
-
-fn folder_of(checkpoint: &Path) -> &Path {
-    if checkpoint.is_dir() { checkpoint } else { checkpoint.parent().unwrap_or(checkpoint) }
+    #[serde(serialize_with = "Confusion::serialize_rows")]
+    confusion: Confusion,
 }
 
 /// Opens a checkpoint, and says what is assumed of it or ignored for it.
-pub fn open(path: &Path, assumptions: &Assumptions, console: Console) -> Result<Loaded> {
-    let loaded = checkpoint::load(path, assumptions)?;
+pub fn open(path: &Path, assumptions: &Assumptions, flags: &DataFlags, console: Console) -> Result<Loaded> {
+    let mut loaded = checkpoint::load(path, assumptions)?;
+    flags.class_names.iter().try_for_each(|names| loaded.model.name_classes(names))?;
     let (name, model) = (path.display(), &loaded.model);
     if is_unfinished(folder_of(path)) {
-        console
-            .notice(format!("warning: {name} has not finished training; `train --resume` goes on with it"));
+        Console::warn(format!("{name} has not finished training; `train --resume` goes on with it"));
     }
     if loaded.foreign {
         let (mean, std) = (model.normalisation.mean, model.normalisation.std);
@@ -75,7 +72,7 @@ pub fn open(path: &Path, assumptions: &Assumptions, console: Console) -> Result<
             model.activation
         ));
     } else if *assumptions != Assumptions::default() {
-        console.notice(format!(
+        Console::warn(format!(
             "{name} states its own activation and normalisation, so those flags do not apply to it"
         ));
     }
@@ -91,58 +88,22 @@ pub fn scoring_mode(device: &Device, flags: &DeviceFlags) -> Result<Mode> {
     }
 }
 
-/// What the flags name, else what the run was tested on, else the built-in test set; and its name.
-fn test_set(path: &Path, loaded: &mut Loaded, flags: &DataFlags) -> Result<(Dataset, String)> {
-    let folder = folder_of(path);
-    let named = flags.test_data.as_deref().or(flags.data.as_deref());
-    let config = if named.is_none() && !loaded.foreign && folder.join(CONFIG_FILE).exists() {
-        stored_config(folder)?
-    } else {
-        Config::default()
-    };
-    let misfit = |why: Error| {
-        Error::file(path, format!("does not fit the data: {why}"))
-            .fix("Name data of the kind that it was trained on, with --data.")
-    };
-    if config.data.is_some() || config.test_data.is_some() {
-        let data = Data::load(&config)?;
-        let (set, part) = match &data.test {
-            Some(test) => (Some(test.clone()), "test"),
-            None => (crate::train::split(&data, &config)?.validation, "validation"),
-        };
-        let set = set.ok_or_else(|| {
-            Error::file(path, "has neither a test set nor a validation set")
-                .fix("Name samples to score with --data.")
-        })?;
-        loaded.model.check_image_size(set.size).map_err(misfit)?;
-        return if set.classes == loaded.model.classes {
-            Ok((set, format!("{}, {part} set", data.origin)))
-        } else {
-            Err(misfit(Error::new("the classes have changed")))
-        };
-    }
-    let images = data::read_test(named, flags.split.as_deref())?;
-    images.class_names()?;
-    let name = images.origin.clone();
-    Ok((fit_to_model(loaded, images).map_err(misfit)?, name))
-}
-
 pub fn run(args: &Args, console: Console) -> Result<()> {
     let paths =
         if args.checkpoints.is_empty() { vec![checkpoint::newest_run()?] } else { args.checkpoints.clone() };
     let models: Vec<Loaded> =
-        paths.iter().map(|path| open(path, &args.assumptions, console)).collect::<Result<_>>()?;
+        paths.iter().map(|path| open(path, &args.assumptions, &args.data, console)).collect::<Result<_>>()?;
     let device = console.open_device(&args.device)?;
     let mode = scoring_mode(&device, &args.device)?;
     let score = |(path, mut loaded): (&PathBuf, Loaded)| {
-        let (set, data) = test_set(path, &mut loaded, &args.data)?;
-        if !loaded.foreign && looks_foreign(&loaded.model, &set) {
-            let (own, theirs) = (loaded.model.normalisation.mean, set.normalisation().mean);
-            console.notice(format!("warning: {} may not fit this data: it was trained on images of mean brightness {own:.2}, and these have {theirs:.2}", path.display()));
+        let TestSet { samples, name: data, notes } = TestSet::of(path, &mut loaded, &args.data)?;
+        if !notes.notices.is_empty() {
+            console.notice(format!("data     {data}"));
         }
-        let found = Evaluation::of(&device, mode, &loaded.model, &set)?;
-        let each = |measure: fn(&Evaluation, usize) -> Option<f64>| {
-            (0..set.classes.len()).map(|class| measure(&found, class)).collect()
+        console.notes(&notes);
+        let found = Evaluation::of(&device, mode, &loaded.model, &samples)?;
+        let each = |measure: fn(&Confusion, usize) -> Option<f64>| {
+            (0..samples.classes.len()).map(|class| measure(&found.confusion, class)).collect()
         };
         Ok(Row {
             checkpoint: path.display().to_string(),
@@ -151,9 +112,9 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
             accuracy: found.accuracy,
             accuracy_interval: found.interval(),
             loss: found.loss,
-            precision: each(Evaluation::precision),
-            recall: each(Evaluation::recall),
-            classes: set.classes,
+            precision: each(Confusion::precision),
+            recall: each(Confusion::recall),
+            classes: loaded.model.classes,
             confusion: found.confusion,
         })
     };
@@ -204,8 +165,10 @@ fn text(rows: &[Row], width: Option<usize>) -> String {
         parts.push(if row.classes.len() > MATRIX_CLASSES {
             format!("The confusion matrix of {} is too wide to print; --json has it.", row.checkpoint)
         } else {
-            let lines = row.classes.iter().zip(&row.confusion).map(|(name, counts)| {
-                std::iter::once(name.clone()).chain(counts.iter().map(usize::to_string)).collect()
+            let lines = row.classes.iter().enumerate().map(|(class, name)| {
+                std::iter::once(name.clone())
+                    .chain(row.confusion.row(class).iter().map(usize::to_string))
+                    .collect()
             });
             let matrix = Table::new(std::iter::once("").chain(row.classes.iter().map(String::as_str)), lines);
             format!(

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::Once;
 
 use super::console::Console;
-use crate::error::Kind;
+use crate::error::{Kind, expects_panic};
 use crate::{Error, device};
 
 /// Makes any panic end the process at once, with one message.
@@ -15,8 +15,10 @@ use crate::{Error, device};
 /// either carry on without that work or leave us waiting. Files are only ever replaced whole.
 pub fn end_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
-        report(&explain(panic));
-        signal_hook::low_level::exit(1);
+        if !expects_panic() {
+            report(&explain(panic));
+            signal_hook::low_level::exit(1);
+        }
     }));
 }
 

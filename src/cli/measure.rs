@@ -115,7 +115,9 @@ pub fn compare(args: &CompareArgs, console: Console) -> Result<()> {
     }
     given.validation.get_or_insert(0);
     let config = given.resolve()?;
-    let (data, folder) = (Data::load(&config)?, Folder::create(args.out.as_deref(), "compare")?);
+    let data = Data::load(&config)?;
+    super::data::describe(console, &data, &crate::train::split(&data, &config)?, &config);
+    let folder = Folder::create(args.out.as_deref(), "compare")?;
     deliver(
         compare::run(&devices, &config, &data, given.epochs.is_none() && given.limit.is_none(), &|text| {
             console.notice(text)
@@ -126,6 +128,18 @@ pub fn compare(args: &CompareArgs, console: Console) -> Result<()> {
 }
 
 impl BenchArgs {
+    /// The flags that this subject has no use for.
+    pub fn unused(&self) -> Vec<&'static str> {
+        let step = ["workload", "hidden", "batch-size", "seeds", "engine", "precision", "test-data"];
+        match self.subject {
+            Subject::Step => vec!["class-names"],
+            Subject::Atomic => [&step[..], &["class-names"]].concat(),
+            Subject::Matmul | Subject::Reduce => {
+                [&step[..], &["data", "split", "label-column", "prepare", "class-names"]].concat()
+            }
+        }
+    }
+
     fn workloads(&self) -> Vec<Workload> {
         if self.hidden.is_none() && self.batch_size.is_none() {
             return Workload::standard()
@@ -154,18 +168,19 @@ pub fn bench(args: &BenchArgs, console: Console) -> Result<()> {
         .resolve()?;
     let (device, notify) = (console.open_device(&args.device)?, &|text: &str| console.notice(text));
     let folder = Folder::create(args.out.as_deref(), "bench")?;
+    let load = || Data::load(&config).inspect(|data| console.notes(&data.notes));
     let findings = match args.subject {
         Subject::Step => bench::step::run(
             &device,
             device.mode_of(&config)?,
-            &Data::load(&config)?,
+            &load()?,
             &args.workloads(),
             args.seeds,
             notify,
         ),
         Subject::Matmul => bench::matmul::run(&device, notify),
         Subject::Reduce => bench::reduce::run(&device, notify),
-        Subject::Atomic => bench::atomic::run(&device, &Data::load(&config)?.train, notify),
+        Subject::Atomic => bench::atomic::run(&device, &load()?.train, notify),
     };
     deliver(findings?, &folder, console)
 }

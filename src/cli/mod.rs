@@ -1,6 +1,7 @@
 //! The command line. This is the only module that prints.
 
 mod console;
+mod data;
 mod devices;
 mod eval;
 mod failure;
@@ -12,10 +13,11 @@ mod report;
 mod sweep;
 mod terminal;
 mod train;
+mod unused;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::{Result, device};
 use console::Console;
@@ -92,7 +94,10 @@ fn keep_freed_memory() {
 pub fn main() -> ExitCode {
     failure::end_on_panic();
     keep_freed_memory();
-    let outcome = dispatch(Cli::parse());
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    unused::warn(&cli.command, &matches);
+    let outcome = dispatch(cli);
     device::seal_cache();
     outcome.map_or_else(|error| failure::end_with(&error), |()| ExitCode::SUCCESS)
 }

@@ -8,7 +8,8 @@ use super::console::Console;
 use super::interrupt::Interrupt;
 use super::terminal;
 use crate::engine::{Plan, Tally};
-use crate::report::{count, figure, percent};
+use crate::report::{figure, percent};
+use crate::text::count;
 use crate::train::{History, Watcher};
 
 /// A log gets a line for each epoch, or this many for a longer run, and one after any long silence.

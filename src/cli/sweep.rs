@@ -6,10 +6,10 @@ use super::console::{Console, offer_resume};
 use super::interrupt::Interrupt;
 use super::measure::deliver;
 use crate::checkpoint::settings::carried_on;
-use crate::checkpoint::{JOURNAL_FILE, MODEL_FILE};
-use crate::config::Overrides;
+use crate::checkpoint::{Fingerprint, JOURNAL_FILE, MODEL_FILE};
+use crate::config::{Config, Overrides, Prepare};
 use crate::files::Folder;
-use crate::sweep::{self, Journal};
+use crate::sweep::{self, Journal, Setting};
 use crate::{Error, Result, limits, train};
 
 /// Try every combination of some settings with several seeds, and rank them
@@ -24,7 +24,7 @@ use crate::{Error, Result, limits, train};
 pub struct Args {
     /// A flag of `train` and its values; give it once for each flag. Write layers as 1024x512
     #[arg(long, value_name = "FLAG=A,B,...", required_unless_present = "resume")]
-    vary: Vec<String>,
+    pub vary: Vec<String>,
     /// Runs of each setting, with seeds counting up from --seed
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=limits::TRIALS as i64))]
     seeds: u16,
@@ -38,6 +38,16 @@ pub struct Args {
     settings: Overrides,
 }
 
+/// A sweep that keeps no record of `--prepare` goes on without one.
+fn is_same(old: &Journal, new: &Journal) -> bool {
+    let alike = |(old, new): (&Setting, &Setting)| {
+        let prepare =
+            new.config.prepare.filter(|&prepare| prepare != Prepare::Auto || old.config.prepare.is_some());
+        old.values == new.values && old.config == Config { prepare, ..new.config.clone() }
+    };
+    old.total() == new.total() && old.seeds == new.seeds && old.settings.iter().zip(&new.settings).all(alike)
+}
+
 /// The journal to go on from, and its folder if it has one already.
 fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
     let open = |path| {
@@ -48,12 +58,13 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
     if let Some(path) = &args.resume {
         let (mut journal, folder) = open(path)?;
         for setting in &mut journal.settings {
-            setting.config = carried_on(path, setting.config.clone(), &args.settings)?;
+            setting.config =
+                carried_on(path, setting.config.clone(), &args.settings)?.with_absolute_paths()?;
         }
         return Ok((journal, folder));
     }
     let new =
-        Journal::new(sweep::settings(&args.settings, &args.vary, args.seeds.into())?, args.seeds.into())?;
+        Journal::new(sweep::settings(&args.settings, &args.vary, args.seeds.into())?, args.seeds.into());
     match args
         .out
         .as_ref()
@@ -62,7 +73,7 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
         .transpose()?
     {
         None => Ok((new, None)),
-        Some((old, folder)) if old.settings == new.settings && old.seeds == new.seeds => Ok((old, folder)),
+        Some((old, folder)) if is_same(&old, &new) => Ok((old, folder)),
         Some(_) => {
             Err(Error::new("the folder of --out holds another sweep, and results are never overwritten")
                 .fix("Give --out a new folder, or go on with that sweep by --resume."))
@@ -73,8 +84,15 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
 pub fn run(args: &Args, console: Console) -> Result<()> {
     let (journal, folder) = journal(args)?;
     let (data, device, remarks) = train::open(&journal.settings[0].config)?;
+    if folder.as_ref().map(|folder| Fingerprint::of(&data).check_resumable(folder.path())).transpose()?
+        == Some(true)
+    {
+        Console::warn("the test set is not the one that this sweep began with; the new one is stored");
+    }
     journal.check(&device, &data)?;
     console.announce(&device, &remarks);
+    let first = &journal.settings[0].config;
+    super::data::describe(console, &data, &train::split(&data, first)?, first);
     let mut interrupt = Interrupt::listen()?;
     let folder = folder.map_or_else(|| Folder::create(args.out.as_deref(), "sweep"), Ok)?;
     let findings = sweep::run(journal, &folder, &device, &data, &mut interrupt, &|text| console.notice(text));

@@ -9,13 +9,14 @@ use super::progress::Progress;
 use crate::Result;
 use crate::checkpoint::settings::{carried_on, stored_config};
 use crate::config::{Config, Overrides};
-use crate::data::{Data, list};
+use crate::data::Data;
 use crate::eval::wilson_interval;
 use crate::files;
 use crate::model::parameter_count;
 use crate::report::run::Record;
-use crate::report::{self, count, counted, figure, network, percent};
-use crate::train::run::{Place, Run, SUMMARY_FILE, Summary, check_not_a_sweep};
+use crate::report::{self, figure, network, percent};
+use crate::text::{count, counted};
+use crate::train::run::{Place, Run, SUMMARY_FILE, Summary, check_not_a_sweep, relocate};
 
 /// Train a network, and save it with its plots
 #[derive(clap::Args)]
@@ -36,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR", conflicts_with = "out")]
     resume: Option<PathBuf>,
     #[command(flatten)]
-    settings: Overrides,
+    pub settings: Overrides,
 }
 
 pub fn run(args: &Args, console: Console) -> Result<()> {
@@ -49,6 +50,11 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         None => (args.settings.resolve()?, Place::New(args.out.as_deref())),
     };
     if let Some(folder) = args.resume.as_ref().filter(|folder| folder.join(SUMMARY_FILE).exists()) {
+        let stored = stored_config(folder)?;
+        if (&config.data, &config.test_data) != (&stored.data, &stored.test_data) {
+            relocate(folder, &Config { data: config.data, test_data: config.test_data, ..stored })?;
+            console.notice("the data is the same, and its new place is stored");
+        }
         console.notice("this run has already finished");
         let summary = files::read_json(&folder.join(SUMMARY_FILE))?;
         Console::warn_unless(Record::read(folder).and_then(|record| record.draw(folder)));
@@ -70,23 +76,11 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     console.result(&summary, |_| conclusion(&summary, data.test.as_ref().map(|test| test.len()), &folder))
 }
 
-fn describe(console: Console, data: &Data, Run { plan, sets, mode, history, .. }: &Run) {
-    let ([height, width], classes) = (data.train.size, &data.train.classes);
-    let [validation, test] =
-        [&sets.validation, &data.test].map(|set| set.as_ref().map_or("no".into(), |set| count(set.len())));
-    console.notice(format!(
-        "data     {}: {} training, {validation} validation and {test} test images of {height}×{width}",
-        data.origin,
-        count(plan.samples)
-    ));
-    console.notice(format!(
-        "         {} classes ({}); mean {:.4}, deviation {:.4}",
-        classes.len(),
-        list(classes),
-        plan.normalisation.mean,
-        plan.normalisation.std
-    ));
-    data.notices.iter().for_each(|notice| console.notice(format!("         {notice}")));
+fn describe(console: Console, data: &Data, Run { plan, sets, mode, history, has_new_test_set, .. }: &Run) {
+    super::data::describe(console, data, sets, &plan.config);
+    if *has_new_test_set {
+        Console::warn("the test set is not the one that this run began with; the new one is stored");
+    }
     let (model, parameters) = (network(&plan.widths), count(parameter_count(&plan.widths)));
     console.notice(format!(
         "model    {model}, {parameters} parameters; {} engine, {} precision",

@@ -84,6 +84,19 @@ choice! {
 }
 
 choice! {
+    /// How pictures become samples.
+    Prepare {
+        /// In training, as `digits` if the data is handwriting; later, as the checkpoint says
+        #[default]
+        Auto,
+        /// Cropped, made light on black and centred, as MNIST was
+        Digits,
+        /// Only made grey and scaled
+        Raw,
+    }
+}
+
+choice! {
     /// Where the work runs.
     Backend {
         /// CUDA, else a hardware wgpu adapter, else the CPU

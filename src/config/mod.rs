@@ -5,11 +5,11 @@ mod overrides;
 
 use std::fmt::Display;
 use std::ops::RangeBounds;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use choices::{Activation, Augment, Backend, Engine, Optimizer, Precision, Preset, Schedule};
+pub use choices::{Activation, Augment, Backend, Engine, Optimizer, Precision, Prepare, Preset, Schedule};
 pub use overrides::{DataFlags, DeviceFlags, Overrides, Widths};
 
 use crate::{Error, Result, limits};
@@ -61,6 +61,12 @@ pub struct Config {
     pub test_data: Option<PathBuf>,
     /// Which of several data sets in one folder, such as EMNIST's `letters`.
     pub split: Option<String>,
+    /// The name of a table's label column, or `first` or `last`.
+    pub label_column: Option<String>,
+    /// How pictures become samples. `None` only scales them, and keeps no record in the model.
+    pub prepare: Option<Prepare>,
+    /// Names for numbered classes, separated by commas, or `fashion`.
+    pub class_names: Option<String>,
     /// Where the work runs.
     pub backend: Backend,
     /// Which device of that backend.
@@ -95,6 +101,9 @@ impl Default for Config {
             data: None,
             test_data: None,
             split: None,
+            label_column: None,
+            prepare: Some(Prepare::Auto),
+            class_names: None,
             backend: Backend::Auto,
             device: None,
             engine: None,
@@ -154,6 +163,7 @@ impl Config {
         let mut config = self.clone();
         for data in [&mut config.data, &mut config.test_data].into_iter().flatten() {
             *data = std::path::absolute(&data).map_err(|cause| Error::reading(data, cause))?;
+            check_storable(data)?;
         }
         Ok(config)
     }
@@ -168,6 +178,13 @@ impl Config {
         let table = toml::Table::try_from(self).unwrap_or_default();
         table.into_iter().map(|(name, value)| (name, argument(&value))).collect()
     }
+}
+
+fn check_storable(path: &Path) -> Result<()> {
+    path.to_str().map(drop).ok_or_else(|| {
+        Error::usage(format!("the path {} is not UTF-8, so config.toml cannot hold it", path.display()))
+            .fix("Rename it, or link to it under a plain name.")
+    })
 }
 
 fn argument(value: &toml::Value) -> String {

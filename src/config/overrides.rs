@@ -7,7 +7,11 @@ use std::str::FromStr;
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
-use super::{Activation, Augment, Backend, Config, Engine, Optimizer, Precision, Preset, Schedule};
+use super::{
+    Activation, Augment, Backend, Config, Engine, Optimizer, Precision, Prepare, Preset, Schedule,
+    check_storable,
+};
+use crate::text::TextFile;
 use crate::{Error, Result, limits};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,7 +34,7 @@ impl FromStr for Widths {
 #[serde(rename_all = "kebab-case")]
 #[command(next_help_heading = "Data")]
 pub struct DataFlags {
-    /// IDX files, CSV, npz, or a folder of pictures [default: the built-in MNIST]
+    /// IDX, CSV, npy, npz or Parquet files, or a folder of pictures [default: the built-in MNIST]
     #[arg(long, value_name = "PATH")]
     pub data: Option<PathBuf>,
     /// The test set, if --data holds none or you want another
@@ -39,6 +43,15 @@ pub struct DataFlags {
     /// Which of several data sets in one folder, such as EMNIST's `letters`
     #[arg(long, value_name = "NAME")]
     pub split: Option<String>,
+    /// The column of a table that holds the label [default: by its name, or else its values]
+    #[arg(long, value_name = "NAME|first|last")]
+    pub label_column: Option<String>,
+    /// How pictures become samples [default: auto]
+    #[arg(long)]
+    pub prepare: Option<Prepare>,
+    /// Names for numbered classes, or `fashion` for Fashion-MNIST's
+    #[arg(long, value_name = "A,B,...")]
+    pub class_names: Option<String>,
 }
 
 #[derive(Args, Clone, Debug, Default, Serialize, Deserialize)]
@@ -144,6 +157,7 @@ impl Overrides {
 
     /// The settings that were given, in the file or by flags.
     pub fn given(&self) -> Result<Self> {
+        self.data.data.iter().chain(&self.data.test_data).try_for_each(|path| check_storable(path))?;
         let file = self.config.as_deref().map(Self::read).transpose()?;
         self.over_other(&file.unwrap_or_default())
     }
@@ -165,12 +179,9 @@ impl Overrides {
             return Err(Error::usage(format!("{} is a folder, and --config takes a file", path.display()))
                 .fix("A run's settings are in its config.toml."));
         }
-        let file = std::fs::File::open(path).map_err(|cause| Error::reading(path, cause))?;
         let mut text = String::new();
-        let mut decoded = encoding_rs_io::DecodeReaderBytes::new(file).take(limits::LINE_BYTES as u64 + 1);
-        decoded
-            .read_to_string(&mut text)
-            .map_err(|cause| Error::reading(path, cause).fix("Save it as UTF-8 text."))?;
+        let mut decoded = TextFile::new(path)?.open()?.take(limits::LINE_BYTES as u64 + 1);
+        decoded.read_to_string(&mut text).map_err(|cause| Error::reading(path, cause))?;
         let refuse = |cause: &dyn std::fmt::Display| {
             Error::usage(format!(
                 "{} is not a valid configuration: {}",
@@ -182,8 +193,7 @@ impl Overrides {
         if text.len() > limits::LINE_BYTES {
             return Err(refuse(&format!("it is over the limit of {} MiB", limits::LINE_BYTES >> 20)));
         }
-        let table: toml::Table =
-            text.trim_start_matches('\u{feff}').parse().map_err(|cause| refuse(&cause))?;
+        let table: toml::Table = text.parse().map_err(|cause| refuse(&cause))?;
         let table: toml::Table =
             table.into_iter().map(|(key, value)| (key.replace('_', "-"), value)).collect();
         let mut settings: Self = table.clone().try_into().map_err(|cause| refuse(&cause))?;
@@ -201,7 +211,6 @@ impl Overrides {
 
 fn as_table(settings: &impl Serialize) -> Result<toml::Table> {
     toml::Table::try_from(settings).map_err(|cause| {
-        Error::usage(format!("a setting is out of range: {cause}"))
-            .fix("Give numbers below 2^63, and paths in Unicode.")
+        Error::usage(format!("a setting is out of range: {cause}")).fix("Give numbers below 2^63.")
     })
 }

@@ -23,5 +23,5 @@ pub fn read(wanted: Wanted) -> Result<Found> {
         Ok(Images { labels: Some(idx::labels(name, &mut GzDecoder::new(labels))?), ..images })
     };
     let (train, test) = rayon::join(|| (wanted == Wanted::Both).then(|| unpack(TRAIN)), || unpack(TEST));
-    Ok(Found { train: train.transpose()?, test: Some(test?) })
+    Ok(Found::new(train.transpose()?.map(Into::into), Some(test?.into())))
 }

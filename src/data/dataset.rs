@@ -1,49 +1,14 @@
 //! Samples in memory: [`Images`] as a file gives them, and a [`Dataset`] as a network takes them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use mnist_gpu_kernels::Gpu;
 use mnist_gpu_kernels::batch::{Recipe, Samples};
 use rayon::prelude::*;
 
-use super::list;
-use crate::{Error, Result, limits};
-
-/// The labels of one file: the distinct names, and each sample's place among them.
-#[derive(Debug, Default)]
-pub struct Labels {
-    pub names: Vec<String>,
-    pub places: Vec<u32>,
-    known: HashMap<String, u32>,
-}
-
-impl Labels {
-    /// Adds a sample's label. The error continues a sentence about the file.
-    pub fn push(&mut self, name: &str) -> std::result::Result<(), String> {
-        let place = match self.known.get(name) {
-            Some(&place) => place,
-            None if self.names.len() == limits::CLASSES => {
-                return Err(format!("has more than the limit of {} classes", limits::CLASSES));
-            }
-            None => {
-                self.known.insert(name.into(), self.names.len() as u32);
-                self.names.push(name.into());
-                self.names.len() as u32 - 1
-            }
-        };
-        self.places.push(place);
-        Ok(())
-    }
-
-    /// Adds a label that is a number, so that 7 and 7.0 are one class.
-    pub fn push_number(&mut self, number: f64) -> std::result::Result<(), String> {
-        if number.fract() != 0.0 || number.abs() > 1e15 {
-            return Err(format!("has the label {number}, which is not a whole number"));
-        }
-        self.push(&(number as i64).to_string())
-    }
-}
+use super::{Labels, Notes};
+use crate::text::list;
+use crate::{Error, Result};
 
 /// Greyscale images of one size, row by row, perhaps with labels. There is at least one.
 #[derive(Debug)]
@@ -53,7 +18,11 @@ pub struct Images {
     pub size: [usize; 2],
     pub pixels: Vec<u8>,
     pub labels: Option<Labels>,
-    pub notices: Vec<String>,
+    /// Why there are no labels, if the file may hold some.
+    pub unclear_labels: Option<Error>,
+    /// What the file calls each sample.
+    pub ids: Option<Vec<String>>,
+    pub notes: Notes,
 }
 
 impl Images {
@@ -63,41 +32,43 @@ impl Images {
         pixels: Vec<u8>,
         labels: Option<Labels>,
     ) -> Self {
-        Self { origin: origin.to_string(), size, pixels, labels, notices: Vec::new() }
+        Self {
+            origin: origin.to_string(),
+            size,
+            pixels,
+            labels,
+            unclear_labels: None,
+            ids: None,
+            notes: Notes::default(),
+        }
     }
 
     pub fn count(&self) -> usize {
         self.pixels.len() / (self.size[0] * self.size[1])
     }
 
-    pub fn class_names(&self) -> Result<&[String]> {
-        self.labels.as_ref().map(|labels| labels.names.as_slice()).ok_or_else(|| {
-            Error::new(format!(
-                "{} has no labels, so there is nothing to learn or to score against",
-                self.origin
-            ))
-            .fix("Add a `label` column or the labels file. To classify these images, use `predict`.")
+    /// About so many images, from all over the set.
+    pub fn spread(&self, count: usize) -> impl Iterator<Item = &[u8]> {
+        self.pixels.chunks(self.size[0] * self.size[1]).step_by((self.count() / count) | 1)
+    }
+
+    pub fn labels(&self) -> Result<&Labels> {
+        self.labels.as_ref().ok_or_else(|| {
+            self.unclear_labels.clone().unwrap_or_else(|| {
+                Error::new(format!(
+                    "{} has no labels, so there is nothing to learn or to score against",
+                    self.origin
+                ))
+                .fix("Add a `label` column or the labels file. To classify these images, use `predict`.")
+            })
         })
     }
 
     /// Numbers the labels by their place in `classes`.
     pub fn labelled(self, classes: &[String]) -> Result<Dataset> {
-        let (names, places): (_, HashMap<_, _>) = (self.class_names()?, classes.iter().zip(0u32..).collect());
-        let unknown: Vec<String> = names.iter().filter(|name| !places.contains_key(name)).cloned().collect();
-        if !unknown.is_empty() {
-            return Err(Error::new(format!(
-                "its classes are {}, and the data also has {}",
-                list(classes),
-                list(&unknown)
-            )));
-        }
-        let numbers: Vec<u32> = names.iter().map(|name| places[name]).collect();
-        let labels = self
-            .labels
-            .iter()
-            .flat_map(|labels| &labels.places)
-            .map(|&place| numbers[place as usize])
-            .collect();
+        let labels = self.labels()?.numbered(classes).map_err(|unknown| {
+            Error::new(format!("its classes are {}, and the data also has {}", list(classes), list(&unknown)))
+        })?;
         Ok(Dataset {
             pixels: Arc::new(self.pixels),
             labels: Arc::new(labels),
@@ -115,12 +86,6 @@ impl Images {
             classes: Vec::new(),
         }
     }
-}
-
-/// Numbers by value, then names by their characters.
-pub fn sort_classes(classes: &mut [String]) {
-    classes
-        .sort_by_cached_key(|name| (name.parse::<i64>().map_or((1, 0), |number| (0, number)), name.clone()));
 }
 
 /// The network's input is (pixel / 255 - mean) / std.
@@ -169,6 +134,12 @@ impl Dataset {
         Self { pixels: Arc::new(images.concat()), labels: Arc::new(labels), ..self.clone() }
     }
 
+    pub fn class_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.classes.len()];
+        self.labels.iter().for_each(|&label| counts[label as usize] += 1);
+        counts
+    }
+
     /// The mean and standard deviation of all pixels.
     pub fn normalisation(&self) -> Normalisation {
         // Runs this short cannot overflow 32 bits, in which the sums vectorise.
@@ -190,7 +161,7 @@ impl Dataset {
     pub fn fingerprint(&self) -> u32 {
         let mut crc = flate2::Crc::new();
         crc.update(&self.pixels);
-        self.labels.iter().for_each(|label| crc.update(&label.to_le_bytes()));
+        crc.update(&self.labels.iter().flat_map(|label| label.to_le_bytes()).collect::<Vec<u8>>());
         crc.sum()
     }
 

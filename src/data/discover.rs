@@ -1,21 +1,32 @@
 //! Finds the data set in a file or a folder, however its download was unpacked.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::source::{self, Format, sniff};
-use super::{Found, Images, Wanted, csv, folder, idx, list, npz};
+use super::names::{Name, Part, Role};
+use super::numbers::join;
+use super::numpy::{self, Archive};
+use super::{Found, Images, Options, Samples, Wanted, csv, emnist, folder, idx, parquet};
+use crate::formats::{self, FETCH_AGAIN, Format, sniff};
+use crate::text::list;
 use crate::{Error, Result};
 
 /// Deep enough for `data/MNIST/raw/train-images-idx3-ubyte/`.
 const DEPTH: usize = 4;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Role {
-    Images,
-    Labels,
+/// From the quickest to read to the slowest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Form {
+    Idx,
+    /// An npz file with named arrays.
     Archive,
+    /// An npy file, or an npz file with one array.
+    Array,
     Table,
+    Parquet,
+    /// A table that is named as any text might be.
+    Text,
 }
 
 /// A file that may be part of a data set.
@@ -23,103 +34,201 @@ struct Candidate {
     path: PathBuf,
     /// Files with the same `set` belong together.
     set: String,
-    test: bool,
+    part: Part,
+    form: Form,
     role: Role,
     /// Why it cannot be read, if its name promised more than it holds.
     fault: Option<Error>,
 }
 
-pub fn read(path: &Path, split: Option<&str>, wanted: Wanted) -> Result<Found> {
+pub fn read(path: &Path, options: &Options, wanted: Wanted) -> Result<Found> {
     if !path.is_dir() {
-        return read_file(path, wanted);
+        return read_file(path, options, wanted);
     }
-    let mut sets: BTreeMap<String, Vec<Candidate>> = BTreeMap::new();
-    let mut candidates: Vec<Candidate> =
-        folder::files(path, DEPTH)?.into_iter().filter_map(|file| Candidate::of(file, path)).collect();
+    let mut files = candidates(path, DEPTH)?;
     // Where one set lies there in several formats, the quickest to read is taken.
-    let best = [Role::Images, Role::Labels, Role::Archive, Role::Table]
-        .into_iter()
-        .find(|&role| candidates.iter().any(|file| file.role == role));
-    let is_idx = |role| matches!(role, Some(Role::Images | Role::Labels));
-    candidates.retain(|file| Some(file.role) == best || is_idx(best) && is_idx(Some(file.role)));
-    if candidates.is_empty() || best == Some(Role::Table) && folder::has_classes(path) {
+    let form = files.iter().map(|file| file.form).min();
+    files.retain(|file| Some(file.form) == form);
+    // Beside folders of pictures, tables and arrays only describe them.
+    if form.is_none_or(|form| form > Form::Archive && form != Form::Parquet && folder::has_classes(path)) {
         return folder::read(path, wanted);
     }
-    candidates.into_iter().for_each(|file| sets.entry(file.set.clone()).or_default().push(file));
+    let files = pick_set(path, files, options)?;
 
-    let short = |set: &String| {
-        if set.is_empty() { ".".into() } else { set.rsplit("emnist-").next().unwrap_or(set).to_string() }
-    };
-    let names: Vec<String> = sets.keys().map(short).collect();
-    if let Some(split) = split.map(str::to_lowercase) {
-        let exact = names.contains(&split);
-        sets.retain(|set, _| {
-            if exact { short(set) == split } else { set.split(['/', '-']).any(|word| word == split) }
-        });
-    }
-    let (Some(files), 1) = (sets.values().next(), sets.len()) else {
-        return Err(Error::file(path, format!("holds these data sets: {}", list(&names)))
-            .fix(format!("Pick one, as in --split {}.", names[0])));
-    };
-
-    let standard = files
-        .iter()
-        .filter_map(|file| file.path.parent())
-        .next()
+    let standard = files[0]
+        .path
+        .parent()
         .filter(|_| wanted == Wanted::Both && files[0].path.to_string_lossy().contains("t10k-"));
     if let Some(found) = standard.and_then(idx::read_standard) {
         return Ok(found);
     }
-    if best == Some(Role::Archive) {
-        return pick(files, Role::Archive, files[0].test)?
-            .map_or_else(|| Ok(Found::default()), |file| npz::read(file, wanted));
+    let parts: Vec<Part> = files.iter().map(|file| file.part).collect();
+    if form == Some(Form::Archive) && parts.iter().all(|&part| part == parts[0]) {
+        return read_file(pick(&files, Role::Images, parts[0])?.unwrap_or(&files[0].path), options, wanted);
     }
-    let test = read_part(files, true)?;
-    Ok(Found {
-        train: if wanted == Wanted::Both || test.is_none() { read_part(files, false)? } else { None },
-        test,
+    Found::of_parts(&parts, wanted, |part| read_part(&files, part, options))
+}
+
+fn candidates(folder: &Path, depth: usize) -> Result<Vec<Candidate>> {
+    Ok(folder::files(folder, depth)?.into_iter().filter_map(|file| Candidate::of(file, folder)).collect())
+}
+
+/// The files of the only data set, or of the one that `--split` names.
+fn pick_set(folder: &Path, files: Vec<Candidate>, options: &Options) -> Result<Vec<Candidate>> {
+    let mut sets: BTreeMap<String, Vec<Candidate>> = BTreeMap::new();
+    files.into_iter().for_each(|file| sets.entry(file.set.clone()).or_default().push(file));
+    pair_by_letters(&mut sets);
+    if sets.values().flatten().any(|file| file.role == Role::Images) {
+        sets.retain(|_, files| files.iter().any(|file| file.role == Role::Images));
+    }
+
+    let short = |set: &str| {
+        if set.is_empty() { "." } else { set.rsplit("emnist-").next().unwrap_or(set) }.to_string()
+    };
+    let is_unique = |name: &String| sets.keys().filter(|set| short(set) == *name).count() == 1;
+    let names: Vec<String> =
+        sets.keys().map(|set| Some(short(set)).filter(is_unique).unwrap_or(set.clone())).collect();
+    let split = options.split().map(str::to_lowercase);
+    let is_named = |(set, name): (&String, &String)| match &split {
+        None => true,
+        Some(split) if names.contains(split) => name == split,
+        Some(split) => set.split(['/', '-']).any(|word| word == split),
+    };
+    let named: Vec<String> =
+        sets.keys().zip(&names).filter(|&pair| is_named(pair)).map(|(set, _)| set.clone()).collect();
+    let only = if let [only] = &named[..] { sets.remove(only) } else { None };
+    only.ok_or_else(|| {
+        Error::file(folder, format!("holds these data sets: {}", list(&names)))
+            .fix(format!("Pick one, as in --split {}, or name files with --data and --test-data.", names[0]))
     })
 }
 
-fn read_file(path: &Path, wanted: Wanted) -> Result<Found> {
-    let images = match sniff(path)? {
-        Format::Zip => return npz::read(path, wanted),
-        Format::Text => csv::read(path)?,
+/// `mnist_train_100.csv` and `mnist_test_10.csv` are one set, if neither has another partner.
+fn pair_by_letters(sets: &mut BTreeMap<String, Vec<Candidate>>) {
+    let letters = |set: &str| -> Vec<String> {
+        set.split(['/', '-']).filter(|word| word.starts_with(char::is_alphabetic)).map(String::from).collect()
+    };
+    let only_of = |part: Part| -> Vec<String> {
+        sets.iter()
+            .filter(|(_, files)| files.iter().all(|file| file.part == part))
+            .map(|(set, _)| set.clone())
+            .collect()
+    };
+    let (trains, tests) = (only_of(Part::Train), only_of(Part::Test));
+    for train in &trains {
+        let alike = |set: &&String| letters(set) == letters(train);
+        if let ([_], [test]) = (
+            &trains.iter().filter(alike).collect::<Vec<_>>()[..],
+            &tests.iter().filter(alike).collect::<Vec<_>>()[..],
+        ) {
+            let files = sets.remove(*test).unwrap_or_default();
+            sets.entry(train.clone()).or_default().extend(files);
+        }
+    }
+}
+
+fn read_file(path: &Path, options: &Options, wanted: Wanted) -> Result<Found> {
+    let samples = match sniff(path)? {
         Format::Picture => {
             return Err(Error::file(path, "is one picture, not a data set")
                 .fix("Give a folder with a sub-folder for each class, or use `predict`."));
         }
-        Format::Idx { .. } => {
+        Format::Text => corrected(path, csv::read(path, options)?),
+        Format::Parquet => parquet::read(&[path], options)?.into(),
+        Format::Zip if !Archive::open(path)?.is_one_array() => {
+            let mut found = Archive::open(path)?.data_set(wanted)?;
+            for samples in found.train.iter_mut().chain(&mut found.test) {
+                if let Samples::Arrays(images) = samples {
+                    emnist::correct(path, images);
+                }
+            }
+            return Ok(found);
+        }
+        Format::Idx { .. } | Format::Npy | Format::Zip => {
             let parent =
                 path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            let Some(named) = Candidate::of(path.into(), parent).filter(|file| file.role == Role::Images)
+            let Some(named) =
+                Candidate::by_content(path.into(), parent).filter(|file| file.role == Role::Images)
             else {
                 return Err(Error::file(path, "holds labels, not images")
-                    .fix("Give the images file, or the folder of both."));
+                    .fix("Give the images file, or the folder of both. In an npz file, name them x_train and y_train."));
             };
-            let siblings =
-                folder::files(parent, 1)?.into_iter().filter_map(|file| Candidate::of(file, parent));
-            let siblings: Vec<Candidate> = siblings.filter(|file| file.set == named.set).collect();
-            idx::read(path, pick(&siblings, Role::Labels, named.test)?)?
+            let mut siblings = candidates(parent, 1)?;
+            siblings.retain(|file| file.set == named.set && file.form == named.form);
+            read_arrays(path, pick(&siblings, Role::Labels, named.part)?)?
         }
     };
-    Ok(Found { train: Some(images), test: None })
+    Ok(Found::new(Some(samples), None))
 }
 
-fn read_part(files: &[Candidate], test: bool) -> Result<Option<Images>> {
-    match (pick(files, Role::Images, test)?, pick(files, Role::Labels, test)?) {
-        (Some(images), labels) => idx::read(images, labels).map(Some),
-        (None, Some(labels)) => Err(Error::file(labels, "has no images file beside it")
-            .fix("Fetch the missing file into the same folder.")),
-        (None, None) => pick(files, Role::Table, test)?.map(csv::read).transpose(),
+fn corrected(path: &Path, mut images: Images) -> Samples {
+    emnist::correct(path, &mut images);
+    images.into()
+}
+
+type Reader<T> = fn(&Path, &mut dyn Read) -> Result<T>;
+
+/// Reads the one array in a file, with the reader for IDX or the one for NumPy.
+fn array<T>(path: &Path, [of_idx, of_numpy]: [Reader<T>; 2]) -> Result<T> {
+    match sniff(path)? {
+        Format::Zip => {
+            Archive::open(path).and_then(|mut archive| archive.array(&archive.keys[0].clone(), of_numpy))
+        }
+        Format::Npy => of_numpy(path, &mut formats::open(path)?.bytes),
+        _ => of_idx(path, &mut formats::open(path)?.bytes),
     }
 }
 
+fn read_arrays(path: &Path, labels: Option<&Path>) -> Result<Samples> {
+    let mut images = array(path, [idx::images, numpy::images])?;
+    if let Some(labels) = labels {
+        images = join(images, array(labels, [idx::labels, numpy::labels])?, labels)?;
+        images.notes.tell(format!("labels from {}", labels.display()));
+    }
+    Ok(corrected(path, images))
+}
+
+fn read_part(files: &[Candidate], part: Part, options: &Options) -> Result<Option<Samples>> {
+    if files[0].form == Form::Parquet {
+        let shards: Vec<&Path> =
+            files.iter().filter(|file| file.part == part).map(|file| file.path.as_path()).collect();
+        return Ok(Some(parquet::read(&shards, options)?.into()));
+    }
+    if let [first, second, ..] = distinct_tables(files, part)[..] {
+        return Err(Error::new(format!(
+            "{} and {} look like one part of one data set",
+            first.display(),
+            second.display()
+        ))
+        .fix("Name a file with --data. A table holds both pixels and labels: join them if they lie apart."));
+    }
+    match (pick(files, Role::Images, part)?, pick(files, Role::Labels, part)?) {
+        (Some(images), labels) if matches!(files[0].form, Form::Idx | Form::Array) => {
+            read_arrays(images, labels).map(Some)
+        }
+        (Some(whole), _) => {
+            let wanted = if part == Part::Train { Wanted::Both } else { Wanted::Test };
+            read_file(whole, options, wanted).map(|found| found.train.or(found.test))
+        }
+        (None, Some(labels)) => Err(Error::file(labels, "has no images file beside it")
+            .fix("Fetch the missing file into the same folder.")),
+        (None, None) => Ok(None),
+    }
+}
+
+/// The tables of a part, without packed copies. `x_train.csv` and `y_train.csv` would be two.
+fn distinct_tables(files: &[Candidate], part: Part) -> Vec<&Path> {
+    let tables = files.iter().filter(|file| file.part == part && file.form >= Form::Table);
+    let mut tables: Vec<&Path> = tables.map(|file| file.path.as_path()).collect();
+    tables.dedup_by_key(|path| file_name(path).split('.').next().map(String::from));
+    tables
+}
+
 /// Of several copies of one file, a sound one, and the unpacked one if there is one.
-fn pick(files: &[Candidate], role: Role, test: bool) -> Result<Option<&Path>> {
-    let copies = files.iter().filter(|file| file.role == role && file.test == test);
+fn pick(files: &[Candidate], role: Role, part: Part) -> Result<Option<&Path>> {
+    let copies = files.iter().filter(|file| file.role == role && file.part == part);
     match copies.min_by_key(|file| {
-        (file.fault.is_some(), source::open(&file.path).is_ok_and(|source| source.gzipped))
+        (file.fault.is_some(), formats::open(&file.path).is_ok_and(|source| source.gzipped))
     }) {
         Some(Candidate { fault: Some(fault), .. }) => Err(fault.clone()),
         file => Ok(file.map(|file| file.path.as_path())),
@@ -127,55 +236,45 @@ fn pick(files: &[Candidate], role: Role, test: bool) -> Result<Option<&Path>> {
 }
 
 impl Candidate {
-    /// The format comes from the content. Only the name can tell training from test.
     fn of(path: PathBuf, root: &Path) -> Option<Self> {
-        let relative =
-            path.strip_prefix(root).unwrap_or(&path).to_string_lossy().to_lowercase().replace('\\', "/");
-        let name = relative.rsplit('/').next()?;
-        if folder::is_named_as_picture(&path) || name.contains("submission") {
-            return None;
-        }
-        let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
-        let by_name = if has(&["label", "idx1"]) { Role::Labels } else { Role::Images };
-        let (role, fault) =
-            match sniff(&path) {
-                Ok(Format::Idx { dimensions: 1 }) => (Role::Labels, None),
-                Ok(Format::Idx { dimensions: 2 }) => (by_name, None),
-                Ok(Format::Idx { .. }) => (Role::Images, None),
-                found if has(&["idx", "ubyte"]) => (
-                    by_name,
-                    Some(found.err().unwrap_or_else(|| {
-                        Error::file(&path, "is not an IDX file").fix(source::FETCH_AGAIN)
-                    })),
-                ),
-                found if has(&[".npz"]) => (Role::Archive, found.err()),
-                found if has(&[".csv", ".tsv"]) => (Role::Table, found.err()),
-                _ => return None,
-            };
-
-        let is_part = |word: &str| ["train", "training", "test", "testing", "t10k"].contains(&word);
-        let words =
-            |text: &str| text.split(|c: char| !c.is_alphanumeric()).map(String::from).collect::<Vec<_>>();
-        let is_generic = |word: &String| {
-            ["image", "label", "idx", "ubyte"].iter().any(|start| word.starts_with(start))
-                || ["", "gz", "int", "csv", "tsv", "npz", "raw"].contains(&word.as_str())
-        };
-        let mut set: Vec<String> = relative
-            .split('/')
-            .map(|step| {
-                words(step)
-                    .into_iter()
-                    .filter(|word| !is_part(word) && !is_generic(word))
-                    .collect::<Vec<_>>()
-                    .join("-")
-            })
-            .collect();
-        set.retain(|step| !step.is_empty());
-        set.dedup();
-        let test = words(&relative)
-            .iter()
-            .rfind(|word| is_part(word))
-            .is_some_and(|word| !word.starts_with("train"));
-        Some(Self { set: set.join("/"), test, role, fault, path })
+        let is_other = folder::is_named_as_picture(&path) || file_name(&path).contains("submission");
+        if is_other { None } else { Self::by_content(path, root) }
     }
+
+    /// The format comes from the content. Only the name can tell training from test.
+    fn by_content(path: PathBuf, root: &Path) -> Option<Self> {
+        let name = Name::of(&path.strip_prefix(root).unwrap_or(&path).to_string_lossy().replace('\\', "/"));
+        let has = |words: &[&str]| words.iter().any(|word| file_name(&path).contains(word));
+        let role = |dimensions: usize| match dimensions {
+            1 => Role::Labels,
+            2 => name.role.unwrap_or(Role::Images),
+            _ => Role::Images,
+        };
+        let of_array = || match array(&path, [numpy::dimensions; 2]) {
+            Ok(dimensions) => (Form::Array, role(dimensions), None),
+            Err(fault) => (Form::Array, role(2), Some(fault)),
+        };
+        let (form, role, fault) = match sniff(&path) {
+            Ok(Format::Idx { dimensions }) => (Form::Idx, role(dimensions.into()), None),
+            Ok(Format::Npy) => of_array(),
+            Ok(Format::Zip) if Archive::open(&path).is_ok_and(|archive| archive.is_one_array()) => of_array(),
+            Ok(Format::Parquet) => (Form::Parquet, Role::Images, None),
+            found if has(&["idx", "ubyte"]) => {
+                let fault =
+                    found.err().unwrap_or_else(|| Error::file(&path, "is not an IDX file").fix(FETCH_AGAIN));
+                (Form::Idx, role(2), Some(fault))
+            }
+            _ if has(&[".npy"]) => of_array(),
+            found if has(&[".npz"]) => (Form::Archive, Role::Images, found.err()),
+            found if has(&[".parquet"]) => (Form::Parquet, Role::Images, found.err()),
+            found if has(&[".csv", ".tsv"]) => (Form::Table, Role::Images, found.err()),
+            Ok(Format::Text) if name.part.is_some() && has(&[".txt"]) => (Form::Text, Role::Images, None),
+            _ => return None,
+        };
+        Some(Self { part: name.part.unwrap_or(Part::Train), set: name.set, form, role, fault, path })
+    }
+}
+
+fn file_name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
 }

@@ -1,16 +1,16 @@
-//! Folders of pictures: a sub-folder for each class, perhaps under `train/` and `test/`.
+//! Folders of pictures: a sub-folder for each class, perhaps within a folder for each part.
 
 use std::path::{Path, PathBuf};
 
-use rayon::prelude::*;
+use super::names::{Name, Part};
+use super::picture_set::{PictureSet, Stored};
+use super::{Found, Labels, Notes, Wanted};
+use crate::formats::{Format, sniff, why_unsupported};
+use crate::text::list;
+use crate::{Error, Result};
 
-use super::dataset::Labels;
-use super::source::{Format, sniff};
-use super::{Found, Images, Wanted, picture};
-use crate::{Error, Result, limits};
-
-/// The size that pictures are scaled to when they differ in size, or are too large.
-const COMMON_SIZE: [usize; 2] = [28, 28];
+/// Levels of folders that are searched.
+const DEPTH: usize = 4;
 
 /// What is in a folder, sorted, without what operating systems leave there.
 fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
@@ -48,102 +48,162 @@ pub fn is_named_as_picture(path: &Path) -> bool {
     ["png", "jpg", "jpeg", "bmp", "webp", "heic", "gif", "tif", "tiff"].contains(&extension.as_str())
 }
 
-/// The pictures in and below a folder. One that is only named as a picture counts, so that it is reported.
+/// One that is only named as a picture counts, so that it is reported.
+fn is_picture(path: &Path) -> bool {
+    is_named_as_picture(path) || sniff(path).is_ok_and(|format| format == Format::Picture)
+}
+
+/// The pictures in and below a folder.
 pub fn pictures(folder: &Path) -> Result<Vec<PathBuf>> {
-    Ok(files(folder, 4)?
-        .into_iter()
-        .filter(|path| is_named_as_picture(path) || sniff(path).is_ok_and(|format| format == Format::Picture))
-        .collect())
+    Ok(files(folder, DEPTH)?.into_iter().filter(|path| is_picture(path)).collect())
+}
+
+fn name(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+}
+
+/// The sub-folders that have pictures in or below them.
+fn with_pictures(folder: &Path) -> Result<Vec<PathBuf>> {
+    let has_pictures =
+        |path: &PathBuf| files(path, DEPTH).map(|files| files.iter().any(|file| is_picture(file)));
+    let folders = entries(folder)?.into_iter().filter(|path| path.is_dir());
+    folders.filter_map(|path| has_pictures(&path).map(|has| has.then_some(path)).transpose()).collect()
 }
 
 pub fn has_classes(folder: &Path) -> bool {
-    let has_pictures =
-        |path: &&PathBuf| path.is_dir() && pictures(path).is_ok_and(|pictures| !pictures.is_empty());
-    entries(folder).is_ok_and(|entries| entries.iter().filter(has_pictures).count() > 1)
+    unwrapped(folder).is_ok_and(|(_, inside)| inside.len() > 1)
 }
 
-pub fn read(folder: &Path, wanted: Wanted) -> Result<Found> {
-    let inside = entries(folder)?;
-    let part = |names: &[&str]| {
-        names.iter().find_map(|name| {
-            inside.iter().find(|path| {
-                path.is_dir() && path.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name))
-            })
-        })
-    };
-    let train = part(&["train", "training"]).map(PathBuf::as_path);
-    let test = part(&["test", "testing", "val", "valid", "validation"])
-        .filter(|_| train.is_some() || inside.len() == 1);
-    let (train, mut test) = match (train, test) {
-        (None, None) => (Some(classes(folder)?), None),
-        _ => (train.map(classes).transpose()?, test.map(|test| classes(test)).transpose()?),
-    };
-    // Kaggle's test folders hold bare pictures.
-    test.take_if(|test| test.samples.is_empty() && train.is_some());
+/// Goes down through folders that hold just one, as archives unpack. Gives its sub-folders too.
+fn unwrapped(folder: &Path) -> Result<(PathBuf, Vec<PathBuf>)> {
+    let (mut folder, mut inside) = (folder.to_owned(), with_pictures(folder)?);
+    for _ in 0..DEPTH {
+        let [only] = &inside[..] else { break };
+        let below = with_pictures(only)?;
+        if below.is_empty() {
+            // Bare pictures in `test/test/` are not of a class `test`.
+            if name(only) == name(&folder) {
+                inside.clear();
+            }
+            break;
+        }
+        (folder, inside) = (only.clone(), below);
+    }
+    Ok((folder, inside))
+}
 
-    let all: Vec<&PathBuf> =
-        train.iter().chain(&test).flat_map(|part| &part.samples).map(|(path, _)| path).collect();
-    let sizes: Vec<[usize; 2]> = all.par_iter().map(|path| picture::size(path)).collect::<Result<_>>()?;
-    let Some(&first) = sizes.first() else {
-        return Err(Error::file(folder, "holds no data set").fix(
-            "Give IDX files, an npz or CSV file, or a folder with a sub-folder of pictures for each class.",
-        ));
+/// A part holds classes, and a class holds pictures: so one may be named `train`.
+pub fn read(folder: &Path, wanted: Wanted) -> Result<Found> {
+    let (folder, inside) = unwrapped(folder)?;
+    if inside.is_empty() {
+        return Err(no_data_set(&folder));
+    }
+    let mut parts: Vec<(Part, PathBuf, Vec<PathBuf>)> = Vec::new();
+    for path in &inside {
+        let (Some(part), (root, classes)) = (Name::of(&name(path)).part, unwrapped(path)?) else { continue };
+        if !classes.is_empty() {
+            parts.push((part, root, classes));
+        }
+    }
+    // `train/` is meant, and not `train_small/` beside it.
+    let is_plain = |root: &Path| {
+        root.strip_prefix(&folder)
+            .ok()
+            .and_then(|path| path.iter().next())
+            .is_some_and(|top| Name::of(&top.to_string_lossy()).set.is_empty())
     };
-    let own_size =
-        (first[0] * first[1] <= limits::PIXELS && sizes.iter().all(|&size| size == first)).then_some(first);
-    let train = train.filter(|part| !part.samples.is_empty() && (wanted == Wanted::Both || test.is_none()));
-    Ok(Found {
-        train: train.map(|part| part.load(own_size)).transpose()?,
-        test: test.map(|part| part.load(own_size)).transpose()?,
+    let plain: Vec<Part> =
+        parts.iter().filter(|(_, root, _)| is_plain(root)).map(|(part, ..)| *part).collect();
+    parts.retain(|(part, root, _)| is_plain(root) || !plain.contains(part));
+    parts.sort();
+    if parts.is_empty() {
+        let mut set = classes(&folder, &inside)?;
+        check_not_parts(&folder, &inside, &mut set.notes)?;
+        return Ok(Found::new(Some(set.into()), None));
+    }
+    if parts.windows(2).any(|pair| pair[0].0 == pair[1].0) {
+        return Err(unclear_parts(&folder, &inside));
+    }
+    let kinds: Vec<Part> = parts.iter().map(|(part, ..)| *part).collect();
+    let mut found = Found::of_parts(&kinds, wanted, |kind| {
+        let part = parts.iter().find(|(part, ..)| *part == kind);
+        part.map(|(_, root, inside)| classes(root, inside).map(Into::into)).transpose()
+    })?;
+    let unread = inside.iter().filter(|path| !parts.iter().any(|(_, root, _)| root.starts_with(path)));
+    let unread: Vec<String> = unread.map(|path| name(path)).collect();
+    if !unread.is_empty() {
+        found.notes.tell(format!(
+            "these folders are neither the training nor the test set, and are left out: {}",
+            list(&unread)
+        ));
+    }
+    Ok(found)
+}
+
+fn no_data_set(folder: &Path) -> Error {
+    let foreign = files(folder, DEPTH)
+        .ok()
+        .and_then(|files| files.iter().take(100).find_map(|file| why_unsupported(file)));
+    foreign.unwrap_or_else(|| {
+        Error::file(folder, "holds no data set")
+            .fix("Give IDX, npy, npz, CSV or Parquet files, or a folder with a sub-folder of pictures for each class.")
     })
 }
 
-/// Pictures, with their class names.
-struct Part {
-    folder: PathBuf,
-    samples: Vec<(PathBuf, String)>,
+fn unclear_parts(folder: &Path, inside: &[PathBuf]) -> Error {
+    let names: Vec<String> = inside.iter().map(|path| name(path)).collect();
+    Error::file(
+        folder,
+        format!("does not show which of {} is for training and which for testing", list(&names)),
+    )
+    .fix("Name one with --data and another with --test-data. Each needs a sub-folder for each class.")
+}
+
+/// Folders are no classes if they are all named as parts, or all hold the same sub-folders.
+fn check_not_parts(folder: &Path, inside: &[PathBuf], notes: &mut Notes) -> Result<()> {
+    let below = |path: &PathBuf| {
+        with_pictures(path).map(|below| below.iter().map(|path| name(path)).collect::<Vec<_>>())
+    };
+    let shared = below(&inside[0])?;
+    let all_share = shared.len() > 1 && inside.iter().all(|path| below(path).is_ok_and(|own| own == shared));
+    let all_named = inside.iter().all(|path| Name::of(&name(path)).part.is_some());
+    if inside.len() > 1 && (all_named || all_share && shared.len() >= inside.len()) {
+        return Err(unclear_parts(folder, inside));
+    }
+    if all_share {
+        notes.warn(format!(
+            "each class holds the folders {}; if those are the classes, name one parent with --data",
+            list(&shared)
+        ));
+    }
+    Ok(())
 }
 
 /// The classes take turns, so that `--limit` gets some of each.
-fn classes(folder: &Path) -> Result<Part> {
+fn classes(folder: &Path, inside: &[PathBuf]) -> Result<PictureSet> {
     let mut samples = Vec::new();
-    for class in entries(folder)?.into_iter().filter(|path| path.is_dir()) {
-        let name = class.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        samples.extend(
-            pictures(&class)?.into_iter().enumerate().map(|(turn, path)| (turn, (path, name.clone()))),
-        );
+    for class in inside {
+        samples
+            .extend(pictures(class)?.into_iter().enumerate().map(|(turn, path)| (turn, path, name(class))));
     }
-    samples.sort_by_key(|&(turn, _)| turn);
-    Ok(Part { folder: folder.into(), samples: samples.into_iter().map(|(_, sample)| sample).collect() })
-}
-
-impl Part {
-    fn load(self, own_size: Option<[usize; 2]>) -> Result<Images> {
-        let size = own_size.unwrap_or(COMMON_SIZE);
-        let most = limits::SAMPLES.min(limits::UNPACKED_BYTES / (size[0] * size[1]));
-        if self.samples.len() > most {
-            return Err(Error::file(
-                &self.folder,
-                format!("has more than the limit of {most} pictures of this size"),
-            )
-            .fix("Use fewer or smaller pictures."));
-        }
-        let mut labels = Labels::default();
-        self.samples
-            .iter()
-            .try_for_each(|(_, class)| labels.push(class))
-            .map_err(|problem| Error::file(&self.folder, problem))?;
-        let images: Vec<Vec<u8>> = self
-            .samples
-            .par_iter()
-            .map(|(path, _)| Ok(picture::scaled(&picture::open(path)?, size)))
-            .collect::<Result<_>>()?;
-        let notice = own_size.is_none().then(|| {
-            format!("the pictures are large or differ in size, so all are scaled to {}×{}", size[0], size[1])
-        });
-        Ok(Images {
-            notices: notice.into_iter().collect(),
-            ..Images::new(self.folder.display(), size, images.concat(), Some(labels))
-        })
+    samples.sort_by_key(|&(turn, ..)| turn);
+    let (mut labels, mut notes) = (Labels::default(), Notes::default());
+    (samples.iter().try_for_each(|(.., class)| labels.push(class)))
+        .map_err(|problem| Error::file(folder, problem).fix("Merge classes, or leave some out."))?;
+    let empty =
+        entries(folder)?.into_iter().filter(|path| path.is_dir() && inside.binary_search(path).is_err());
+    let empty: Vec<String> = empty.map(|path| name(&path)).collect();
+    if !empty.is_empty() {
+        notes.warn(format!(
+            "these folders of {} hold no pictures, so they are no classes: {}",
+            folder.display(),
+            list(&empty)
+        ));
     }
+    let ids = samples
+        .iter()
+        .map(|(_, path, _)| path.strip_prefix(folder).unwrap_or(path).display().to_string())
+        .collect();
+    let pictures = samples.into_iter().map(|(_, path, _)| Stored { path, bytes: None }).collect();
+    Ok(PictureSet { origin: folder.into(), pictures, labels: Some(labels), ids: Some(ids), notes })
 }

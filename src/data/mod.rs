@@ -1,60 +1,52 @@
 //! From users' files to a [`Dataset`] of bytes. A format is told by its content, not its name.
+//! Whatever a reader decides, it says in its [`Notes`].
 
 mod builtin;
 mod csv;
 mod dataset;
-#[path = "../pictures/page.rs"]
-pub mod digits;
 mod discover;
+mod emnist;
 mod folder;
+mod found;
 mod idx;
-#[path = "numpy.rs"]
-mod npz;
+pub mod labels;
+mod names;
 mod numbers;
-#[path = "../pictures/file.rs"]
-pub mod picture;
-#[path = "../formats.rs"]
-pub mod source;
+mod numpy;
+mod parquet;
+mod picture_set;
 mod split;
+pub mod warnings;
 
 use std::path::Path;
 
-pub use dataset::{Dataset, Images, Normalisation, sort_classes};
+pub use dataset::{Dataset, Images, Normalisation};
+pub use folder::pictures as pictures_in;
+pub use found::{Found, Notes, Options, Samples, Wanted};
+pub use labels::Labels;
+pub use names::numbers_in;
 pub use numbers::shape_of;
 pub use split::hold_out;
 
+use crate::config::{Config, Prepare};
+use crate::pictures::{MNIST_FILL, Preparation, common_fill};
 use crate::{Error, Result};
 
-/// What one path holds. At least one of the two is there.
-#[derive(Debug, Default)]
-pub struct Found {
-    pub train: Option<Images>,
-    pub test: Option<Images>,
-}
-
-/// Which parts to read. A path that holds only the other part is read all the same.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Wanted {
-    Both,
-    Test,
-}
+/// What a table's label may be called, the surest first.
+const LABEL_NAMES: [&str; 7] = ["label", "labels", "class", "target", "y", "digit", "category"];
+/// Whether arrays hold centred strokes is judged from this many.
+const PROBED: usize = 200;
 
 /// Reads a file or a folder; without a path, the built-in MNIST.
-pub fn read(path: Option<&Path>, split: Option<&str>, wanted: Wanted) -> Result<Found> {
-    match (path, split) {
-        (Some(path), _) => discover::read(path, split, wanted),
-        (None, None) => builtin::read(wanted),
-        (None, Some(_)) => {
+pub fn read(path: Option<&Path>, options: &Options, wanted: Wanted) -> Result<Found> {
+    match path {
+        Some(path) => discover::read(path, options, wanted),
+        None if options.split().is_none() => builtin::read(wanted),
+        None => {
             Err(Error::usage("--split picks among the data sets in a folder")
                 .fix("Name the folder with --data."))
         }
     }
-}
-
-/// The test part of what a path holds, or else all that it holds.
-pub fn read_test(path: Option<&Path>, split: Option<&str>) -> Result<Images> {
-    let found = read(path, split, Wanted::Test)?;
-    found.test.or(found.train).ok_or_else(|| Error::new("there are no samples"))
 }
 
 /// A training set and its test set, with one list of classes.
@@ -62,75 +54,104 @@ pub fn read_test(path: Option<&Path>, split: Option<&str>) -> Result<Images> {
 pub struct Data {
     pub train: Dataset,
     pub test: Option<Dataset>,
-    /// Where it came from, and anything that the user should know about it.
     pub origin: String,
-    pub notices: Vec<String>,
+    pub test_origin: Option<String>,
+    /// How pictures are prepared for a model of this data, if the settings record that.
+    pub preparation: Option<Preparation>,
+    /// The numbers by which the files know the classes, if those have been given names.
+    pub class_numbers: Option<Vec<String>>,
+    pub notes: Notes,
 }
 
 impl Data {
-    pub fn load(config: &crate::Config) -> Result<Self> {
-        let split = config.split.as_deref();
-        let (train, mut test) = match read(config.data.as_deref(), split, Wanted::Both)? {
-            Found { train: Some(train), test } => (train, test),
-            Found { train: None, test } => (test.ok_or_else(|| Error::new("there are no samples"))?, None),
+    pub fn load(config: &Config) -> Result<Self> {
+        let options = Options::new(config.split.as_deref(), config.label_column.as_deref());
+        let Found { train, mut test, mut notes } = read(config.data.as_deref(), &options, Wanted::Both)?;
+        let train = train.or_else(|| test.take()).ok_or_else(|| Error::new("there are no samples"))?;
+        let wanted = config.prepare.unwrap_or(Prepare::Raw);
+        let (preparation, size) = match &train {
+            Samples::Arrays(images) => (of_arrays(images, wanted, &mut notes), images.size),
+            Samples::Pictures(pictures) => {
+                let sets: Vec<_> =
+                    [pictures].into_iter().chain(test.as_ref().and_then(Samples::pictures)).collect();
+                pictures.choose(wanted, picture_set::own_size(&sets)?)?
+            }
         };
-        let mut notices = train.notices.clone();
         if let Some(path) = &config.test_data {
-            test = Some(read_test(Some(path), split)?);
-        } else if let Some(unlabelled) = test.take_if(|test| test.labels.is_none()) {
-            notices.push(format!(
+            let (samples, mut own) = read(Some(path), &options, Wanted::Test)?.test_part()?;
+            notes.gather(&mut own);
+            test = Some(samples);
+        }
+        options.report_unused(&mut notes);
+
+        let mut train = train.prepare(preparation, size)?;
+        let mut test = test.map(|test| test.prepare(preparation, size)).transpose()?;
+        if let Some(unlabelled) = test.take_if(|test| test.labels.is_none() && config.test_data.is_none()) {
+            notes.tell(format!(
                 "{} has no labels, so it is no test set; `predict` reads it",
                 unlabelled.origin
             ));
         }
+        [&mut train].into_iter().chain(&mut test).for_each(|images| notes.gather(&mut images.notes));
+        test.iter_mut().try_for_each(|test| fit_to_training_set(test, &train))?;
 
-        let mut classes = train.class_names()?.to_vec();
-        if let Some(test) = &mut test {
-            if test.size != train.size
-                && !(test.size[0] == 1 && test.size[1] == train.size[0] * train.size[1])
-            {
-                let ([h, w], [th, tw]) = (train.size, test.size);
-                return Err(Error::new(format!(
-                    "the training images are {h}×{w}, and those of {} are {th}×{tw}",
-                    test.origin
-                ))
-                .fix("Give a test set of the same kind."));
-            }
-            test.size = train.size;
-            let extra: Vec<String> =
-                test.class_names()?.iter().filter(|name| !classes.contains(name)).cloned().collect();
-            if extra.len() == test.class_names()?.len() {
-                return Err(Error::new(format!("{} has none of the training set's classes", test.origin))
-                    .fix("Give a test set with the same labels."));
-            }
-            if !extra.is_empty() {
-                notices
-                    .push(format!("the test set has classes that the training set lacks: {}", list(&extra)));
-            }
-            classes.extend(extra);
-        }
-        sort_classes(&mut classes);
+        let labels: Vec<&Labels> =
+            [&train].into_iter().chain(&test).map(Images::labels).collect::<Result<_>>()?;
+        let classes = labels::classes(labels.iter().copied(), &mut notes);
         if classes.len() < 2 {
             return Err(Error::new(format!("{} has only one class, `{}`", train.origin, classes[0]))
                 .fix("A classifier needs at least two."));
         }
-        let origin = train.origin.clone();
-        Ok(Self {
-            train: train.labelled(&classes)?,
-            test: test.map(|test| test.labelled(&classes)).transpose()?,
-            origin,
-            notices,
-        })
+        let names = match &config.class_names {
+            Some(given) => Some(labels::named(&classes, &labels::given_names(given))?),
+            None => labels[0].meanings.as_ref().and_then(|names| labels::named(&classes, names).ok()),
+        }
+        .filter(|names| *names != classes);
+
+        let (origin, test_origin) = (train.origin.clone(), test.as_ref().map(|test| test.origin.clone()));
+        let settle = |images: Images| {
+            images
+                .labelled(&classes)
+                .map(|set| Dataset { classes: names.clone().unwrap_or(set.classes), ..set })
+        };
+        let (train, test) = (settle(train)?, test.map(settle).transpose()?);
+        if let Some(test) = test.as_ref().filter(|_| config.data.is_some() || config.test_data.is_some()) {
+            notes.warnings.extend(warnings::about_test_set(&train, test));
+        }
+        let (preparation, class_numbers) = (config.prepare.map(|_| preparation), names.map(|_| classes));
+        Ok(Self { train, test, origin, test_origin, preparation, class_numbers, notes })
     }
 }
 
-/// Names for a message: the first dozen, and how many more.
-pub fn list(names: &[String]) -> String {
-    let shown = names.iter().take(12).map(String::as_str).collect::<Vec<_>>().join(", ");
-    if names.len() > 12 { format!("{shown} and {} more", names.len() - 12) } else { shown }
+/// Arrays are never altered. What they hold tells how pictures must be prepared to look like them.
+fn of_arrays(images: &Images, wanted: Prepare, notes: &mut Notes) -> Preparation {
+    match (wanted, common_fill(images.spread(PROBED), images.size)) {
+        (Prepare::Raw, _) | (Prepare::Auto, None) => Preparation::Raw,
+        (_, Some(fill)) => Preparation::Digits { fill },
+        (Prepare::Digits, None) => {
+            notes.warn(format!(
+                "--prepare digits changes only pictures, and the samples of {} do not look like centred strokes on black",
+                images.origin
+            ));
+            Preparation::Digits { fill: MNIST_FILL }
+        }
+    }
 }
 
-/// The runs of digits in a name, to sort `layer2` before `layer10`.
-pub fn numbers_in(name: &str) -> Vec<u64> {
-    name.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
+fn fit_to_training_set(test: &mut Images, train: &Images) -> Result<()> {
+    let ([height, width], [test_height, test_width]) = (train.size, test.size);
+    if test.size != train.size && test.size != [1, height * width] {
+        return Err(Error::new(format!(
+            "the training images are {height}×{width}, and those of {} are {test_height}×{test_width}",
+            test.origin
+        ))
+        .fix("Give a test set of the same kind."));
+    }
+    test.size = train.size;
+    let (known, own) = (train.labels()?, test.labels()?);
+    if own.numbered(&known.names).is_err_and(|unknown| unknown.len() == own.names.len()) {
+        return Err(Error::new(format!("{} has none of the training set's classes", test.origin))
+            .fix("Give a test set with the same labels."));
+    }
+    Ok(())
 }

@@ -3,9 +3,8 @@
 use std::io::Read;
 use std::path::Path;
 
-use super::Images;
-use super::dataset::Labels;
-use super::source::{FETCH_AGAIN, damaged};
+use super::{Images, Labels};
+use crate::formats::{FETCH_AGAIN, damaged};
 use crate::{Error, Result, limits};
 
 /// Collects pixels as bytes, whether they come from 0 to 255 or from 0 to 1.
@@ -13,11 +12,12 @@ use crate::{Error, Result, limits};
 /// They are taken to run to 1 until one is larger. Errors continue a sentence about the file.
 #[derive(Default)]
 pub struct Greys {
-    pub bytes: Vec<u8>,
+    bytes: Vec<u8>,
     largest: f32,
     /// Whether any pixel so far lay strictly between 0 and 1, and whether a whole image was so.
     fractions: bool,
     image_of_fractions: bool,
+    are_bytes: bool,
 }
 
 impl Greys {
@@ -54,11 +54,38 @@ impl Greys {
         self.image_of_fractions = self.fractions && self.largest <= 1.0;
     }
 
-    pub fn finish(self) -> std::result::Result<Vec<u8>, String> {
+    /// Adds pixels that are bytes already. Their scale is settled at the end.
+    fn extend(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+        self.are_bytes = true;
+    }
+
+    /// Makes them images, which say what scale they had unless that was the usual one.
+    pub fn finish(mut self, origin: &Path, size: [usize; 2]) -> std::result::Result<Images, String> {
+        if self.are_bytes {
+            let brightest = |run: &[u8]| run.iter().copied().max().unwrap_or(0);
+            let mut runs = self.bytes.chunks(1 << 16).map(brightest);
+            self.largest = runs
+                .try_fold(0, |most, run| Some(most.max(run)).filter(|&most| most < 128))
+                .unwrap_or(255)
+                .into();
+            if self.largest == 1.0 {
+                self.bytes.iter_mut().for_each(|byte| *byte *= 255);
+            }
+        }
         if self.largest > 1.0 && self.largest < 2.0 {
             return Err(format!("has pixels up to {}, which fits neither 0 to 1 nor 0 to 255", self.largest));
         }
-        Ok(self.bytes)
+        let mut images = Images::new(origin.display(), size, self.bytes, None);
+        match self.largest {
+            0.0 => images.notes.warn(format!("every pixel of {} is 0", origin.display())),
+            ..=1.0 => images.notes.tell("pixels run from 0 to 1"),
+            largest @ ..128.0 => {
+                images.notes.tell(format!("pixels run only to {largest}, and are taken to be out of 255"))
+            }
+            _ => {}
+        }
+        Ok(images)
     }
 }
 
@@ -80,6 +107,8 @@ pub struct Array {
     pub kind: Kind,
     pub bytes: usize,
     pub big_endian: bool,
+    /// Whether the first index changes fastest, as in Fortran.
+    pub column_major: bool,
     pub shape: Vec<u64>,
 }
 
@@ -105,14 +134,14 @@ impl Array {
         greys.bytes.reserve((count * each).min(64 << 20));
         self.for_each_row(path, reader, |row| {
             if (self.kind, self.bytes) == (Kind::Unsigned, 1) {
-                greys.bytes.extend_from_slice(row);
+                greys.extend(row);
                 return Ok(());
             }
             self.values(row).try_for_each(|value| greys.push(value as f32)).map_err(refuse)?;
             greys.end_image();
             Ok(())
         })?;
-        Ok(Images::new(path.display(), size, greys.finish().map_err(refuse)?, None))
+        greys.finish(path, size).map_err(refuse)
     }
 
     /// One label a row: `pick` finds it among the row's values.
@@ -126,9 +155,14 @@ impl Array {
         self.for_each_row(path, reader, |row| {
             let label = pick(&self.values(row).collect::<Vec<_>>())
                 .ok_or_else(|| "has rows that are not labels".to_string());
-            label
-                .and_then(|label| labels.push_number(label))
-                .map_err(|problem| Error::file(path, problem).fix("Give one whole number for each image."))
+            label.and_then(|label| labels.push_number(label)).map_err(|problem| {
+                let fix = if labels.is_full() {
+                    "Merge classes, or leave some out."
+                } else {
+                    "Give one whole number for each image."
+                };
+                Error::file(path, problem).fix(fix)
+            })
         })?;
         Ok(labels)
     }
@@ -165,9 +199,29 @@ impl Array {
         let (count, each) = self.checked_size(path)?;
         let (mut reader, mut row) =
             (std::io::BufReader::with_capacity(1 << 18, reader), vec![0; each * self.bytes]);
-        for _ in 0..count {
-            reader.read_exact(&mut row).map_err(|cause| damaged(path, &cause))?;
-            take(&row)?;
+        if self.column_major {
+            let mut all = Vec::new();
+            let claimed = count * each * self.bytes;
+            reader
+                .by_ref()
+                .take(claimed as u64)
+                .read_to_end(&mut all)
+                .map_err(|cause| damaged(path, &cause))?;
+            if all.len() < claimed {
+                return Err(damaged(path, &std::io::ErrorKind::UnexpectedEof.into()));
+            }
+            let columns = self.stored_columns();
+            for sample in 0..count {
+                for (number, column) in row.chunks_mut(self.bytes).zip(&columns) {
+                    number.copy_from_slice(&all[(column * count + sample) * self.bytes..][..self.bytes]);
+                }
+                take(&row)?;
+            }
+        } else {
+            for _ in 0..count {
+                reader.read_exact(&mut row).map_err(|cause| damaged(path, &cause))?;
+                take(&row)?;
+            }
         }
         // Reading on also makes an archive verify its checksum.
         match reader.read(&mut [0]).map_err(|cause| damaged(path, &cause))? {
@@ -177,6 +231,17 @@ impl Array {
                     .fix(FETCH_AGAIN))
             }
         }
+    }
+
+    /// For each number of a row, which of a column-major array's columns holds it.
+    fn stored_columns(&self) -> Vec<usize> {
+        let (mut columns, mut stride) = (vec![0], 1);
+        for side in self.shape.iter().skip(1).map(|&side| side as usize) {
+            columns =
+                columns.iter().flat_map(|column| (0..side).map(move |at| column + at * stride)).collect();
+            stride *= side;
+        }
+        columns
     }
 
     fn values(&self, row: &[u8]) -> impl Iterator<Item = f64> {

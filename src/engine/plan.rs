@@ -77,6 +77,8 @@ impl Plan {
             normalisation,
             image_size,
             classes: self.classes.clone(),
+            class_numbers: None,
+            preparation: None,
         }
     }
 

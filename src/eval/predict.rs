@@ -1,18 +1,14 @@
-//! Classifying pictures and unlabelled tables.
-
-use std::path::{Path, PathBuf};
+//! Classifying samples that have no labels.
 
 use mnist_gpu_kernels::reference::{argmax, log_softmax};
-use rayon::prelude::*;
 
-use crate::data::source::{Format, sniff};
-use crate::data::{self, Dataset, Images, digits, picture};
+use crate::Result;
+use crate::data::{Dataset, Images};
 use crate::device::{Device, Mode};
 use crate::model::Model;
-use crate::{Error, Result};
 
-/// Sets of strokes on black are darker than this on average: MNIST 0.13, Fashion-MNIST 0.29.
-const STROKES_MEAN: f32 = 0.25;
+/// An answer with less confidence than this is marked.
+const SURE: f64 = 0.6;
 
 /// What a model makes of one image.
 #[derive(Clone, Debug, PartialEq)]
@@ -24,58 +20,19 @@ pub struct Prediction {
     pub probabilities: Vec<f64>,
 }
 
-/// The samples of one file, ready for the model.
-pub struct Input {
-    pub path: PathBuf,
-    pub pixels: Vec<u8>,
-    /// Whether they are the digits of one picture, rather than the rows of a table.
-    pub is_picture: bool,
+pub struct Answer {
+    pub class: usize,
+    pub confidence: f64,
+    pub runner_up: usize,
+    pub runner_up_confidence: f64,
+    /// Empty unless they were asked for.
+    pub probabilities: Vec<f64>,
 }
 
-/// Reads files and folders. Each file stands or falls alone.
-pub fn read_all(paths: &[PathBuf], model: &Model, raw: bool) -> Vec<Result<Input>> {
-    let expand = |path: &PathBuf| match path.is_dir().then(|| picture::in_folder(path)) {
-        None => vec![Ok(path.clone())],
-        Some(Ok(files)) if files.is_empty() => vec![Ok(path.clone())],
-        Some(Ok(files)) => files.into_iter().map(Ok).collect(),
-        Some(Err(error)) => vec![Err(error)],
-    };
-    paths
-        .iter()
-        .flat_map(expand)
-        .collect::<Vec<_>>()
-        .into_par_iter()
-        .map(|path| read(&path?, model, raw))
-        .collect()
-}
-
-/// `raw` only scales a picture. That is also right for a model that was not trained on strokes.
-pub fn read(path: &Path, model: &Model, raw: bool) -> Result<Input> {
-    if path.is_dir() || sniff(path)? != Format::Picture {
-        return read_set(path, None, model);
+impl Answer {
+    pub fn is_weak(&self) -> bool {
+        self.confidence < SURE
     }
-    let picture = picture::open(path)?;
-    // A mean of exactly one half is a habit of PyTorch tutorials, not a measurement of the data.
-    let as_it_is = raw || model.normalisation.mean > STROKES_MEAN && model.normalisation.mean != 0.5;
-    let pixels = if as_it_is {
-        picture::scaled(&picture, model.image_size)
-    } else {
-        digits::find(&picture, model.image_size).concat()
-    };
-    if pixels.is_empty() {
-        return Err(Error::new(format!("no digit found in {}", path.display()))
-            .fix("Write larger or darker, or crop the picture. --raw takes it as it is."));
-    }
-    Ok(Input { path: path.into(), pixels, is_picture: true })
-}
-
-/// The test part of a data set, or all of it.
-pub fn read_set(path: &Path, split: Option<&str>, model: &Model) -> Result<Input> {
-    let images = data::read_test(Some(path), split)?;
-    model
-        .check_image_size(images.size)
-        .map_err(|why| Error::new(format!("the checkpoint does not fit {}: {why}", path.display())))?;
-    Ok(Input { path: path.into(), pixels: images.pixels, is_picture: false })
 }
 
 /// The images as a set of the model's size.
@@ -83,10 +40,22 @@ pub fn as_set(model: &Model, pixels: Vec<u8>) -> Dataset {
     Images::new("", model.image_size, pixels, None).unlabelled()
 }
 
-pub fn classify(device: &Device, mode: Mode, model: &Model, set: &Dataset) -> Result<Vec<Prediction>> {
-    let predict = |row: &[f32]| Prediction {
-        label: model.classes[argmax(row)].clone(),
-        probabilities: log_softmax(row).into_iter().map(f64::exp).collect(),
-    };
-    Ok(super::finite_logits(device, mode, model, set)?.chunks(model.classes.len()).map(predict).collect())
+pub fn classify(
+    device: &Device,
+    mode: Mode,
+    model: &Model,
+    set: &Dataset,
+    with_probabilities: bool,
+) -> Result<Vec<Answer>> {
+    let mut answers = Vec::with_capacity(set.len());
+    super::for_each_sample(device, mode, model, set, |_, logits| {
+        let mut shares: Vec<f64> = log_softmax(logits).into_iter().map(f64::exp).collect();
+        let (class, probabilities) =
+            (argmax(logits), if with_probabilities { shares.clone() } else { Vec::new() });
+        let confidence = std::mem::replace(&mut shares[class], -1.0);
+        let runner_up = argmax(&shares);
+        let runner_up_confidence = shares[runner_up].max(0.0);
+        answers.push(Answer { class, confidence, runner_up, runner_up_confidence, probabilities });
+    })?;
+    Ok(answers)
 }

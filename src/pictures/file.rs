@@ -1,60 +1,88 @@
 //! Picture files: PNG, JPEG, BMP and WebP, upright and on an opaque background.
 
+use std::io::{Cursor, Read};
 use std::path::Path;
 
 use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageReader, Pixel, Rgb, RgbImage, RgbaImage};
 
-pub use super::folder::pictures as in_folder;
-use super::source::{FETCH_AGAIN, sniff};
+use crate::formats::{FETCH_AGAIN, sniff};
 use crate::{Error, Result, limits};
 
 /// Larger pictures are shrunk at once. A hairline survives this, as a fainter line.
 const LONGEST_SIDE: u32 = 1600;
 
-fn undecodable(path: &Path, cause: impl std::fmt::Display) -> Error {
-    let fix =
-        format!("PNG, JPEG, BMP and WebP can be read. If it is one of them: {}", FETCH_AGAIN.to_lowercase());
-    sniff(path).err().unwrap_or_else(|| {
-        Error::file(path, format!("cannot be decoded: {}", cause.to_string().trim())).fix(fix)
+pub struct Picture {
+    pub image: RgbImage,
+    /// The file's pixels for each one of `image`, along a side.
+    pub shrunk_by: f32,
+}
+
+fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
+    let named = path.is_file().then(|| sniff(path).err()).flatten();
+    named.unwrap_or_else(|| {
+        Error::file(path, format!("is a damaged picture: {}", cause.to_string().trim())).fix(FETCH_AGAIN)
     })
 }
 
-fn decoder(path: &Path) -> Result<impl ImageDecoder> {
-    let reader = ImageReader::open(path)
-        .and_then(ImageReader::with_guessed_format)
+fn decoder<'a>(path: &Path, bytes: &'a [u8]) -> Result<impl ImageDecoder + use<'a>> {
+    let reader = ImageReader::new(Cursor::new(bytes))
+        .with_guessed_format()
         .map_err(|cause| Error::reading(path, cause))?;
-    let decoder = reader.into_decoder().map_err(|cause| undecodable(path, cause))?;
+    let decoder = reader.into_decoder().map_err(|cause| damaged(path, cause))?;
     let (width, height) = decoder.dimensions();
     if !(1..=limits::PICTURE_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
-        return Err(Error::file(
-            path,
-            format!(
-                "is {width}×{height}, and the limit is {} megapixels",
-                limits::PICTURE_PIXELS / 1_000_000
-            ),
-        )
-        .fix("Scale it down."));
+        let limit = limits::PICTURE_PIXELS / 1_000_000;
+        return Err(Error::file(path, format!("is {width}×{height}, and the limit is {limit} megapixels"))
+            .fix("Scale it down."));
     }
     Ok(decoder)
 }
 
-/// The height and width as stored, from the header alone.
-pub fn size(path: &Path) -> Result<[usize; 2]> {
-    decoder(path).map(|decoder| decoder.dimensions()).map(|(width, height)| [height as usize, width as usize])
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let file = std::fs::File::open(path).map_err(|cause| Error::reading(path, cause))?;
+    let mut bytes = Vec::new();
+    file.take(limits::UNPACKED_BYTES as u64)
+        .read_to_end(&mut bytes)
+        .map_err(|cause| Error::reading(path, cause))?;
+    Ok(bytes)
 }
 
-pub fn open(path: &Path) -> Result<RgbImage> {
-    let mut decoder = decoder(path)?;
-    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
-    let image = DynamicImage::from_decoder(decoder).map_err(|cause| undecodable(path, cause))?;
-    let mut image = if image.has_alpha() { flatten(&image.into_rgba8()) } else { image.into_rgb8() }.into();
-    if DynamicImage::width(&image).max(DynamicImage::height(&image)) > LONGEST_SIDE {
-        image = DynamicImage::thumbnail(&image, LONGEST_SIDE, LONGEST_SIDE);
+/// The height and width as stored, from the header alone. `path` is for messages.
+pub fn size(path: &Path, bytes: &[u8]) -> Result<[usize; 2]> {
+    let (width, height) = decoder(path, bytes)?.dimensions();
+    Ok([height as usize, width as usize])
+}
+
+pub fn decode(path: &Path, bytes: &[u8]) -> Result<Picture> {
+    let mut decoder = decoder(path, bytes)?;
+    if is_cut_off_jpeg(bytes) {
+        return Err(Error::file(path, "is cut off").fix(FETCH_AGAIN));
     }
-    DynamicImage::apply_orientation(&mut image, orientation);
-    Ok(DynamicImage::into_rgb8(image))
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let stored = DynamicImage::from_decoder(decoder).map_err(|cause| damaged(path, cause))?;
+    let longest = stored.width().max(stored.height());
+    let mut image: DynamicImage =
+        if stored.has_alpha() { flatten(&stored.into_rgba8()) } else { stored.into_rgb8() }.into();
+    if longest > LONGEST_SIDE {
+        image = image.thumbnail(LONGEST_SIDE, LONGEST_SIDE);
+    }
+    image.apply_orientation(orientation);
+    Ok(Picture { image: image.into_rgb8(), shrunk_by: (longest as f32 / LONGEST_SIDE as f32).max(1.0) })
+}
+
+/// The decoder paints the missing part of a JPEG grey, and does not tell. A whole one has an end
+/// marker after its headers, which are skipped because they may hold a thumbnail with its own.
+fn is_cut_off_jpeg(bytes: &[u8]) -> bool {
+    const START_OF_SCAN: u8 = 0xda;
+    let Some(mut rest) = bytes.strip_prefix(&[0xff, 0xd8]) else { return false };
+    while let &[0xff, marker, high, low, ..] = rest
+        && ![START_OF_SCAN, 0xff].contains(&marker)
+    {
+        rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
+    }
+    !rest.windows(2).any(|pair| pair == [0xff, 0xd9])
 }
 
 /// Ink on transparency becomes white on black, whatever its colour. A sheet with ink on it and

@@ -1,103 +1,74 @@
-//! A grid of numbers, and the few filters that finding ink needs.
+//! Images of floats, and the filters that `imageproc` lacks or has only for small windows.
 
-#[derive(Clone)]
-pub struct Plane {
-    pub width: usize,
-    pub height: usize,
-    pub values: Vec<f32>,
+use image::{GrayImage, ImageBuffer, Luma};
+
+pub type Image = ImageBuffer<Luma<f32>, Vec<f32>>;
+
+/// An image of the same size, with these values row by row.
+pub fn like(image: &Image, values: impl Iterator<Item = f32>) -> Image {
+    let mut result = image.clone();
+    result.iter_mut().zip(values).for_each(|(to, value)| *to = value);
+    result
 }
 
-impl Plane {
-    pub fn from_fn(width: usize, height: usize, value: impl Fn(usize, usize) -> f32) -> Self {
-        let value = &value;
-        Self {
-            width,
-            height,
-            values: (0..height).flat_map(|y| (0..width).map(move |x| value(x, y))).collect(),
-        }
-    }
-
-    pub fn at(&self, x: usize, y: usize) -> f32 {
-        self.values[y * self.width + x]
-    }
-
-    /// Zero outside the grid.
-    pub fn get(&self, x: isize, y: isize) -> f32 {
-        if (x as usize) < self.width && (y as usize) < self.height {
-            self.at(x as usize, y as usize)
-        } else {
-            0.0
-        }
-    }
-
-    pub fn combine(&self, other: &Self, combine: impl Fn(f32, f32) -> f32) -> Self {
-        Self {
-            values: self.values.iter().zip(&other.values).map(|(&a, &b)| combine(a, b)).collect(),
-            ..*self
-        }
-    }
-
-    pub fn map(&self, map: impl Fn(f32) -> f32) -> Self {
-        self.combine(self, |value, _| map(value))
-    }
-
-    /// The value that this share of all values lies below.
-    pub fn quantile(&self, share: f32) -> f32 {
-        let mut values = self.values.clone();
-        let rank = ((values.len() - 1) as f32 * share) as usize;
-        *values.select_nth_unstable_by(rank, f32::total_cmp).1
-    }
-
-    /// The mean of the square around each value.
-    pub fn blurred(&self, radius: usize) -> Self {
-        self.extended(radius).shrunk(|line| {
-            let sums: Vec<f64> = std::iter::once(0.0)
-                .chain(line.iter().scan(0.0, |sum, &value| {
-                    *sum += f64::from(value);
-                    Some(*sum)
-                }))
-                .collect();
-            let window = 2 * radius + 1;
-            sums.iter()
-                .zip(&sums[window..])
-                .map(|(before, after)| ((after - before) / window as f64) as f32)
-                .collect()
-        })
-    }
-
-    /// Fills in every valley narrower than the square, and leaves slopes and steps as they are.
-    pub fn closed(&self, radius: usize) -> Self {
-        let window = 2 * radius + 1;
-        self.extended(2 * radius)
-            .shrunk(|line| sliding(line, window, f32::max))
-            .shrunk(|line| sliding(line, window, f32::min))
-    }
-
-    /// With the edge repeated on all sides.
-    fn extended(&self, margin: usize) -> Self {
-        let inner = |at: usize, len: usize| at.saturating_sub(margin).min(len - 1);
-        Self::from_fn(self.width + 2 * margin, self.height + 2 * margin, |x, y| {
-            self.at(inner(x, self.width), inner(y, self.height))
-        })
-    }
-
-    /// Applies a filter that shortens a line to the rows, then to the columns.
-    fn shrunk(&self, filter: impl Fn(&[f32]) -> Vec<f32>) -> Self {
-        let turned = |plane: &Self| {
-            let rows: Vec<Vec<f32>> = plane.values.chunks(plane.width).map(&filter).collect();
-            Self::from_fn(plane.height, rows[0].len(), |x, y| rows[x][y])
-        };
-        turned(&turned(self))
-    }
+/// White where the image is above a level.
+pub fn above(image: &Image, level: f32) -> GrayImage {
+    let mut mask = GrayImage::new(image.width(), image.height());
+    mask.iter_mut().zip(image.iter()).for_each(|(to, &value)| *to = if value > level { 255 } else { 0 });
+    mask
 }
 
-/// The extreme of each whole window. Each pass doubles the span that a value covers.
-fn sliding(line: &[f32], window: usize, extreme: impl Fn(f32, f32) -> f32) -> Vec<f32> {
-    let (mut values, mut span) = (line.to_vec(), 1);
+/// The value that this share of all values lies below; 0 if there are none.
+pub fn quantile(values: impl IntoIterator<Item = f32>, share: f32) -> f32 {
+    let mut values: Vec<f32> = values.into_iter().collect();
+    let Some(last) = values.len().checked_sub(1) else { return 0.0 };
+    *values.select_nth_unstable_by((last as f32 * share).round() as usize, f32::total_cmp).1
+}
+
+pub fn median(values: impl IntoIterator<Item = f32>) -> f32 {
+    quantile(values, 0.5)
+}
+
+/// The mean width of strokes whose ink runs from 0 to 1: their area over half their outline.
+pub fn stroke_width(ink: &Image) -> f32 {
+    let at = |x: u32, y: u32| ink.get_pixel_checked(x, y).map_or(0.0, |pixel| pixel[0]);
+    let edge = |x: u32, y: u32| {
+        let (across, down) = (at(x, y) - at(x.wrapping_sub(1), y), at(x, y) - at(x, y.wrapping_sub(1)));
+        (across * across + down * down).sqrt()
+    };
+    let outline: f32 = (0..=ink.height()).map(|y| (0..=ink.width()).map(|x| edge(x, y)).sum::<f32>()).sum();
+    2.0 * ink.iter().sum::<f32>() / outline.max(f32::MIN_POSITIVE)
+}
+
+/// Morphological closing: fills in every valley narrower than the square, and leaves slopes and
+/// steps as they are. The image's edge is taken to go on for ever.
+pub fn closed(image: &Image, radius: u32) -> Image {
+    let (width, height, margin) = (image.width() as usize, image.height() as usize, 2 * radius as usize);
+    let pitch = width + 2 * margin;
+    let mut values = Vec::with_capacity(pitch * (height + 2 * margin));
+    for y in 0..height + 2 * margin {
+        let row = &image.as_raw()[y.saturating_sub(margin).min(height - 1) * width..][..width];
+        values.extend(std::iter::repeat_n(row[0], margin));
+        values.extend(row);
+        values.extend(std::iter::repeat_n(row[width - 1], margin));
+    }
+    for stride in [1, pitch] {
+        slide(&mut values, margin + 1, stride, |a, b| if a > b { a } else { b });
+    }
+    for stride in [1, pitch] {
+        slide(&mut values, margin + 1, stride, |a, b| if a < b { a } else { b });
+    }
+    like(image, values.chunks(pitch).flat_map(|row| &row[..width.min(row.len())]).copied())
+}
+
+/// Replaces each value by the extreme of the window that begins at it. Each pass doubles the span.
+fn slide(values: &mut [f32], window: usize, stride: usize, extreme: impl Fn(f32, f32) -> f32) {
+    let mut span = 1;
     while span < window {
         let step = span.min(window - span);
-        values = values.iter().zip(&values[step..]).map(|(&a, &b)| extreme(a, b)).collect();
+        for at in 0..values.len() - step * stride {
+            values[at] = extreme(values[at], values[at + step * stride]);
+        }
         span += step;
     }
-    values
 }

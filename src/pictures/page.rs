@@ -1,31 +1,62 @@
-//! Turns a photo or a drawing into samples like MNIST's: light on black, fitted into 20/28 of the
-//! frame with their aspect kept, and centred by mass.
-
-#[path = "strokes.rs"]
-mod blobs;
-mod frame;
-mod ink;
-#[path = "filters.rs"]
-mod plane;
+//! Reads a page: finds the sheet, its ink, the digits in that, and their order.
 
 use image::RgbImage;
+use imageproc::geometric_transformations::Projection;
 
-use super::picture;
+use super::ink::Ink;
+use super::strokes::{Patch, X, Y};
+use super::{digits, frame, lines, rows, sheet};
 
-/// The digits in a picture from left to right, each of `size`. A blank picture has none.
-pub fn find(picture: &RgbImage, size: [usize; 2]) -> Vec<Vec<u8>> {
-    if [picture.height() as usize, picture.width() as usize] == size {
-        let sample = picture::scaled(picture, size);
-        if is_prepared(&sample) {
-            return vec![sample];
-        }
-    }
-    let Some(ink) = ink::separate(picture) else { return Vec::new() };
-    blobs::digits(&ink).iter().map(|digit| frame::sample(digit, size)).collect()
+/// Places are in the pixels of the picture that was read.
+#[derive(Default)]
+pub struct Page {
+    /// In reading order.
+    pub digits: Vec<Digit>,
+    /// Ink that is no digit, such as a decimal point or a minus.
+    pub marks: Vec<Patch>,
+    /// The pixels of ruled lines and frames.
+    pub lines: Vec<[u32; 2]>,
 }
 
-/// Whether it is light strokes on black already.
-fn is_prepared(sample: &[u8]) -> bool {
-    sample.iter().filter(|&&grey| grey < 16).count() * 2 > sample.len()
-        && sample.iter().any(|&grey| grey > 96)
+pub struct Digit {
+    pub sample: Vec<u8>,
+    /// From 0.
+    pub row: usize,
+    pub patch: Patch,
+    /// Whether it may be a part of a digit, or more than one.
+    pub doubtful: bool,
+}
+
+/// Each digit becomes a sample of `size`, and fills that share of it.
+pub fn read(picture: &RgbImage, size: [usize; 2], fill: f32) -> Page {
+    let on_sheet = sheet::find(picture).map(|sheet| {
+        let mut ink = Ink::of(&sheet.image);
+        let off_paper = ink.contrast.iter_mut().zip(sheet.paper.iter()).filter(|(_, paper)| **paper == 0);
+        off_paper.for_each(|(contrast, _)| *contrast = 0.0);
+        read_ink(ink, sheet.to_picture, size, fill)
+    });
+    // What looked like a blank sheet may be a bold digit.
+    on_sheet
+        .filter(|page| !page.digits.is_empty())
+        .unwrap_or_else(|| read_ink(Ink::of(picture), Projection::scale(1.0, 1.0), size, fill))
+}
+
+fn read_ink(mut ink: Ink, to_picture: Projection, size: [usize; 2], fill: f32) -> Page {
+    let in_picture = |pixels: &[[u32; 2]]| -> Vec<[u32; 2]> {
+        let projected = pixels.iter().map(|pixel| to_picture * (pixel[X] as f32, pixel[Y] as f32));
+        projected.map(|(x, y)| [x.round() as u32, y.round() as u32]).collect()
+    };
+    let lines = lines::erase(&mut ink);
+    let (found, marks) = digits::group(&ink);
+    let mut digits = Vec::new();
+    for (row, found) in rows::arrange(found).into_iter().enumerate() {
+        digits.extend(found.into_iter().map(|digits::Found { patch, doubtful }| Digit {
+            sample: frame::sample(&patch.cropped(&ink), size, fill),
+            row,
+            patch: Patch::new(in_picture(&patch.pixels)),
+            doubtful,
+        }));
+    }
+    let marks = marks.iter().map(|mark| Patch::new(in_picture(&mark.pixels))).collect();
+    Page { digits, marks, lines: in_picture(&lines) }
 }

@@ -1,113 +1,125 @@
-//! Groups ink into digits: connected strokes, joined where they stand in one column.
+//! Patches of ink: connected strokes, and the digits that are made of them.
 
-use super::plane::Plane;
+use image::{GrayImage, Luma};
+use imageproc::region_labelling::{Connectivity, connected_components};
 
-/// Ink fainter than this does not connect strokes, and a blob needs some that is this strong.
-const FAINT: f32 = 0.15;
-const STRONG: f32 = 0.6;
-/// More blobs than this are texture; the largest are kept.
-const MOST_BLOBS: usize = 500;
+use super::filters::{Image, above};
+use super::ink::{Ink, full_contrast};
 
-struct Blob {
-    pixels: Vec<(usize, usize)>,
+pub const X: usize = 0;
+pub const Y: usize = 1;
+/// Distances are measured between about this many of a patch's pixels.
+const SAMPLED_PIXELS: usize = 300;
+
+#[derive(Clone)]
+pub struct Patch {
+    pub pixels: Vec<[u32; 2]>,
     /// Left and top; right and bottom, one past the last pixel.
-    from: [usize; 2],
-    to: [usize; 2],
+    pub from: [u32; 2],
+    pub to: [u32; 2],
 }
 
-impl Blob {
-    fn new(pixels: Vec<(usize, usize)>) -> Self {
-        let from = pixels.iter().fold([usize::MAX; 2], |from, &(x, y)| [from[0].min(x), from[1].min(y)]);
-        let to = pixels.iter().fold([0; 2], |to, &(x, y)| [to[0].max(x + 1), to[1].max(y + 1)]);
+/// The connected parts of a mask, the largest first.
+pub fn connected(mask: &GrayImage) -> Vec<Patch> {
+    // The library cannot label an image of one pixel.
+    if mask.len() < 2 {
+        return Vec::new();
+    }
+    let mut parts: Vec<Vec<[u32; 2]>> = Vec::new();
+    for (x, y, &Luma([label])) in
+        connected_components(mask, Connectivity::Eight, Luma([0])).enumerate_pixels()
+    {
+        if label > 0 {
+            parts.resize(parts.len().max(label as usize), Vec::new());
+            parts[label as usize - 1].push([x, y]);
+        }
+    }
+    parts.sort_by_key(|pixels| std::cmp::Reverse(pixels.len()));
+    parts.into_iter().map(Patch::new).collect()
+}
+
+impl Patch {
+    pub fn new(pixels: Vec<[u32; 2]>) -> Self {
+        let along = |axis: usize| pixels.iter().map(move |pixel| pixel[axis]);
+        let from = [X, Y].map(|axis| along(axis).min().unwrap_or(0));
+        let to = [X, Y].map(|axis| along(axis).max().map_or(0, |last| last + 1));
         Self { pixels, from, to }
     }
 
-    fn side(&self, axis: usize) -> f32 {
+    pub fn absorb(&mut self, other: Self) {
+        self.from = [X, Y].map(|axis| self.from[axis].min(other.from[axis]));
+        self.to = [X, Y].map(|axis| self.to[axis].max(other.to[axis]));
+        self.pixels.extend(other.pixels);
+    }
+
+    pub fn area(&self) -> f32 {
+        self.pixels.len() as f32
+    }
+
+    pub fn side(&self, axis: usize) -> f32 {
         (self.to[axis] - self.from[axis]) as f32
     }
 
-    /// The space between two blobs along an axis; negative where they overlap.
-    fn gap(&self, other: &Self, axis: usize) -> f32 {
+    pub fn width(&self) -> f32 {
+        self.side(X)
+    }
+
+    pub fn height(&self) -> f32 {
+        self.side(Y)
+    }
+
+    pub fn middle(&self, axis: usize) -> f32 {
+        (self.from[axis] + self.to[axis]) as f32 / 2.0
+    }
+
+    /// The side of the box round both.
+    pub fn joint_side(&self, other: &Self, axis: usize) -> f32 {
+        (self.to[axis].max(other.to[axis]) - self.from[axis].min(other.from[axis])) as f32
+    }
+
+    /// The space between their boxes along an axis; negative where they overlap.
+    pub fn gap(&self, other: &Self, axis: usize) -> f32 {
         self.from[axis].max(other.from[axis]) as f32 - self.to[axis].min(other.to[axis]) as f32
     }
 
-    /// Whether `part`, the smaller, belongs to this digit. `tall` is the height of the writing.
-    fn takes(&self, part: &Self, tall: f32) -> bool {
-        let (across, down) = (self.gap(part, 0), self.gap(part, 1));
-        let stacked = -across > 0.4 * self.side(0).min(part.side(0));
-        let fragment = part.side(1) < 0.6 * tall && across < 0.2 * tall;
-        down < 0.4 * tall && (stacked || fragment)
+    pub fn encloses(&self, other: &Self) -> bool {
+        [X, Y].iter().all(|&axis| self.from[axis] < other.from[axis] && other.to[axis] < self.to[axis])
     }
-}
 
-/// Each digit's ink, cropped, from left to right.
-pub fn digits(ink: &Plane) -> Vec<Plane> {
-    let mut blobs = connected(ink);
-    blobs.sort_by_key(|blob| std::cmp::Reverse(blob.pixels.len()));
-    blobs.truncate(MOST_BLOBS);
-    // The edge of the sheet, or a ruled line, runs from one side of the picture to the other.
-    let sides = [ink.width, ink.height];
-    let is_edge = |blob: &Blob| {
-        (0..2).any(|axis| {
-            blob.from[axis] == 0
-                && blob.to[axis] == sides[axis]
-                && blob.side(1 - axis) < 0.2 * blob.side(axis)
-        })
-    };
-    if !blobs.iter().all(is_edge)
-        && blobs.iter().any(|blob| !is_edge(blob) && blob.side(1) < 0.9 * ink.height as f32)
-    {
-        blobs.retain(|blob| !is_edge(blob));
+    /// Between their nearest pixels.
+    pub fn distance(&self, other: &Self) -> f32 {
+        let [own, others] = [self, other]
+            .map(|patch| patch.pixels.iter().step_by(patch.pixels.len().div_ceil(SAMPLED_PIXELS)));
+        let squared = |a: &[u32; 2], b: &[u32; 2]| a[X].abs_diff(b[X]).pow(2) + a[Y].abs_diff(b[Y]).pow(2);
+        let least = own.flat_map(|a| others.clone().map(move |b| squared(a, b))).min();
+        (least.unwrap_or(0) as f32).sqrt()
     }
-    let largest = blobs.first().map_or(0, |blob| blob.pixels.len());
-    blobs.retain(|blob| blob.pixels.len() * 60 >= largest);
-    let tallest = |blobs: &[Blob]| blobs.iter().map(|blob| blob.side(1)).fold(0.0, f32::max);
 
-    let tall = tallest(&blobs);
-    let mut digits: Vec<Blob> = Vec::new();
-    for blob in blobs {
-        let nearest = digits
-            .iter_mut()
-            .filter(|digit| digit.takes(&blob, tall))
-            .min_by(|a, b| a.gap(&blob, 0).total_cmp(&b.gap(&blob, 0)));
-        match nearest {
-            Some(digit) => *digit = Blob::new([digit.pixels.as_slice(), &blob.pixels].concat()),
-            None => digits.push(blob),
+    /// The contrast in the middle of its strokes.
+    pub fn pen(&self, ink: &Ink) -> f32 {
+        full_contrast(self.pixels.iter().map(|&[x, y]| ink.contrast[(x, y)][0]))
+    }
+
+    /// Its ink alone, from 0 to 1.
+    pub fn cropped(&self, ink: &Ink) -> Image {
+        let pen = self.pen(ink).max(f32::MIN_POSITIVE);
+        let blank = ink.blank(pen);
+        self.painted(0, |x, y| ((ink.contrast[(x, y)][0] - blank) / (pen - blank)).clamp(0.0, 1.0))
+    }
+
+    /// Whether it closes round some paper, as a 0 does.
+    pub fn has_loop(&self) -> bool {
+        let mut paper = above(&self.painted(1, |_, _| 1.0), 0.5);
+        image::imageops::invert(&mut paper);
+        let is_hole = |part: &Patch| part.from != [0, 0] && part.area() > 0.05 * self.width() * self.height();
+        connected(&paper).iter().any(is_hole)
+    }
+
+    pub fn painted(&self, margin: u32, value: impl Fn(u32, u32) -> f32) -> Image {
+        let mut image = Image::new(self.width() as u32 + 2 * margin, self.height() as u32 + 2 * margin);
+        for &[x, y] in &self.pixels {
+            image[(x - self.from[X] + margin, y - self.from[Y] + margin)] = Luma([value(x, y)]);
         }
+        image
     }
-    // What is much shorter than the writing, or a speck of a few pixels, is dirt.
-    let least = (0.45 * tallest(&digits)).max(5.0).max(ink.width.min(ink.height) as f32 / 80.0);
-    digits.retain(|digit| digit.side(1) >= least);
-    digits.sort_by_key(|digit| digit.from[0] + digit.to[0]);
-    digits.iter().map(|digit| crop(ink, digit)).collect()
-}
-
-fn connected(ink: &Plane) -> Vec<Blob> {
-    let mut unseen: Vec<bool> = ink.values.iter().map(|&value| value > FAINT).collect();
-    let mut blobs = Vec::new();
-    for start in (0..ink.values.len()).filter(|&at| ink.values[at] > STRONG) {
-        if !std::mem::take(&mut unseen[start]) {
-            continue;
-        }
-        let (mut pixels, mut next) = (vec![(start % ink.width, start / ink.width)], 0);
-        while let Some(&(x, y)) = pixels.get(next) {
-            next += 1;
-            for y in y.saturating_sub(1)..ink.height.min(y + 2) {
-                let beside = x.saturating_sub(1)..ink.width.min(x + 2);
-                pixels.extend(
-                    beside.filter(|x| std::mem::take(&mut unseen[y * ink.width + x])).map(|x| (x, y)),
-                );
-            }
-        }
-        blobs.push(Blob::new(pixels));
-    }
-    blobs
-}
-
-fn crop(ink: &Plane, blob: &Blob) -> Plane {
-    let mut digit = Plane::from_fn(blob.side(0) as usize, blob.side(1) as usize, |_, _| 0.0);
-    for &(x, y) in &blob.pixels {
-        digit.values[(y - blob.from[1]) * digit.width + x - blob.from[0]] = ink.at(x, y);
-    }
-    digit
 }

@@ -3,6 +3,7 @@
 pub mod chart;
 mod html;
 pub mod pictures;
+pub mod preview;
 pub mod run;
 pub mod samples;
 mod table;
@@ -94,16 +95,6 @@ pub fn figure(value: f64, digits: i32) -> String {
 
 pub fn percent(share: f64) -> String {
     format!("{:.2}%", share * 100.0)
-}
-
-/// 55000 as 55,000.
-pub fn count(number: usize) -> String {
-    indicatif::HumanCount(number as u64).to_string()
-}
-
-/// 1 step, or 1,080 steps.
-pub fn counted(number: usize, thing: &str) -> String {
-    format!("{} {thing}{}", count(number), if number == 1 { "" } else { "s" })
 }
 
 /// 784-128-10.

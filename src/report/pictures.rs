@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use image::{Rgb, RgbImage};
+use image::{Rgb, RgbImage, imageops};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
@@ -37,45 +37,51 @@ pub fn weights(layer: &Layer, unit: usize, [height, width]: [usize; 2]) -> RgbIm
 pub fn is_sheet(bytes: &[u8], columns: usize) -> bool {
     let size = image::ImageReader::with_format(std::io::Cursor::new(bytes), image::ImageFormat::Png)
         .into_dimensions();
-    size.is_ok_and(|(width, height)| {
-        width == columns as u32 * (CELL + GAP) + GAP && height % (CELL + CAPTION + GAP) == HEADING
-    })
+    size.is_ok_and(|(width, height)| width == sheet_width(columns) && height % ROW_HEIGHT == HEADING)
+}
+
+/// The height of one row of samples. A sheet grows in steps of it.
+pub const ROW_HEIGHT: u32 = CELL + CAPTION + GAP;
+
+pub fn sheet_width(columns: usize) -> u32 {
+    columns as u32 * (CELL + GAP) + GAP
 }
 
 /// Writes samples in rows of `columns`, enlarged, each above its caption.
 pub fn write_sheet(path: &Path, title: &str, columns: usize, samples: &[(RgbImage, String)]) -> Result<()> {
-    let (columns, rows) = (columns as u32, samples.len().div_ceil(columns) as u32);
-    let (width, height) = (columns * (CELL + GAP) + GAP, HEADING + rows * (CELL + CAPTION + GAP));
-    let corner = |index: u32| {
-        (GAP + index % columns * (CELL + GAP), HEADING + index / columns * (CELL + CAPTION + GAP))
+    files::write(path, chart::encode_png(&sheet(title, columns, samples)?)?)
+}
+
+pub fn sheet(title: &str, columns: usize, samples: &[(RgbImage, String)]) -> Result<RgbImage> {
+    let (width, height) =
+        (sheet_width(columns), HEADING + samples.len().div_ceil(columns) as u32 * ROW_HEIGHT);
+    let corner = |index: usize| {
+        (GAP + (index % columns) as u32 * (CELL + GAP), HEADING + (index / columns) as u32 * ROW_HEIGHT)
     };
     let mut sheet = RgbImage::from_pixel(width, height, Rgb([255; 3]));
-    for ((sample, _), (x, y)) in samples.iter().zip((0..).map(corner)) {
+    write_centred(&mut sheet, title, 19, width, (width / 2, HEADING / 2))?;
+    for ((sample, caption), (x, y)) in samples.iter().zip((0..).map(corner)) {
         let side = |side: u32| (side * CELL / sample.width().max(sample.height())).max(1);
-        let enlarged = image::imageops::resize(
-            sample,
-            side(sample.width()),
-            side(sample.height()),
-            image::imageops::Nearest,
-        );
-        image::imageops::replace(
-            &mut sheet,
-            &enlarged,
-            (x + (CELL - enlarged.width()) / 2).into(),
-            (y + (CELL - enlarged.height()) / 2).into(),
-        );
+        let enlarged =
+            imageops::resize(sample, side(sample.width()), side(sample.height()), imageops::Nearest);
+        let (left, top) = (x + (CELL - enlarged.width()) / 2, y + (CELL - enlarged.height()) / 2);
+        imageops::replace(&mut sheet, &enlarged, left.into(), top.into());
+        write_centred(&mut sheet, caption, 15, CELL + GAP, (x + CELL / 2, y + CELL + CAPTION / 2))?;
     }
-    {
-        let area = BitMapBackend::with_buffer(&mut sheet, (width, height)).into_drawing_area();
-        let write = |text: &str, size: i32, room: u32, (x, y): (u32, u32)| {
-            let style = chart::font(size).pos(Pos::new(HPos::Center, VPos::Center));
-            area.draw_text(&chart::fitted(text, size, room as i32), &style, (x as i32, y as i32))
-                .map_err(|cause| Error::writing(path, cause))
-        };
-        write(title, 19, width, (width / 2, HEADING / 2))?;
-        for ((_, caption), (x, y)) in samples.iter().zip((0..).map(corner)) {
-            write(caption, 15, CELL + GAP, (x + CELL / 2, y + CELL + CAPTION / 2))?;
-        }
-    }
-    files::write(path, chart::encode_png(&sheet)?)
+    Ok(sheet)
+}
+
+/// Writes text of a size round a point, shortened to the room that it has.
+pub fn write_centred(
+    image: &mut RgbImage,
+    text: &str,
+    size: i32,
+    room: u32,
+    (x, y): (u32, u32),
+) -> Result<()> {
+    let (dimensions, style) =
+        (image.dimensions(), chart::font(size).pos(Pos::new(HPos::Center, VPos::Center)));
+    let area = BitMapBackend::with_buffer(image, dimensions).into_drawing_area();
+    area.draw_text(&chart::fitted(text, size, room as i32), &style, (x as i32, y as i32))
+        .map_err(|cause| Error::new(format!("a caption cannot be drawn: {cause}")))
 }

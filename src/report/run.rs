@@ -5,12 +5,13 @@ use std::path::Path;
 use base64::prelude::*;
 
 use super::chart::{self, Chart, Grid, Lines, Plot, Series};
-use super::{Block, Document, Table, count, figure, network, or_dash, percent, pictures};
+use super::{Block, Document, Table, figure, network, or_dash, percent, pictures};
 use crate::checkpoint::settings::stored_config;
 use crate::checkpoint::{self, Assumptions};
 use crate::engine::Tally;
 use crate::eval::Evaluation;
 use crate::model::Model;
+use crate::text::count;
 use crate::train::History;
 use crate::train::run::{DETAILS_FILE, Details, SUMMARY_FILE, Summary, check_not_a_sweep};
 use crate::{Config, Error, Result, files};

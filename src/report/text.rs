@@ -1,11 +1,13 @@
 //! Tables and prose as plain text, within a terminal's width.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
+use std::iter::repeat_n;
 
-use comfy_table::{CellAlignment, presets};
 use textwrap::core::display_width;
 
 use super::Table;
+use crate::text::printable;
 
 const GAP: usize = 2;
 /// Prose in a cell is not squeezed into fewer columns than this.
@@ -53,23 +55,23 @@ impl Table {
         parts.iter().map(|part| self.render(part, width)).collect::<Vec<_>>().join("\n\n")
     }
 
-    fn cells(&self, column: usize) -> impl Iterator<Item = &str> {
-        self.rows.iter().map(move |row| row.get(column).map_or("", String::as_str))
+    fn cells(&self, column: usize) -> impl Iterator<Item = Cow<'_, str>> {
+        self.rows.iter().map(move |row| shown(row, column))
     }
 
     /// All but the empty ones.
     fn columns(&self) -> Vec<Column> {
-        let longest_word = |text: &str| text.split(' ').map(display_width).max().unwrap_or(0);
-        let column = |(index, heading): (usize, &String)| {
-            let widest = self.cells(index).map(display_width).max().unwrap_or(0);
-            let word = self.cells(index).chain([heading.as_str()]).map(longest_word).max().unwrap_or(0);
-            Column {
-                index,
-                natural: widest.max(display_width(heading)),
-                least: word.max(widest.min(NARROWEST_PROSE)),
-            }
+        let measure =
+            |text: Cow<str>| (display_width(&text), text.split(' ').map(display_width).max().unwrap_or(0));
+        let column = |index: usize| {
+            let (heading, heading_word) = measure(shown(&self.header, index));
+            let (widest, word) = self
+                .cells(index)
+                .map(measure)
+                .fold((0, heading_word), |most, own| (most.0.max(own.0), most.1.max(own.1)));
+            Column { index, natural: widest.max(heading), least: word.max(widest.min(NARROWEST_PROSE)) }
         };
-        self.header.iter().enumerate().map(column).filter(|column| column.natural > 0).collect()
+        (0..self.header.len()).map(column).filter(|column| column.natural > 0).collect()
     }
 
     /// The fewest leading columns in which all rows differ.
@@ -90,26 +92,36 @@ impl Table {
                 _ => break,
             }
         }
-        let line = |cells: &Vec<String>| -> Vec<String> {
-            // Control characters in a name would be commands to the terminal.
-            let printable = |column: &Column| {
-                cells.get(column.index).map_or(String::new(), |cell| cell.replace(char::is_control, " "))
+        let to_the_right: Vec<bool> = columns.iter().map(|column| self.is_numeric(column.index)).collect();
+        let mut text = String::new();
+        for row in std::iter::once(&self.header).chain(&self.rows) {
+            let wrapped = |column: &Column| match shown(row, column.index) {
+                cell if display_width(&cell) <= column.natural => cell,
+                cell => wrap(&cell, column.natural).into(),
             };
-            columns.iter().map(|column| wrap(&printable(column), column.natural)).collect()
-        };
-        let mut table = comfy_table::Table::new();
-        table
-            .load_preset(presets::NOTHING)
-            .set_header(line(&self.header))
-            .add_rows(self.rows.iter().map(line));
-        for (drawn, column) in table.column_iter_mut().zip(&columns) {
-            drawn.set_padding((0, GAP as u16));
-            drawn.set_cell_alignment(if self.is_numeric(column.index) {
-                CellAlignment::Right
-            } else {
-                CellAlignment::Left
-            });
+            let cells: Vec<Cow<str>> = columns.iter().map(wrapped).collect();
+            for line in 0..cells.iter().map(|cell| cell.lines().count()).max().unwrap_or(0) {
+                for ((cell, column), &to_the_right) in cells.iter().zip(&columns).zip(&to_the_right) {
+                    let part = cell.lines().nth(line).unwrap_or_default();
+                    let room = column.natural.saturating_sub(display_width(part));
+                    let before = if to_the_right { room } else { 0 };
+                    text.extend(
+                        repeat_n(' ', before).chain(part.chars()).chain(repeat_n(' ', room - before + GAP)),
+                    );
+                }
+                text.truncate(text.trim_end_matches(' ').len());
+                text.push('\n');
+            }
         }
-        table.trim_fmt()
+        text.pop();
+        text
+    }
+}
+
+/// A cell on one line, with nothing in it that a terminal would obey.
+fn shown(row: &[String], column: usize) -> Cow<'_, str> {
+    match row.get(column).map_or("", String::as_str) {
+        cell if cell.contains('\n') => printable(&cell.replace('\n', " ")).into_owned().into(),
+        cell => printable(cell),
     }
 }

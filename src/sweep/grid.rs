@@ -7,7 +7,18 @@ use crate::config::{Config, Overrides};
 use crate::{Error, Result, limits};
 
 /// What cannot differ between the trials of one process and one load of the data.
-const FIXED: [&str; 7] = ["data", "test-data", "split", "backend", "device", "config", "checkpoint-every"];
+const FIXED: [&str; 10] = [
+    "data",
+    "test-data",
+    "split",
+    "label-column",
+    "prepare",
+    "class-names",
+    "backend",
+    "device",
+    "config",
+    "checkpoint-every",
+];
 
 #[derive(Parser)]
 #[command(no_binary_name = true, disable_help_flag = true)]
@@ -80,7 +91,7 @@ pub fn settings(base: &Overrides, axes: &[String], seeds: usize) -> Result<Vec<S
                 ))
                 .fix("It takes the flags of `train --help`, without their dashes.")
             })?;
-        Ok(Setting { config: flags.overrides.over_other(&base)?.resolve()?, values })
+        Ok(Setting { config: flags.overrides.over_other(&base)?.resolve()?.with_absolute_paths()?, values })
     };
     points.into_iter().map(setting).collect()
 }

@@ -1,113 +1,35 @@
 //! `sweep`: a grid of settings times several seeds, in one process.
 
 mod grid;
+mod journal;
 mod ranking;
 mod results;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use indicatif::HumanDuration;
-use serde::{Deserialize, Serialize};
 
 pub use grid::{Setting, settings};
+pub use journal::Journal;
 
 use crate::bench::{Findings, Notify};
 use crate::checkpoint::settings::write_config;
-use crate::checkpoint::{self, Assumptions, CONFIG_FILE, FORMAT_VERSION, JOURNAL_FILE, MODEL_FILE};
+use crate::checkpoint::{self, Assumptions, CONFIG_FILE, Fingerprint, MODEL_FILE};
 use crate::data::Data;
 use crate::device::Device;
-use crate::engine::{self, Plan, Sets, Tally};
+use crate::engine::{self, Plan, Sets};
 use crate::error::Kind;
 use crate::eval::Evaluation;
-use crate::files::{self, Folder};
+use crate::files::Folder;
 use crate::train::{self, Watcher};
 use crate::{Config, Engine, Error, Result};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Score {
-    best: Tally,
-    by_epoch: Vec<Tally>,
-    seconds: f64,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Trial {
-    setting: usize,
-    seed: u32,
-    /// `None` if it diverged.
-    score: Option<Score>,
-}
-
-/// The plan of a sweep and its finished trials, rewritten after each.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Journal {
-    format_version: u32,
-    pub settings: Vec<Setting>,
-    pub seeds: usize,
-    data_fingerprint: Option<u32>,
-    trials: Vec<Trial>,
-}
+use journal::{Score, Trial};
+use ranking::Standing;
 
 impl Journal {
-    pub fn new(mut settings: Vec<Setting>, seeds: usize) -> Result<Self> {
-        for setting in &mut settings {
-            setting.config = setting.config.with_absolute_paths()?;
-        }
-        Ok(Self {
-            format_version: FORMAT_VERSION,
-            settings,
-            seeds,
-            data_fingerprint: None,
-            trials: Vec::new(),
-        })
-    }
-
-    pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(JOURNAL_FILE);
-        if folder.is_dir() && !path.exists() {
-            return Err(Error::file(folder, format!("is not a sweep: it has no {JOURNAL_FILE}"))
-                .fix("Give the folder that `sweep` wrote. A single run goes on with `train --resume`."));
-        }
-        let journal: Self = files::read_json(&path)?;
-        let in_order = journal.seeds > 0
-            && journal.trials.iter().enumerate().all(|(index, trial)| trial.setting == index / journal.seeds);
-        if journal.format_version > FORMAT_VERSION {
-            return Err(Error::file(&path, "is of a newer format").fix("Update mnist-gpu."));
-        }
-        if !in_order || journal.settings.is_empty() || journal.trials.len() > journal.total() {
-            return Err(Error::file(&path, "is damaged: its trials do not fit its settings"));
-        }
-        Ok(journal)
-    }
-
-    pub fn total(&self) -> usize {
-        self.settings.len().saturating_mul(self.seeds)
-    }
-
-    /// The trial with a setting's best validation accuracy.
-    fn best_of(&self, setting: usize) -> Option<usize> {
-        let scored = self.trials.iter().enumerate().filter(|(_, trial)| trial.setting == setting);
-        scored
-            .filter_map(|(index, trial)| Some((trial.score.as_ref()?.best.correct, std::cmp::Reverse(index))))
-            .max()
-            .map(|(_, index)| index.0)
-    }
-
-    /// The trials that may yet be the winner: the best of the leader among finished settings, and
-    /// the best of the setting under way.
-    fn contenders(&self) -> Vec<usize> {
-        let current = self.trials.len() / self.seeds;
-        let leader = ranking::rank(&self.trials[..current * self.seeds]).first().map(|rank| rank.setting);
-        leader.into_iter().chain([current]).filter_map(|setting| self.best_of(setting)).collect()
-    }
-
     /// Refuses, before the first trial, what would fail in a later one.
     pub fn check(&self, device: &Device, data: &Data) -> Result<()> {
-        if self.data_fingerprint.is_some_and(|stored| stored != data.train.fingerprint()) {
-            return Err(Error::new("the data has changed since this sweep began")
-                .fix("Restore it, or start a new sweep."));
-        }
         let mut splits = Splits::default();
         self.settings.iter().try_for_each(|Setting { config, .. }| {
             let sets = splits.of(data, config)?;
@@ -153,11 +75,13 @@ pub fn run(
     watcher: &mut dyn Watcher,
     notify: Notify,
 ) -> Result<Findings> {
-    journal.data_fingerprint = Some(data.train.fingerprint());
-    files::write_json(&folder.join(JOURNAL_FILE), &journal)?;
+    let fingerprint = Fingerprint::of(data);
+    journal.write(folder, &fingerprint)?;
+    let mut standing = Standing::default();
+    (1..=journal.trials.len()).for_each(|done| standing.add_last(&journal.trials[..done], journal.seeds));
     let (mut splits, first, started) = (Splits::default(), journal.trials.len(), Instant::now());
     for index in first..journal.total() {
-        let (setting, earlier) = (index / journal.seeds, journal.contenders());
+        let (setting, earlier) = (index / journal.seeds, standing.contenders());
         let Setting { config, .. } = &journal.settings[setting];
         let config =
             Config { seed: config.seed.wrapping_add((index % journal.seeds) as u32), ..config.clone() };
@@ -175,6 +99,7 @@ pub fn run(
         }
         let trained = match train::in_memory(device, &Plan::new(&config, &sets.train)?, sets, watcher) {
             Ok(None) => {
+                journal.write(folder, &fingerprint)?;
                 return Err(Error::new(format!(
                     "interrupted with {index} of {} trials finished and saved",
                     journal.total()
@@ -192,13 +117,14 @@ pub fn run(
             })
         });
         journal.trials.push(Trial { setting, seed: config.seed, score });
+        standing.add_last(&journal.trials, journal.seeds);
 
         // Weights reach the disk before the journal names them, and leave it after it has stopped.
-        let contenders = journal.contenders();
+        let contenders = standing.contenders();
         if let Some((model, _)) = trained.filter(|_| contenders.contains(&index)) {
-            checkpoint::save(&model, &trial_file(folder, index))?;
+            checkpoint::save(&model.trained_on(data), &trial_file(folder, index))?;
         }
-        files::write_json(&folder.join(JOURNAL_FILE), &journal)?;
+        journal.log_last(folder)?;
         for beaten in earlier
             .into_iter()
             .filter(|trial| !contenders.contains(trial))
@@ -208,8 +134,10 @@ pub fn run(
         }
     }
 
+    journal.write(folder, &fingerprint)?;
+
     let mut test = None;
-    if let Some(&winner) = journal.contenders().first() {
+    if let Some(&winner) = standing.contenders().first() {
         let (Trial { setting, seed, .. }, file) = (&journal.trials[winner], trial_file(folder, winner));
         let config = Config { seed: *seed, ..journal.settings[*setting].config.clone() };
         write_config(&config, &folder.join(CONFIG_FILE))?;

@@ -14,7 +14,8 @@ use crate::eval::Evaluation;
 use crate::files::{self, Folder};
 use crate::report::chart::{Bar, Bars, Chart, Plot};
 use crate::report::run::{Curve, curves};
-use crate::report::{Block, Document, Table, counted, figure, or_dash, percent};
+use crate::report::{Block, Document, Table, figure, or_dash, percent};
+use crate::text::counted;
 
 /// The charts show this many of the best settings.
 const CURVES: usize = 6;

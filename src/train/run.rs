@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{History, Watcher, fit, sound_state};
 use crate::checkpoint::settings::{check_same, fixed_settings, write_config};
-use crate::checkpoint::{self, CONFIG_FILE, JOURNAL_FILE, MODEL_FILE, STATE_FILE};
+use crate::checkpoint::{
+    self, Assumptions, CONFIG_FILE, Change, Fingerprint, JOURNAL_FILE, MODEL_FILE, STATE_FILE,
+};
 use crate::config::{Backend, Config, Engine as Kind};
 use crate::data::Data;
 use crate::device::{Device, Mode};
@@ -78,12 +80,58 @@ pub fn is_unfinished(folder: &Path) -> bool {
     folder.join(STATE_FILE).exists() && !folder.join(SUMMARY_FILE).exists()
 }
 
+/// Where the run in a folder stands; at the start if it has saved nothing.
+fn stored_progress(folder: &Path, plan: &Plan, data: &Data) -> Result<(State, History)> {
+    let (file, has_model) = (folder.join(STATE_FILE), folder.join(MODEL_FILE).exists());
+    match (file.exists(), has_model) {
+        (false, false) => return Ok((plan.initial_state(), History::default())),
+        (false, true) => {
+            return Err(Error::file(folder, format!("has a model, but no {STATE_FILE} to go on from")).fix(
+                "The model is kept. `train --config` with its config.toml repeats the run in a new folder.",
+            ));
+        }
+        (true, _) => {}
+    }
+    let (state, Progress { settings, history, .. }) = checkpoint::state::load(&file)?;
+    check_same(folder, &settings, &plan.config)?;
+    let consistent = state.step == history.step
+        && state.step <= plan.total_steps()
+        && history.epochs.len() == plan.epoch_of(state.step);
+    if state.weights.widths() != plan.widths || !consistent {
+        return Err(
+            Error::file(&file, "does not belong to these settings and classes").fix("Start a new run.")
+        );
+    }
+    // The state does not name the classes, and not every run has a fingerprint that does.
+    let model = checkpoint::load(folder, &Assumptions::default());
+    if model.is_ok_and(|loaded| loaded.model.classes != data.train.classes) {
+        return Err(Change::Classes.error(folder).fix("Give them the names that they had."));
+    }
+    Ok((state, history))
+}
+
+/// Stores the new place of a finished run's data, which must be the same data.
+pub fn relocate(folder: &Path, config: &Config) -> Result<()> {
+    let fix = "A finished run keeps its data. `eval --data` scores it on another set.";
+    if Fingerprint::read(folder)?.is_none() {
+        return Err(
+            Error::usage(format!("{} has no record to check other data against", folder.display())).fix(fix)
+        );
+    }
+    match Fingerprint::of(&Data::load(config)?).change_from(folder)? {
+        Some(change) => Err(change.error(folder).fix(fix)),
+        None => write_config(config, &Folder::open(folder)?.join(CONFIG_FILE)),
+    }
+}
+
 pub struct Run {
     pub plan: Plan,
     pub sets: Sets,
     pub mode: Mode,
     pub history: History,
     pub folder: Folder,
+    /// Whether it was begun with another test set.
+    pub has_new_test_set: bool,
     state: State,
     fingerprint: u32,
 }
@@ -101,46 +149,25 @@ impl Run {
         let (mode, sets) = (device.mode_of(config)?, super::split(data, config)?);
         let plan = Plan::new(config, &sets.train)?;
         engine::check_fit(device, mode, &plan)?;
-        let fingerprint = data.train.fingerprint();
+        let fingerprint = Fingerprint::of(data);
         let folder = match place {
             Place::Resume(path) => Folder::open(path)?,
-            Place::New(path) => {
-                let folder = Folder::create(path, "train")?;
-                write_config(config, &folder.join(CONFIG_FILE))?;
-                folder
-            }
+            Place::New(path) => Folder::create(path, "train")?,
         };
-        let file = folder.join(STATE_FILE);
-        if !file.exists() {
-            return Ok(Self {
-                state: plan.initial_state(),
-                history: History::default(),
-                plan,
-                sets,
-                mode,
-                folder,
-                fingerprint,
-            });
-        }
-        let (state, progress): (State, Progress) = checkpoint::state::load(&file)?;
-        check_same(folder.path(), &progress.settings, config)?;
-        if progress.data_fingerprint != fingerprint {
-            return Err(Error::usage(format!(
-                "--data is not the data that the run in {} was trained on",
-                folder.path().display()
-            ))
-            .fix("Give the same samples, in the same order."));
-        }
-        let history = progress.history;
-        let consistent = state.step == history.step
-            && state.step <= plan.total_steps()
-            && history.epochs.len() == plan.epoch_of(state.step);
-        if state.weights.widths() != plan.widths || !consistent {
-            return Err(
-                Error::file(&file, "does not belong to these settings and classes").fix("Start a new run.")
-            );
-        }
-        Ok(Self { state, history, plan, sets, mode, folder, fingerprint })
+        let has_new_test_set = fingerprint.check_resumable(folder.path())?;
+        let (state, history) = stored_progress(folder.path(), &plan, data)?;
+        write_config(config, &folder.join(CONFIG_FILE))?;
+        fingerprint.write(folder.path())?;
+        Ok(Self {
+            state,
+            history,
+            plan,
+            sets,
+            mode,
+            folder,
+            has_new_test_set,
+            fingerprint: fingerprint.train,
+        })
     }
 
     /// Trains to the end and writes the results. `started` is when the setting up began.
@@ -154,21 +181,17 @@ impl Run {
         let Self { plan, sets, folder, history, .. } = self;
         let mut engine = engine::start(device, self.mode, plan, sets, &self.state)?;
         let (setup_seconds, strategy) = (started.elapsed().as_secs_f64(), engine.strategy());
-        let result_of = |state: &State| plan.model(state.result());
+        let result_of = |state: &State| plan.model(state.result()).trained_on(data);
         let save = |state: &State, history: &History| {
             let progress = Progress {
                 data_fingerprint: self.fingerprint,
                 settings: fixed_settings(&plan.config),
                 history: history.clone(),
             };
-            let save_results = || {
-                checkpoint::save(&result_of(state), &folder.join(MODEL_FILE))
-                    .and_then(|()| history.write_csv(&folder.join(METRICS_FILE)))
-            };
-            let (results, state) = rayon::join(save_results, || {
-                checkpoint::state::save(&folder.join(STATE_FILE), state, &progress)
-            });
-            results.and(state)
+            // The state comes first, since a model without one cannot be resumed.
+            checkpoint::state::save(&folder.join(STATE_FILE), state, &progress)?;
+            checkpoint::save(&result_of(state), &folder.join(MODEL_FILE))?;
+            history.write_csv(&folder.join(METRICS_FILE))
         };
         let finished = fit(engine.as_mut(), plan, history, watcher, &mut |engine, history| {
             save(&sound_state(engine, plan)?, history)

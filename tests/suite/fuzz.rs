@@ -1,7 +1,8 @@
 //! Every reader, on files that are cut off and altered: an answer or an error, never a panic.
 
-use mnist_gpu::internal::{Data, digits, load_state, picture};
+use mnist_gpu::internal::{Data, MNIST_FILL, Preparation, load_state, picture};
 use mnist_gpu::{Config, Model};
+use mnist_gpu_kernels::reference::random::draw;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
@@ -9,7 +10,7 @@ use proptest::test_runner::{RngAlgorithm, TestRng, TestRunner};
 use crate::support::{Ran, Sandbox, TINY, csv, gzip, idx_pair, npy, npz, patterns};
 
 crate::tests! {
-    Nothing: data_readers_never_panic, picture_readers_never_panic, checkpoint_readers_never_panic, stored_runs_never_panic;
+    Nothing: data_readers_never_panic, picture_readers_never_panic, pictures_of_any_shape_are_read, checkpoint_readers_never_panic, stored_runs_never_panic;
 }
 
 /// Cuts the file off, or overwrites a few bytes, most often in the header and with telling values.
@@ -73,6 +74,7 @@ fn data_readers_never_panic() {
         npz(&[("x_train", x), ("y_train", y)]),
         table.split_once('\n').unwrap().1.into(),
         gzip(table.as_bytes()),
+        crate::data::arrays::parquet(&set, &set.classes),
         table.into(),
     ] {
         for_damaged(&original, 600, read);
@@ -88,13 +90,39 @@ fn picture_readers_never_panic() {
         for_damaged(&sandbox.read(name), 150, |bytes| {
             let path = sandbox.write(name, bytes);
             // A header altered to a large size is legitimate, but slow to go through.
-            if picture::size(&path).is_ok_and(|[height, width]| height * width > 100_000) {
+            if picture::size(&path, bytes).is_ok_and(|[height, width]| height * width > 100_000) {
                 return;
             }
-            if let Ok(picture) = picture::open(&path) {
-                assert!(digits::find(&picture, [28, 28]).iter().all(|digit| digit.len() == 784));
+            if let Ok(picture) = picture::decode(&path, bytes) {
+                let page = Preparation::Digits { fill: MNIST_FILL }.read(&picture.image, [28, 28]);
+                assert!(page.digits.iter().all(|digit| digit.sample.len() == 784));
             }
         });
+    }
+}
+
+/// Rectangles strewn on canvases from one pixel up, for samples from one pixel up.
+fn pictures_of_any_shape_are_read() {
+    for key in 0..600 {
+        let below = |counter: u32, limit: u32| draw(key, counter) % limit;
+        let [width, height] = [0, 1].map(|axis| 1 + below(axis, [3, 30, 160][below(2 + axis, 3) as usize]));
+        let mut canvas = image::RgbImage::from_pixel(width, height, image::Rgb([below(4, 256) as u8; 3]));
+        for first in (10..).step_by(5).take(below(5, 12) as usize) {
+            let patch = image::RgbImage::from_pixel(
+                1 + below(first, width) / (1 + first % 3),
+                1 + below(first + 1, height) / (1 + first % 4),
+                image::Rgb([below(first + 2, 256) as u8; 3]),
+            );
+            image::imageops::replace(
+                &mut canvas,
+                &patch,
+                below(first + 3, width).into(),
+                below(first + 4, height).into(),
+            );
+        }
+        let size = [[28, 28], [1, 1], [1, 30], [5, 2]][below(6, 4) as usize];
+        let page = Preparation::Digits { fill: MNIST_FILL }.read(&canvas, size);
+        assert!(page.digits.iter().all(|digit| digit.sample.len() == size[0] * size[1]), "{key}");
     }
 }
 

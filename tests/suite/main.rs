@@ -9,6 +9,7 @@ mod cli;
 mod data;
 mod engines;
 mod fuzz;
+mod growth;
 mod machines;
 mod ops;
 mod pages;
@@ -40,7 +41,14 @@ fn main() -> std::process::ExitCode {
         runs::TESTS,
         checkpoints::TESTS,
         data::TESTS,
+        data::arrays::TESTS,
+        data::tables::TESTS,
+        data::folders::TESTS,
+        data::doubts::TESTS,
+        growth::TESTS,
         pictures::TESTS,
+        pictures::pages::TESTS,
+        pictures::preparation::TESTS,
         fuzz::TESTS,
         pages::TESTS,
         terminal::TESTS,

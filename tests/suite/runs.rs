@@ -10,7 +10,7 @@ use crate::support::{Ran, Sandbox};
 
 crate::tests! {
     Unix: an_interrupted_run_ends_as_an_unbroken_one, thirty_killed_runs_resume, a_full_disk_leaves_the_last_checkpoint_whole,
-        contradictions_and_a_second_writer_are_refused, an_interrupted_sweep_goes_on, a_run_under_nohup_outlives_its_terminal;
+        contradictions_and_a_second_writer_are_refused, an_interrupted_sweep_goes_on, a_killed_sweep_keeps_its_finished_trials, a_run_under_nohup_outlives_its_terminal;
     Gpu: an_interrupted_gpu_run_ends_as_an_unbroken_one, a_run_moves_between_backends_and_engines;
 }
 
@@ -225,4 +225,22 @@ fn an_interrupted_sweep_goes_on() {
     assert!(!progress.contains("trial 1 of 9") && progress.contains("trial 9 of 9"), "{progress}");
     assert!(sandbox.read("run/model.safetensors") == sandbox.read("whole/model.safetensors"));
     sandbox.fails(&line("run").replace("1e-3", "1e-2"), 1, &["another sweep"]);
+}
+
+fn a_killed_sweep_keeps_its_finished_trials() {
+    let sandbox = Sandbox::with_data();
+    let line = |out: &str| {
+        format!("sweep {RUN} --backend cpu --epochs 20 --vary lr=1e-5,1e-3 --seeds 3 --out {out}")
+    };
+    sandbox.succeeds(&line("whole"));
+    let mut child = start(&sandbox, &line("run"), "run/trials.jsonl");
+    while !sandbox.text("run/trials.jsonl").contains('\n') {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    child.kill().unwrap();
+    child.wait().unwrap();
+    sandbox.write("run/trials.jsonl", sandbox.text("run/trials.jsonl") + "[5,{\"sett");
+    let progress = sandbox.succeeds("sweep --resume run").stderr;
+    assert!(!progress.contains("trial 1 of 6") && progress.contains("trial 6 of 6"), "{progress}");
+    assert!(sandbox.read("run/model.safetensors") == sandbox.read("whole/model.safetensors"));
 }

@@ -196,6 +196,13 @@ pub fn npz(arrays: &[(&str, Vec<u8>)]) -> Vec<u8> {
     archive.finish().unwrap().into_inner()
 }
 
+pub fn png(pixels: &[u8], [height, width]: [usize; 2]) -> Vec<u8> {
+    let (picture, mut bytes) =
+        (image::GrayImage::from_raw(width as u32, height as u32, pixels.into()).unwrap(), Vec::new());
+    picture.write_with_encoder(image::codecs::png::PngEncoder::new(&mut bytes)).unwrap();
+    bytes
+}
+
 /// Kaggle's form.
 pub fn csv(set: &Dataset) -> String {
     let header = (0..set.pixels_each()).map(|at| format!(",pixel{at}")).collect::<String>();

@@ -6,7 +6,8 @@ use crate::bench::{build, verdict};
 use crate::config::Engine;
 use crate::engine::Plan;
 use crate::report::chart::{Bar, Bars, Chart, Lines, Plot, Series};
-use crate::report::{Block, Document, Table, count, figure, network, or_dash, percent};
+use crate::report::{Block, Document, Table, figure, network, or_dash, percent};
+use crate::text::count;
 
 const STOCK_BURN: &str = "Stock Burn gets its batches on the device, but its fusion and autotuning are off: \
     they would double the build time, and autotuning even the smallest model takes over a minute. On CUDA its matmul rounds to TF32.";

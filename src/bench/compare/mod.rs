@@ -13,7 +13,7 @@ use crate::data::Data;
 use crate::device::{Device, Mode};
 use crate::engine::{self, Plan, Sets};
 use crate::eval::Evaluation;
-use crate::report::count;
+use crate::text::count;
 use crate::train::{self, History, Watcher};
 use crate::{Error, Result};
 

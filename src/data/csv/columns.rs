@@ -1,149 +1,163 @@
-//! Works out which column of a table is the label and which are pixels.
+//! Works out which column of a table is the label, which is its id, and which are pixels.
 
-use std::path::Path;
-
+use super::header::Header;
+use super::label_end;
 use super::rows::Rows;
-use crate::data::{numbers_in, shape_of};
-use crate::{Error, Result, limits};
+use crate::data::{LABEL_NAMES, Notes, numbers_in, shape_of};
+use crate::text::{counted, list};
+use crate::{Error, Result};
 
-const LABEL_NAMES: [&str; 7] = ["label", "labels", "class", "target", "y", "digit", "category"];
-const INDEX_NAMES: [&str; 5] = ["", "unnamed: 0", "index", "id", "imageid"];
-const NAME_THE_COLUMNS: &str = "Add a header line that names the label's column `label`.";
-/// Titles and notes above a table are a few lines.
-const MOST_LINES_ABOVE: usize = 1000;
+/// What pandas calls its index.
+const UNNAMED: [&str; 2] = ["", "unnamed: 0"];
+const ID_NAMES: [&str; 9] =
+    ["id", "imageid", "image_id", "img_id", "index", "file", "filename", "file_name", "path"];
+const NAME_THE_LABEL: &str =
+    "Name it with --label-column, which also takes `first` and `last`, or call it `label` in a header line.";
 
 pub struct Columns {
     /// Rows above the first sample.
     pub skip: usize,
     pub width: usize,
     pub label: Option<usize>,
+    /// Why there is no label, if one of the columns may be it.
+    pub unclear_label: Option<Error>,
+    pub id: Option<usize>,
+    /// Whether that is pandas' index, which may only count the rows.
+    pub id_is_unnamed: bool,
     pub pixels: Vec<usize>,
     pub size: [usize; 2],
+    pub notes: Notes,
+}
+
+fn is_square(pixels: usize) -> bool {
+    shape_of(pixels)[0] > 1
 }
 
 impl Columns {
-    pub fn of(path: &Path) -> Result<Self> {
-        let mut rows = Rows::open(path)?;
-        let (mut skip, mut header) = (0, Vec::new());
-        loop {
-            if skip == MOST_LINES_ABOVE || !rows.advance()? {
-                return Err(Error::file(path, "has no rows of pixels").fix(
-                    "A row is an image: its label and its pixels, separated by commas, semicolons or tabs.",
-                ));
-            }
-            if rows.width > limits::PIXELS + 2 {
-                return Err(rows.error(format!(
-                    "has {} cells, and the limit is {} pixels",
-                    rows.width,
-                    limits::PIXELS
-                )));
-            }
-            if is_sample(&rows) {
-                break;
-            }
-            if rows.width >= header.len() {
-                header = (0..rows.width).map(|column| rows.text(column).to_lowercase()).collect();
-            }
-            skip += 1;
-        }
-        // A narrow line above the samples is a title.
-        if header.len() * 2 < rows.width {
-            header.clear();
-        }
-        let width = if header.is_empty() { rows.width } else { header.len() };
-        let named = |names: &[&str]| header.iter().position(|name| names.contains(&name.as_str()));
-        let first = header.iter().take_while(|name| INDEX_NAMES.contains(&name.as_str())).count();
-        let is_square = |pixels: usize| shape_of(pixels)[0] > 1;
-        let label = match named(&LABEL_NAMES) {
-            Some(column) => Some(column),
-            None if is_square(width - first)
-                || width == first
-                || !header.is_empty()
-                    && header[first..].iter().all(|name| name.starts_with("pixel"))
-                    && !is_square(width - first - 1) =>
-            {
-                None
-            }
-            None if is_square(width - first - 1) => Some(label_end(path, &mut rows, [first, width - 1])?),
-            None => {
-                return Err(rows
-                    .error(format!("has {width} cells, which is neither a square image nor one with a label"))
-                    .fix(NAME_THE_COLUMNS));
-            }
+    /// `given` is the argument of `--label-column`.
+    pub fn of(mut rows: Rows, given: Option<&str>) -> Result<Self> {
+        let header = Header::read(&mut rows)?;
+        let names = &header.names;
+        let width = if names.is_empty() { rows.width } else { names.len() };
+        let name = |column: usize| names.get(column).map_or("", String::as_str);
+        let named = |wanted: &str| names.iter().position(|name| *name == wanted.to_lowercase());
+        let title = |column: usize| match name(column) {
+            "" => format!("column {}", column + 1),
+            name => format!("column {} (`{name}`)", column + 1),
         };
-        let mut pixels: Vec<usize> = (first..width).filter(|&column| Some(column) != label).collect();
+
+        let unnamed = names.iter().take_while(|name| UNNAMED.contains(&name.as_str())).count();
+        let mut ids: Vec<usize> = ID_NAMES.into_iter().filter_map(named).chain(0..unnamed).collect();
+        let mut rest: Vec<usize> = (0..width).filter(|column| !ids.contains(column)).collect();
+        let (mut label, mut unclear_label) = (LABEL_NAMES.into_iter().find_map(named), None);
+        if let Some(given) = given {
+            let end =
+                [("first", rest.first()), ("last", rest.last())].into_iter().find(|(end, _)| *end == given);
+            label = named(given).or(end.and_then(|(_, column)| column.copied()));
+            unclear_label = label.is_none().then(|| {
+                Error::usage(format!("{} has no column `{given}`", rows.path().display())).fix(
+                    match names.is_empty() {
+                        true => "It has no header, so give --label-column `first` or `last`.".into(),
+                        false => format!("Give --label-column `first`, `last`, or one of: {}.", list(names)),
+                    },
+                )
+            });
+        }
+        ids.retain(|&column| Some(column) != label);
+        rest.retain(|&column| Some(column) != label);
+
+        // Beside a whole image of numbered columns, the others are no pixels.
+        let is_image = |family: &Vec<usize>| {
+            is_square(family.len())
+                || shape_in(name(family[family.len() - 1]), family.len()).is_some()
+                || name(family[0]).starts_with("pix")
+        };
+        let family = header.numbered_alike(&rest).filter(is_image);
+        let mut pixels = family.clone().unwrap_or(rest.clone());
+        let mut extras: Vec<usize> =
+            rest.into_iter().filter(|column| pixels.binary_search(column).is_err()).collect();
+        if label.is_none() && given.is_none() {
+            match extras[..] {
+                [_] => label = extras.pop(),
+                [_, _, ..] => {
+                    let titles: Vec<String> = extras.iter().map(|&column| title(column)).collect();
+                    let problem = format!("does not show which is its label: {}", list(&titles));
+                    unclear_label = Some(Error::file(rows.path(), problem).fix(NAME_THE_LABEL));
+                }
+                [] if is_square(pixels.len()) || pixels.is_empty() => {}
+                [] if is_square(pixels.len() - 1) => {
+                    let end = label_end::find(&mut rows, &pixels)?.ok_or_else(|| {
+                        Error::file(
+                            rows.path(),
+                            "does not show whether its first or its last column is the label",
+                        )
+                        .fix(NAME_THE_LABEL)
+                    })?;
+                    pixels.retain(|&column| column != end);
+                    label = Some(end);
+                }
+                [] if family.is_some() => {}
+                [] => {
+                    let problem =
+                        format!("has {width} cells, which is neither a square image nor one with a label");
+                    return Err(rows
+                        .error(problem)
+                        .fix(format!("If one of them is the label: {NAME_THE_LABEL}")));
+                }
+            }
+        }
+
         // Numbered columns go by their numbers, in case they were moved or sorted as text.
-        let numbers = |&column: &usize| numbers_in(header.get(column).map_or("", String::as_str));
-        if pixels.iter().all(|column| !numbers(column).is_empty()) {
-            pixels.sort_by_cached_key(numbers);
+        if pixels.iter().all(|&column| !numbers_in(name(column)).is_empty()) {
+            pixels.sort_by_cached_key(|&column| numbers_in(name(column)));
         }
-        let Some(&last) = pixels.last() else { return Err(Error::file(path, "has no columns of pixels")) };
-        // Columns named 1x1 to 28x28 tell the shape.
-        let corner = header
-            .get(last)
-            .and_then(|name| name.split_once('x'))
-            .and_then(|(h, w)| Some([h.parse().ok()?, w.parse().ok()?]));
-        let size = corner
-            .filter(|&[h, w]: &[usize; 2]| h.checked_mul(w) == Some(pixels.len()))
-            .unwrap_or(shape_of(pixels.len()));
-        Ok(Self { skip, width, label, pixels, size })
-    }
-}
+        let Some(&last) = pixels.last() else {
+            return Err(Error::file(rows.path(), "has no columns of pixels"));
+        };
+        let size = shape_in(name(last), pixels.len()).unwrap_or(shape_of(pixels.len()));
 
-/// Mostly numbers, and not pandas' header of 0, 1, 2...
-fn is_sample(rows: &Rows) -> bool {
-    let numbers: Vec<f64> = (0..rows.width).filter_map(|column| rows.number(column)).collect();
-    let counts_up =
-        numbers.len() >= 4 && numbers[0] <= 1.0 && numbers.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
-    rows.width > 2 && numbers.len() * 2 > rows.width && !counts_up
-}
-
-/// What has been seen of a column at one end of the rows.
-#[derive(Clone, Copy, Default)]
-struct End {
-    rows: usize,
-    zeros: usize,
-    text: bool,
-    /// A fraction, or a number larger than classes usually run to.
-    grey: bool,
-    /// Steps of exactly 1 from the row before, as in an index.
-    increments: usize,
-    last: f64,
-}
-
-impl End {
-    fn see(&mut self, number: Option<f64>) {
-        self.rows += 1;
-        let Some(number) = number else { return self.text = true };
-        self.zeros += usize::from(number == 0.0);
-        self.grey |= number.fract() != 0.0 || number > 150.0;
-        self.increments += usize::from(number == self.last + 1.0);
-        self.last = number;
-    }
-
-    /// The corner of an image is nearly always black, or else takes all sorts of greys.
-    fn is_pixel(&self) -> bool {
-        !self.text && (self.grey || self.zeros * 10 >= self.rows * 9)
-    }
-
-    fn is_index(&self) -> bool {
-        self.rows > 12 && self.increments + 1 >= self.rows
-    }
-}
-
-/// Reads on until just one of the two end columns looks like pixels; the other is the label.
-fn label_end(path: &Path, rows: &mut Rows, columns: [usize; 2]) -> Result<usize> {
-    let mut ends = [End::default(); 2];
-    loop {
-        ends.iter_mut().zip(columns).for_each(|(end, column)| end.see(rows.number(column)));
-        let decided = ends[0].is_pixel() != ends[1].is_pixel() && !ends[0].is_index();
-        let more = ends[0].rows < limits::SAMPLES && rows.advance()?;
-        if decided && (!more || ends[0].rows >= 200) {
-            return Ok(columns[usize::from(ends[0].is_pixel())]);
+        let mut notes = Notes::default();
+        let skipped = header.rows_above - usize::from(!names.is_empty());
+        notes.notices.extend(
+            (skipped > 0).then(|| {
+                format!("left out: {} of titles or units above the samples", counted(skipped, "line"))
+            }),
+        );
+        notes.notices.extend(label.map(|column| match column {
+            0 => format!("the label is the first column{}", title(0).trim_start_matches("column 1")),
+            _ if column + 1 == width => format!("the label is the last column, {}", title(column)),
+            _ => format!("the label is {}", title(column)),
+        }));
+        let left_out: Vec<String> = ids.iter().chain(&extras).map(|&column| title(column)).collect();
+        notes
+            .notices
+            .extend((!left_out.is_empty()).then(|| format!("left out of the pixels: {}", list(&left_out))));
+        if size[0] == 1 && size[1] > 1 {
+            notes.warn(format!(
+                "the {} pixels of a row of {} make no square, so they are taken as one line",
+                size[1],
+                rows.path().display()
+            ));
         }
-        if !more {
-            return Err(Error::file(path, "does not show whether its first or its last column is the label")
-                .fix(NAME_THE_COLUMNS));
-        }
+        let id = ids.first().copied();
+        let id_is_unnamed = id.is_some_and(|column| column < unnamed);
+        Ok(Self {
+            skip: header.rows_above,
+            width,
+            label,
+            unclear_label,
+            id,
+            id_is_unnamed,
+            pixels,
+            size,
+            notes,
+        })
     }
+}
+
+/// Columns named 1x1 to 28x28 tell the shape by the last of them.
+fn shape_in(last: &str, pixels: usize) -> Option<[usize; 2]> {
+    let (height, width) = last.split_once('x')?;
+    Some([height.parse().ok()?, width.parse().ok()?])
+        .filter(|&[height, width]: &[usize; 2]| height.checked_mul(width) == Some(pixels))
 }

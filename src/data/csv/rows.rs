@@ -2,12 +2,13 @@
 
 use std::cell::Cell;
 use std::io::{self, Cursor, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::rc::Rc;
 
 use csv::ByteRecord;
 
-use crate::data::source::{self, damaged};
+use crate::formats::{self, damaged};
+use crate::text::TextFile;
 use crate::{Error, Result, limits};
 
 /// Deflate cannot shrink anything by more than this factor.
@@ -29,7 +30,9 @@ impl<R: Read> Read for Rationed<R> {
 }
 
 pub struct Rows {
-    path: PathBuf,
+    file: TextFile,
+    /// Whether runs of spaces separate the cells.
+    is_spaced: bool,
     reader: csv::Reader<Rationed<Box<dyn Read>>>,
     ration: Rc<Cell<usize>>,
     record: ByteRecord,
@@ -37,15 +40,9 @@ pub struct Rows {
     pub width: usize,
 }
 
-/// The file's text without its byte-order mark, and in UTF-8 if that mark says UTF-16.
-fn decoded(path: &Path) -> Result<impl Read + use<>> {
-    let bytes = source::open(path)?.bytes;
-    Ok(encoding_rs_io::DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
-}
-
 impl Rows {
-    pub fn open(path: &Path) -> Result<Self> {
-        let mut text = decoded(path)?;
+    pub fn open(file: &TextFile) -> Result<Self> {
+        let (path, mut text) = (&file.path, file.open()?);
         let mut head = Vec::new();
         text.by_ref()
             .take(limits::LINE_BYTES as u64)
@@ -53,10 +50,22 @@ impl Rows {
             .map_err(|cause| damaged(path, &cause))?;
         let ration = Rc::new(Cell::new(0));
         let mut builder = csv::ReaderBuilder::new();
-        builder.delimiter(separator(&head)).has_headers(false).flexible(true).buffer_capacity(BUFFER_BYTES);
+        let separator = separator(&head);
+        builder.delimiter(separator).has_headers(false).flexible(true).buffer_capacity(BUFFER_BYTES);
         let inner: Box<dyn Read> = Box::new(Cursor::new(head).chain(text));
         let reader = builder.from_reader(Rationed { inner, left: ration.clone() });
-        Ok(Self { path: path.into(), reader, ration, record: ByteRecord::new(), width: 0 })
+        Ok(Self {
+            file: file.clone(),
+            is_spaced: separator == b' ',
+            reader,
+            ration,
+            record: ByteRecord::new(),
+            width: 0,
+        })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.file.path
     }
 
     /// Moves to the next row that has anything in it.
@@ -66,12 +75,19 @@ impl Rows {
             let more =
                 self.reader.read_byte_record(&mut self.record).map_err(|cause| match cause.kind() {
                     csv::ErrorKind::Io(cause) if cause.kind() != io::ErrorKind::QuotaExceeded => {
-                        damaged(&self.path, cause)
+                        damaged(self.path(), cause)
                     }
                     _ => self
                         .error(format!("is longer than the limit of {} MiB", limits::LINE_BYTES >> 20))
                         .fix("Look for a quote that is never closed."),
                 })?;
+            if self.is_spaced {
+                // NumPy begins its header with a `#`.
+                let mut cells: ByteRecord =
+                    self.record.iter().filter(|cell| !matches!(cell, [] | [b'#'])).collect();
+                cells.set_position(self.record.position().cloned());
+                self.record = cells;
+            }
             self.width = (0..self.record.len())
                 .rfind(|&column| !self.cell(column).is_empty())
                 .map_or(0, |last| last + 1);
@@ -86,13 +102,9 @@ impl Rows {
         self.record.get(column).unwrap_or_default().trim_ascii()
     }
 
-    /// A cell as text. What is not UTF-8 is taken to be Windows-1252, as Excel writes it.
-    pub fn text(&self, column: usize) -> String {
-        let cell = self.cell(column);
-        str::from_utf8(cell).map_or_else(
-            |_| encoding_rs::WINDOWS_1252.decode(cell).0.trim().into(),
-            |text| text.trim().into(),
-        )
+    pub fn text(&self, column: usize) -> &str {
+        let text = str::from_utf8(self.cell(column)).unwrap_or_default().trim();
+        if column == 0 { text.strip_prefix("# ").unwrap_or(text) } else { text }
     }
 
     /// A cell as a finite number, with a decimal point or a decimal comma.
@@ -118,12 +130,12 @@ impl Rows {
     /// `problem` continues a sentence about the current line.
     pub fn error(&self, problem: impl std::fmt::Display) -> Error {
         let start = self.record.position().map_or(0, csv::Position::byte);
-        Error::new(format!("{}, line {}, {problem}", self.path.display(), self.line_at(start).unwrap_or(0)))
+        Error::new(format!("{}, line {}, {problem}", self.path().display(), self.line_at(start).unwrap_or(0)))
     }
 
     /// The parser's own count goes astray at blank lines and CRLF, so lines are counted afresh.
     fn line_at(&self, start: u64) -> Option<u64> {
-        let text = decoded(&self.path).ok()?;
+        let text = self.file.open().ok()?;
         let (mut line, mut before) = (1, 0);
         for (byte, at) in io::BufReader::new(text).bytes().map_while(io::Result::ok).zip(0..) {
             if at >= start && !matches!(byte, b'\r' | b'\n') {
@@ -139,7 +151,7 @@ impl Rows {
 /// Refuses text that is over the limit, without parsing it.
 pub fn check_size(path: &Path) -> Result<()> {
     let mut size = std::fs::metadata(path).map_err(|cause| Error::reading(path, cause))?.len();
-    let source = source::open(path)?;
+    let source = formats::open(path)?;
     if source.gzipped && size * BEST_COMPRESSION > limits::TEXT_BYTES {
         let mut unpacked = io::BufReader::with_capacity(1 << 18, source.bytes.take(limits::TEXT_BYTES + 1));
         size = io::copy(&mut unpacked, &mut io::sink()).map_err(|cause| damaged(path, &cause))?;
@@ -158,5 +170,12 @@ pub fn check_size(path: &Path) -> Result<()> {
 fn separator(head: &[u8]) -> u8 {
     let count = |wanted: u8| head.iter().filter(|&&byte| byte == wanted).count();
     let other = [b';', b'\t', b'|'].into_iter().max_by_key(|&separator| count(separator)).unwrap_or(b';');
-    if count(other) * 2 > count(b',') { other } else { b',' }
+    let gaps = head.windows(2).filter(|pair| pair[0].is_ascii_digit() && pair[1] == b' ').count();
+    if gaps > 2 * (count(other) + count(b',')) {
+        b' '
+    } else if count(other) * 2 > count(b',') {
+        other
+    } else {
+        b','
+    }
 }

@@ -4,6 +4,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
 use super::{Canvas, Drawn, PALETTE, TEXT, WIDTH, fitted, width_of};
+use crate::eval::Confusion;
 
 /// Beyond this many classes, only those that are confused most are shown.
 const MOST_CLASSES: usize = 64;
@@ -17,14 +18,12 @@ pub struct Grid {
 }
 
 impl Grid {
-    pub fn new(names: &[String], counts: &[Vec<usize>]) -> Self {
+    pub fn new(names: &[String], confusion: &Confusion) -> Self {
         let mut shown: Vec<usize> = (0..names.len()).collect();
-        shown.sort_by_cached_key(|&class| {
-            std::cmp::Reverse(counts[class].iter().sum::<usize>() - counts[class][class])
-        });
+        shown.sort_by_cached_key(|&class| std::cmp::Reverse(confusion.missed(class)));
         shown.truncate(MOST_CLASSES);
         shown.sort_unstable();
-        let row = |&class: &usize| shown.iter().map(|&other| counts[class][other]).collect();
+        let row = |&class: &usize| shown.iter().map(|&other| confusion.count(class, other)).collect();
         Self {
             names: shown.iter().map(|&class| names[class].clone()).collect(),
             counts: shown.iter().map(row).collect(),

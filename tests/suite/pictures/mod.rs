@@ -1,5 +1,8 @@
 //! Photos and drawings of digits.
 
+pub mod pages;
+pub mod preparation;
+
 use std::sync::LazyLock;
 
 use image::codecs::jpeg::JpegEncoder;

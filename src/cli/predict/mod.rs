@@ -1,0 +1,185 @@
+//! `predict`.
+
+mod readings;
+
+use std::path::{Path, PathBuf};
+
+use super::console::Console;
+use super::eval::{open, scoring_mode};
+use crate::checkpoint::Assumptions;
+use crate::config::{Backend, DataFlags, DeviceFlags, Prepare};
+use crate::data::{Dataset, Notes};
+use crate::eval::input::{self, Input, Layout};
+use crate::eval::predict;
+use crate::model::Model;
+use crate::pictures::Preparation;
+use crate::report::pictures;
+use crate::report::preview::{self, Photo};
+use crate::text::count;
+use crate::{Error, Result, files};
+use readings::Readings;
+
+/// Fewer samples than this are done on the CPU before a GPU has started.
+const WORTH_A_GPU: usize = 2000;
+const PREVIEWED_SAMPLES: usize = 200;
+const PREVIEWED_PHOTOS: usize = 48;
+
+/// Classify pictures, or the samples of a data file
+#[derive(clap::Args)]
+#[command(
+    allow_negative_numbers = true,
+    after_help = "Examples:
+  mnist-gpu predict my-run photo.jpg --preview seen.png
+  mnist-gpu predict my-run scans/
+  mnist-gpu predict my-run test.csv --csv submission.csv"
+)]
+pub struct Args {
+    /// A run's folder or a safetensors file
+    #[arg(value_name = "CHECKPOINT_OR_RUN")]
+    checkpoint: PathBuf,
+    /// PNG, JPEG, BMP or WebP pictures, folders of them, or data files
+    #[arg(value_name = "FILE", required_unless_present_any = ["data", "test_data"])]
+    files: Vec<PathBuf>,
+    /// The same as naming it as a FILE
+    #[arg(long, value_name = "PATH")]
+    data: Option<PathBuf>,
+    /// The test part of a data set, in any form that `train` reads
+    #[arg(long, value_name = "PATH")]
+    test_data: Option<PathBuf>,
+    /// Which of several data sets in the folder of --test-data
+    #[arg(long, value_name = "NAME", requires = "test_data")]
+    split: Option<String>,
+    /// A column of a table to leave out, as `train` names its label
+    #[arg(long, value_name = "NAME|first|last")]
+    label_column: Option<String>,
+    /// How pictures become samples [default: auto]
+    #[arg(long)]
+    prepare: Option<Prepare>,
+    /// Names for numbered classes, or `fashion` for Fashion-MNIST's
+    #[arg(long, value_name = "A,B,...")]
+    class_names: Option<String>,
+    /// Save a PNG of the digits found, and what the network saw [without a name: preview.png]
+    #[arg(long, value_name = "FILE.png", num_args = 0..=1, default_missing_value = "preview.png")]
+    preview: Option<PathBuf>,
+    /// Write Kaggle's ImageId,Label, with the table's ids or the files' names [without a name: submission.csv]
+    #[arg(long, value_name = "FILE.csv", num_args = 0..=1, default_missing_value = "submission.csv")]
+    csv: Option<PathBuf>,
+    /// The same as --prepare raw
+    #[arg(long, conflicts_with = "prepare")]
+    raw: bool,
+    #[command(flatten)]
+    device: DeviceFlags,
+    #[command(flatten)]
+    assumptions: Assumptions,
+}
+
+impl Args {
+    fn data_flags(&self) -> DataFlags {
+        DataFlags {
+            label_column: self.label_column.clone(),
+            prepare: self.prepare.or(self.raw.then_some(Prepare::Raw)),
+            class_names: self.class_names.clone(),
+            ..DataFlags::default()
+        }
+    }
+}
+
+/// A forgotten name after `--csv` or `--preview` would make the next input the output.
+fn check_output(path: &Path, is_ours: fn(&[u8]) -> bool) -> Result<()> {
+    match std::fs::read(path) {
+        Ok(bytes) if !bytes.is_empty() && !is_ours(&bytes) => {
+            Err(Error::usage(format!("{} exists, and is not an earlier result of `predict`", path.display()))
+                .fix("Give --csv or --preview a new file name."))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn run(args: &Args, console: Console) -> Result<()> {
+    args.csv.iter().try_for_each(|path| check_output(path, |bytes| bytes.starts_with(b"ImageId,Label")))?;
+    args.preview.iter().try_for_each(|path| check_output(path, preview::is_preview))?;
+    let data_flags = args.data_flags();
+    let model = open(&args.checkpoint, &args.assumptions, &data_flags, console)?.model;
+    let mut read =
+        input::read_all(&[args.files.as_slice(), args.data.as_slice()].concat(), &model, &data_flags);
+    let with_split = DataFlags { split: args.split.clone(), ..data_flags };
+    read.extend(args.test_data.iter().map(|path| Input::read_set(path, &model, &with_split)));
+    if let [Err(only)] = &read[..] {
+        return Err(only.clone());
+    }
+    let total = read.len();
+    let mut inputs: Vec<Input> =
+        read.into_iter().filter_map(|input| input.map_err(|error| Console::error(&error)).ok()).collect();
+    let unread = total - inputs.len();
+    let failure = || Error::new(format!("{unread} of {total} files gave no prediction"));
+    if inputs.is_empty() {
+        return Err(failure());
+    }
+
+    let (mut notes, mut pixels, mut lengths) = (Notes::default(), Vec::new(), Vec::new());
+    for input in &mut inputs {
+        notes.gather(&mut input.notes);
+        lengths.push(input.pixels.len() / model.image_size.iter().product::<usize>());
+        pixels.extend(std::mem::take(&mut input.pixels));
+    }
+    if args.label_column.is_some()
+        && inputs.iter().all(|input| matches!(input.layout, Layout::Picture { .. }))
+    {
+        notes.warn("--label-column is ignored: it is for tables");
+    }
+    let set = predict::as_set(&model, pixels);
+    let mut flags = args.device.clone();
+    if set.len() < WORTH_A_GPU
+        && flags.device.is_none()
+        && flags.engine.is_none()
+        && flags.precision.is_none()
+    {
+        flags.backend.get_or_insert(Backend::Cpu);
+    }
+    let device = console.open_device(&flags)?;
+    console.notes(&notes);
+    let answers = predict::classify(&device, scoring_mode(&device, &flags)?, &model, &set, console.json)?;
+    let readings = Readings::new(&model.classes, &inputs, &lengths, &answers);
+
+    let mut written = None;
+    if let Some(path) = &args.csv {
+        let mut lines = 0;
+        let header = vec!["ImageId".into(), "Label".into()];
+        files::write_csv(path, std::iter::once(header).chain(readings.submission().inspect(|_| lines += 1)))?;
+        written = Some(format!("{} predictions written to {}", count(lines), path.display()));
+    }
+    if let Some(path) = &args.preview {
+        write_preview(path, args, &model, &readings, &set, console)?;
+    }
+    console.result(&readings, |width| written.unwrap_or_else(|| readings.text(width)))?;
+    if unread > 0 { Err(failure()) } else { Ok(()) }
+}
+
+fn write_preview(
+    path: &Path,
+    args: &Args,
+    model: &Model,
+    readings: &Readings,
+    set: &Dataset,
+    console: Console,
+) -> Result<()> {
+    let flags = args.data_flags();
+    let is_searched = model.preparation(flags.prepare.unwrap_or_default()) != Preparation::Raw;
+    let photos: Vec<_> =
+        readings.files.iter().filter(|file| is_searched && file.places().is_some()).collect();
+    let photo = |nth: usize| {
+        let (file, (picture, page)) =
+            (photos[nth], input::read_page(&photos[nth].input.path, model, &flags)?);
+        let answers = file.rows().map(|row| (row.label.into(), row.uncertain)).collect();
+        Ok(Photo { image: picture.image, page, answers, caption: file.name().into() })
+    };
+    let rows = readings.files.iter().flat_map(|file| file.rows()).take(PREVIEWED_SAMPLES).enumerate();
+    let samples = rows.map(|(sample, row)| {
+        (pictures::grey(set.image(sample), set.size), format!("{} {:.0}%", row.label, row.confidence * 100.0))
+    });
+    preview::write(path, photos.len().min(PREVIEWED_PHOTOS), photo, &samples.collect::<Vec<_>>())?;
+    let is_partial = photos.len() > PREVIEWED_PHOTOS || set.len() > PREVIEWED_SAMPLES;
+    let extent = format!(", of at most {PREVIEWED_PHOTOS} pictures and {PREVIEWED_SAMPLES} samples");
+    console.notice(format!("preview  {}{}", path.display(), if is_partial { &extent } else { "" }));
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! The answers of `predict`, file by file: as JSON, as text, and as the lines of a submission.
+
+use serde::{Serialize, Serializer};
+
+use crate::eval::input::{Input, Layout, Place};
+use crate::eval::predict::Answer;
+use crate::report::{Table, percent};
+
+pub struct Readings<'a> {
+    pub files: Vec<Reading<'a>>,
+}
+
+pub struct Reading<'a> {
+    pub input: &'a Input,
+    source: String,
+    classes: &'a [String],
+    answers: &'a [Answer],
+}
+
+#[derive(Serialize)]
+pub struct Row<'a> {
+    source: &'a str,
+    /// Which digit of the picture, in reading order, or which sample of the file; from 1.
+    position: usize,
+    row: Option<usize>,
+    #[serde(rename = "box")]
+    bounds: Option<[u32; 4]>,
+    pub label: &'a str,
+    pub confidence: f64,
+    pub uncertain: bool,
+    runner_up: &'a str,
+    runner_up_confidence: f64,
+    probabilities: &'a [f64],
+}
+
+impl Reading<'_> {
+    /// `None` unless the file is one picture.
+    pub fn places(&self) -> Option<&[Place]> {
+        if let Layout::Picture { places, .. } = &self.input.layout { Some(places) } else { None }
+    }
+
+    pub fn name(&self) -> &str {
+        if let Layout::Picture { name, .. } = &self.input.layout { name } else { &self.source }
+    }
+
+    fn id(&self, sample: usize) -> Option<&str> {
+        if let Layout::Samples { ids: Some(ids) } = &self.input.layout { Some(&ids[sample]) } else { None }
+    }
+
+    pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
+        self.answers.iter().enumerate().map(|(sample, answer)| {
+            let place = self.places().map(|places| &places[sample]);
+            Row {
+                source: &self.source,
+                position: sample + 1,
+                row: place.map(|place| place.row),
+                bounds: place.map(|place| place.bounds),
+                label: &self.classes[answer.class],
+                confidence: answer.confidence,
+                uncertain: answer.is_weak() || place.is_some_and(|place| place.doubtful),
+                runner_up: &self.classes[answer.runner_up],
+                runner_up_confidence: answer.runner_up_confidence,
+                probabilities: &answer.probabilities,
+            }
+        })
+    }
+
+    /// What a picture says, row by row.
+    fn lines(&self) -> Vec<String> {
+        let rows: Vec<Row> = self.rows().collect();
+        let gap = if rows.iter().all(|row| row.label.chars().count() == 1) { "" } else { " " };
+        let line = |digits: &[Row]| digits.iter().map(|digit| digit.label).collect::<Vec<_>>().join(gap);
+        rows.chunk_by(|a, b| a.row == b.row).map(line).collect()
+    }
+
+    fn sentence(&self) -> String {
+        let doubts: Vec<String> =
+            self.rows().filter(|row| row.uncertain).map(|row| format!("#{}", row.position)).collect();
+        let doubts =
+            if doubts.is_empty() { String::new() } else { format!(" (uncertain: {})", doubts.join(", ")) };
+        match &self.lines()[..] {
+            [only] => format!("\n{} reads {only}{doubts}", self.source),
+            lines => format!("\n{} reads{doubts}\n  {}", self.source, lines.join("\n  ")),
+        }
+    }
+}
+
+impl<'a> Readings<'a> {
+    /// Each input has so many of the answers.
+    pub fn new(
+        classes: &'a [String],
+        inputs: &'a [Input],
+        lengths: &[usize],
+        mut answers: &'a [Answer],
+    ) -> Self {
+        let file = |(input, &length): (&'a Input, &usize)| Reading {
+            input,
+            source: input.path.display().to_string(),
+            classes,
+            answers: answers.split_off(..length).unwrap_or_default(),
+        };
+        Self { files: inputs.iter().zip(lengths).map(file).collect() }
+    }
+
+    /// An id and a label for each picture or sample. Samples without ids are counted from 1.
+    pub fn submission(&self) -> impl Iterator<Item = Vec<String>> {
+        let lines = self.files.iter().flat_map(|file| {
+            let picture = file.places().map(|_| (Some(file.name()), file.lines().join(" ")));
+            let samples = file.rows().filter(|row| row.row.is_none());
+            picture.into_iter().chain(samples.map(|row| (file.id(row.position - 1), row.label.into())))
+        });
+        lines
+            .zip(1usize..)
+            .map(|((id, label), number)| vec![id.map_or_else(|| number.to_string(), String::from), label])
+    }
+
+    pub fn text(&self, width: Option<usize>) -> String {
+        let has_rows = self.files.iter().flat_map(|file| file.places()).flatten().any(|place| place.row > 1);
+        let has_ids = self.files.iter().any(|file| file.id(0).is_some());
+        let cells = self.files.iter().flat_map(|file| {
+            file.rows().map(move |row| {
+                vec![
+                    row.source.into(),
+                    row.position.to_string(),
+                    file.id(row.position - 1).unwrap_or_default().into(),
+                    row.row.filter(|_| has_rows).map_or(String::new(), |row| row.to_string()),
+                    row.label.into(),
+                    percent(row.confidence),
+                    row.runner_up.into(),
+                    percent(row.runner_up_confidence),
+                    if row.uncertain { "uncertain" } else { "" }.into(),
+                ]
+            })
+        });
+        // A column with neither a heading nor cells is not shown.
+        let (id, row) = (if has_ids { "id" } else { "" }, if has_rows { "row" } else { "" });
+        let table = Table::new(["source", "#", id, row, "class", "confidence", "runner-up", "", ""], cells);
+        let pages = self.files.iter().filter(|file| file.places().is_some_and(|places| places.len() > 1));
+        table.text(width) + &pages.map(Reading::sentence).collect::<String>()
+    }
+}
+
+impl Serialize for Readings<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.files.iter().flat_map(Reading::rows))
+    }
+}
