@@ -73,7 +73,7 @@ fn unsupported(head: &[u8]) -> Option<(&'static str, String)> {
         word.contains(&b':') && word.iter().all(|byte| byte.is_ascii_digit() || b":.-e".contains(byte))
     };
     let is_libsvm =
-        head.split(|&byte| byte == b' ').skip(1).take(3).filter(|word| is_pair(word)).count() == 3;
+        head.split(u8::is_ascii_whitespace).skip(1).take(3).filter(|word| is_pair(word)).count() == 3;
     let as_jpeg = || "Save it as JPEG or PNG.".to_string();
     Some(match head {
         _ if has(0, b"MATLAB") => ("a MATLAB file", by_python("scipy.io.loadmat (h5py for version 7.3)")),

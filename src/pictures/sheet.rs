@@ -1,5 +1,7 @@
 //! Finds the sheet on a desk, or the picture within a frame, and lays it flat.
 
+use std::collections::BTreeMap;
+
 use image::imageops;
 use image::{GrayImage, Luma, Rgb, RgbImage};
 use imageproc::contrast::{ThresholdType, otsu_level, threshold};
@@ -15,6 +17,8 @@ use super::strokes::{X, Y, connected};
 
 /// The sheet is looked for in a copy of this size, in which strokes and grain hardly show.
 const SMALL_SIDE: u32 = 240;
+/// The paper's colour is judged in squares of this side, in that copy.
+const CELL: u32 = 20;
 /// The least step in brightness between a sheet and what it lies on.
 const LEAST_STEP: f32 = 22.0;
 
@@ -58,16 +62,31 @@ pub fn find(picture: &RgbImage) -> Option<Sheet> {
     warp_into(picture, flatten, Interpolation::Bilinear, Border::Replicate, &mut image);
     let (inner, enlarge) = (erode(&mask, Norm::LInf, 2), flatten * Projection::scale(shrink, shrink));
     warp_into(&inner, enlarge, Interpolation::Nearest, Border::Replicate, &mut paper);
-    let on_paper =
-        || small.pixels().zip(inner.iter()).filter(|(_, inside)| **inside > 0).map(|(pixel, _)| pixel);
-    let colour =
-        Rgb([0, 1, 2].map(|channel| median(on_paper().map(|pixel| f32::from(pixel[channel]))) as u8));
-    image
-        .pixels_mut()
-        .zip(paper.iter())
-        .filter(|(_, inside)| **inside == 0)
-        .for_each(|(pixel, _)| *pixel = colour);
+    let mut blank = image.clone();
+    warp_into(&blank_paper(&small, &inner), enlarge, Interpolation::Bilinear, Border::Replicate, &mut blank);
+    for ((pixel, blank), _) in
+        image.pixels_mut().zip(blank.pixels()).zip(paper.iter()).filter(|(_, on)| **on == 0)
+    {
+        *pixel = *blank;
+    }
     Some(Sheet { image, paper, to_picture: flatten.invert() })
+}
+
+/// The paper's colour without the ink, carried on beyond its edge. One colour for all would leave a
+/// step where the light is uneven, which reads as ink.
+fn blank_paper(small: &RgbImage, paper: &GrayImage) -> RgbImage {
+    let mut cells: BTreeMap<[u32; 2], Vec<Rgb<u8>>> = BTreeMap::new();
+    for (x, y, &pixel) in small.enumerate_pixels().filter(|&(x, y, _)| paper[(x, y)][0] > 0) {
+        cells.entry([x / CELL, y / CELL]).or_default().push(pixel);
+    }
+    let colour = |pixels: &Vec<Rgb<u8>>| {
+        Rgb([0, 1, 2].map(|channel| median(pixels.iter().map(|pixel| f32::from(pixel[channel]))) as u8))
+    };
+    let coarse = RgbImage::from_fn(small.width().div_ceil(CELL), small.height().div_ceil(CELL), |x, y| {
+        let nearest = cells.iter().min_by_key(|(at, _)| at[X].abs_diff(x).pow(2) + at[Y].abs_diff(y).pow(2));
+        nearest.map_or(Rgb([255; 3]), |(_, pixels)| colour(pixels))
+    });
+    imageops::resize(&coarse, coarse.width() * CELL, coarse.height() * CELL, imageops::Triangle)
 }
 
 /// The outline and the mask of the largest part of `candidates`, if it can be a sheet.

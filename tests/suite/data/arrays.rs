@@ -52,7 +52,7 @@ fn idx_of_every_type() {
 }
 
 fn idx_however_it_was_unpacked() {
-    let (train, test) = (digits(), MNIST.train.select(30..60));
+    let (train, test) = (digits(), MNIST.train.select(1..31));
     let layouts: [&[(&str, bool)]; 7] = [
         &[("{}-idx#-ubyte.gz", true)],
         &[("{}-idx#-ubyte.gz", false)],
@@ -174,7 +174,7 @@ fn keras_archives() {
         &sandbox.write("objects.npz", npz(&[("x_train", npy("|O", &[3], b"pickle"))])),
         &["x_train"],
     );
-    assert_refused(&sandbox.write("other.npz", npz(&[("arr_0", labels)])), &["arr_0", "x_train"]);
+    assert_refused(&sandbox.write("other.npz", npz(&[("arr_0", labels)])), &["holds labels", "x_train"]);
 }
 
 fn byte_labels(set: &Dataset) -> Vec<u8> {
@@ -213,7 +213,7 @@ fn emnist_is_upright_in_every_format() {
 }
 
 fn arrays_in_pairs_of_files() {
-    let (train, test) = (digits(), MNIST.train.select(30..60));
+    let (train, test) = (digits(), MNIST.train.select(1..31));
     let one_array = |set: &Dataset| npy_pair(set).map(|array| npz(&[("arr_0", array)]));
     let forms: [(_, fn(&Dataset) -> _); 3] = [
         (["X_{}.npy", "y_{}.npy"], npy_pair),

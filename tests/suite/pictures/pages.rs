@@ -48,10 +48,6 @@ fn predict(picture: &RgbImage, flags: &str) -> (Sandbox, Ran) {
     let sandbox = Sandbox::new();
     MODEL.save(sandbox.path("model.safetensors")).unwrap();
     sandbox.write("page.jpg", jpeg(picture, None));
-    if let Some(folder) = std::env::var_os("MNIST_GPU_TEST_KEEP") {
-        let name = format!("page-{}.jpg", picture.iter().map(|&value| u64::from(value)).sum::<u64>());
-        std::fs::copy(sandbox.path("page.jpg"), std::path::Path::new(&folder).join(name)).unwrap();
-    }
     let ran = sandbox.succeeds(&format!("predict model.safetensors page.jpg {flags}"));
     (sandbox, ran)
 }
