@@ -21,7 +21,7 @@ pub mod layer;
 pub mod matmul;
 mod narrow;
 pub mod optimizer;
-mod random;
+pub mod random;
 pub mod reduce;
 pub mod reference;
 mod replay;

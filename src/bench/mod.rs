@@ -10,7 +10,7 @@ pub mod source;
 pub mod step;
 mod timing;
 
-use mnist_gpu_kernels::reference::random;
+use mnist_gpu_kernels::random::host as random;
 use serde::Serialize;
 
 use timing::{Spread, time, wake};

@@ -6,17 +6,16 @@ use std::time::Instant;
 use super::console::{Console, command, offer_resume};
 use super::interrupt::Interrupt;
 use super::progress::Progress;
-use crate::Result;
 use crate::checkpoint::settings::{carried_on, stored_config};
 use crate::config::{Config, Overrides};
 use crate::data::Data;
 use crate::eval::wilson_interval;
-use crate::files;
 use crate::model::parameter_count;
 use crate::report::run::Record;
 use crate::report::{self, figure, network, percent};
 use crate::text::{count, counted};
 use crate::train::run::{Place, Run, SUMMARY_FILE, Summary, check_not_a_sweep, relocate};
+use crate::{Result, files};
 
 /// Train a network, and save it with its plots
 #[derive(clap::Args)]

@@ -1,6 +1,6 @@
 //! `--limit` and `--validation`: which samples are trained on, and which are held out.
 
-use mnist_gpu_kernels::reference::random::shuffle;
+use mnist_gpu_kernels::random::host::shuffle;
 
 use super::Dataset;
 use crate::{Config, Error, Result};

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use mnist_gpu_kernels::batch::{Recipe, Warp};
-use mnist_gpu_kernels::reference::random::draw;
+use mnist_gpu_kernels::random::host::draw;
 
 use super::State;
 use crate::config::{Augment, Config, Schedule};

@@ -1,6 +1,6 @@
 //! Weights on the host: the form in which they pass between engines and into files.
 
-use mnist_gpu_kernels::reference::random;
+use mnist_gpu_kernels::random::host as random;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Layer {

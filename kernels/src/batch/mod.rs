@@ -12,7 +12,7 @@ pub use warp::{LATTICE, Warp};
 use crate::error::{Result, expect_at_least, expect_eq};
 use crate::gpu::units;
 use crate::narrow::narrow;
-use crate::{Buffer, Element, Gpu, Matrix, Quad, random, reference};
+use crate::{Buffer, Element, Gpu, Matrix, Quad, random};
 use warp::{Strength, StrengthLaunch, Warper};
 
 /// The label of a row that only pads a batch.
@@ -220,7 +220,7 @@ pub fn gather<R: Runtime>(
     expect_at_least("width of the inputs", samples.height * samples.width, inputs.cols())?;
     expect_at_least("rows of a batch", window.batch.max(1), window.batch_rows)?;
     labels.expect("labels", Element::U32, rows)?;
-    let half_bits = recipe.shuffle.map_or(0, |_| reference::random::half_bits(count as u32));
+    let half_bits = recipe.shuffle.map_or(0, |_| random::host::half_bits(count as u32));
     let (key, warp) = recipe.warp.unwrap_or_default();
     for (index, words) in samples.pieces.iter().enumerate() {
         let piece = PieceLaunch::new(

@@ -133,7 +133,7 @@ fn pipelined(can: &Capabilities) -> Loading {
 mod tests {
     use super::*;
     use crate::padded;
-    use crate::reference::random::draw;
+    use crate::random::host::draw;
 
     fn h100() -> Capabilities {
         Capabilities::card(90, 132, 227)

@@ -3,7 +3,8 @@
 //! Tests and benchmarks check against it.
 
 pub mod batch;
-pub mod random;
+
+pub use crate::random::host as random;
 
 /// ‖got − reference‖ / ‖reference‖. It is infinite if the lengths differ or anything is not
 /// finite, so a NaN or an unwritten element fails every comparison with a tolerance.

@@ -3,7 +3,7 @@
 use std::f32::consts::PI;
 
 use mnist_gpu_kernels::batch::{LATTICE, Recipe, Warp};
-use mnist_gpu_kernels::reference::random::{draw, symmetric, uniform};
+use mnist_gpu_kernels::random::host::{draw, symmetric, uniform};
 
 /// Fills `input` from `image`, which is sample number `sample`.
 pub fn write_input(recipe: &Recipe, sample: usize, image: &[u8], size: [usize; 2], input: &mut [f32]) {
