@@ -20,7 +20,7 @@ mod eval;
 mod files;
 mod formats;
 mod limits;
-mod model;
+mod network;
 pub mod ops;
 mod pictures;
 mod report;
@@ -34,7 +34,7 @@ pub use config::{
 };
 pub use error::{Error, Result};
 pub use eval::predict::Prediction;
-pub use model::Model;
+pub use network::Model;
 
 /// For this package's own binary and tests. Nothing here is promised to stay.
 #[doc(hidden)]
@@ -45,6 +45,6 @@ pub mod internal {
     pub use crate::data::{Data, Dataset};
     pub use crate::device::{Device, Mode, Runtime, corrected_cuda_path};
     pub use crate::engine::{Accumulation, Plan, Sets, State, host_input, logits, start};
-    pub use crate::model::Weights;
+    pub use crate::network::Weights;
     pub use crate::pictures::{MNIST_FILL, Preparation, file as picture};
 }

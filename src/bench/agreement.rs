@@ -7,7 +7,7 @@ use crate::Result;
 use crate::config::{Activation, Optimizer, Schedule};
 use crate::device::{Device, Mode};
 use crate::engine::{self, Engine, Plan, Sets, State, Tally};
-use crate::model::Weights;
+use crate::network::Weights;
 
 const STEPS: usize = 5;
 /// The steps are taken at one rate: a warm-up's would hardly move the loss, and Adam's first steps

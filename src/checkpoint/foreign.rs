@@ -4,7 +4,7 @@ use super::tensors::TensorFile;
 use crate::Result;
 use crate::config::Activation;
 use crate::data::{Normalisation, numbers_in, shape_of};
-use crate::model::Model;
+use crate::network::Model;
 
 /// What a state dict does not tell. Our own checkpoints do, and ignore these.
 #[derive(clap::Args, Clone, Debug, Default, PartialEq)]

@@ -8,7 +8,7 @@ use super::tensors::{self, TensorFile};
 use super::{Assumptions, foreign, model_file};
 use crate::config::Activation;
 use crate::data::Normalisation;
-use crate::model::Model;
+use crate::network::Model;
 use crate::pictures::Preparation;
 use crate::{Error, Result, limits};
 

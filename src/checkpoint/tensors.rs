@@ -10,7 +10,7 @@ use safetensors::{Dtype, SafeTensors};
 
 use super::FORMAT_VERSION;
 use crate::formats::{FETCH_AGAIN, failed_download};
-use crate::model::{Layer, Weights};
+use crate::network::{Layer, Weights};
 use crate::{Error, Result, files, limits};
 
 /// The header's length comes first, in this many bytes.

@@ -10,7 +10,7 @@ use crate::checkpoint::settings::{carried_on, stored_config};
 use crate::config::{Config, Overrides};
 use crate::data::Data;
 use crate::eval::wilson_interval;
-use crate::model::parameter_count;
+use crate::network::parameter_count;
 use crate::report::run::Record;
 use crate::report::{self, figure, network, percent};
 use crate::text::{count, counted};

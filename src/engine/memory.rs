@@ -2,7 +2,7 @@
 
 use super::{Plan, burn, fused};
 use crate::device::{Device, Mode, Room, host_memory};
-use crate::model::parameter_count;
+use crate::network::parameter_count;
 use crate::{Error, Result};
 
 /// Asking the system takes longer than a model this small takes to train.

@@ -22,7 +22,7 @@ use crate::Result;
 use crate::config::Engine as Kind;
 use crate::data::Dataset;
 use crate::device::{Device, Mode, needs_gpu, with_accelerator};
-use crate::model::{Model, Weights};
+use crate::network::{Model, Weights};
 
 /// All that an engine needs to go on from a step.
 #[derive(Clone, Debug, PartialEq)]

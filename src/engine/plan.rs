@@ -8,7 +8,7 @@ use mnist_gpu_kernels::random::host::draw;
 use super::State;
 use crate::config::{Augment, Config, Schedule};
 use crate::data::{Dataset, Normalisation};
-use crate::model::{Model, Weights, parameter_count};
+use crate::network::{Model, Weights, parameter_count};
 use crate::{Error, Result, limits};
 
 /// The independent random streams of one seed.

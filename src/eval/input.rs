@@ -9,7 +9,7 @@ use super::describe_preparation;
 use crate::config::DataFlags;
 use crate::data::{self, Notes, Options, Wanted, warnings};
 use crate::formats::{Format, sniff};
-use crate::model::Model;
+use crate::network::Model;
 use crate::pictures::file::{self, Picture};
 use crate::pictures::{Page, Patch};
 use crate::text::counted;

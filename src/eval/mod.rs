@@ -14,7 +14,7 @@ use crate::config::Prepare;
 use crate::data::Dataset;
 use crate::device::{Device, Mode};
 use crate::engine::{self, Tally};
-use crate::model::{Model, parameter_count};
+use crate::network::{Model, parameter_count};
 use crate::{Error, Result};
 
 const MISTAKES_KEPT: usize = 24;

@@ -5,7 +5,7 @@ use mnist_gpu_kernels::reference::{argmax, log_softmax};
 use crate::Result;
 use crate::data::{Dataset, Images};
 use crate::device::{Device, Mode};
-use crate::model::Model;
+use crate::network::Model;
 
 /// An answer with less confidence than this is marked.
 const SURE: f64 = 0.6;

@@ -7,7 +7,7 @@ use crate::checkpoint::settings::stored_config;
 use crate::checkpoint::{CONFIG_FILE, Fingerprint, Loaded};
 use crate::config::{Config, DataFlags};
 use crate::data::{self, Data, Dataset, Images, Notes, Options, Wanted, hold_out, labels, warnings};
-use crate::model::Model;
+use crate::network::Model;
 use crate::{Error, Result};
 
 pub struct TestSet {

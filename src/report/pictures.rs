@@ -7,7 +7,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use super::chart;
-use crate::model::Layer;
+use crate::network::Layer;
 use crate::{Error, Result, files};
 
 /// The side of a sample's square on a sheet, and the room for its caption.

@@ -10,7 +10,7 @@ use crate::checkpoint::settings::stored_config;
 use crate::checkpoint::{self, Assumptions};
 use crate::engine::Tally;
 use crate::eval::Evaluation;
-use crate::model::Model;
+use crate::network::Model;
 use crate::text::count;
 use crate::train::History;
 use crate::train::run::{DETAILS_FILE, Details, SUMMARY_FILE, Summary, check_not_a_sweep};

@@ -11,7 +11,7 @@ use crate::data::{Data, hold_out};
 use crate::device::{Device, Remarks};
 use crate::engine::{self, Engine, Plan, Sets, State};
 use crate::error::Kind;
-use crate::model::Model;
+use crate::network::Model;
 use crate::{Config, Error, Result};
 
 /// The loop looks up from its work about this often, to report progress and to heed Ctrl-C.

@@ -16,7 +16,7 @@ use crate::device::{Device, Mode};
 use crate::engine::{self, Plan, Sets, State, Strategy};
 use crate::eval::Evaluation;
 use crate::files::{self, Folder};
-use crate::model::parameter_count;
+use crate::network::parameter_count;
 use crate::{Error, Result, error};
 
 pub const SUMMARY_FILE: &str = "summary.json";

@@ -11,7 +11,7 @@ use crate::config::{Backend, DataFlags, DeviceFlags, Prepare};
 use crate::data::{Dataset, Notes};
 use crate::eval::input::{self, Input, Layout};
 use crate::eval::predict;
-use crate::model::Model;
+use crate::network::Model;
 use crate::pictures::Preparation;
 use crate::report::pictures;
 use crate::report::preview::{self, Photo};

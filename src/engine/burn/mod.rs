@@ -17,7 +17,7 @@ use rayon::prelude::*;
 use super::{Accumulation, Engine, Plan, Sets, State, Strategy, Tally};
 use crate::data::Dataset;
 use crate::device::{Device, Mode};
-use crate::model::{Mlp, Model, parameter_count};
+use crate::network::{Mlp, Model, parameter_count};
 use crate::{Error, Result};
 use feed::{Feed, feed};
 use operations::Operations;

@@ -9,7 +9,7 @@ use crate::config::{Activation, Engine as Kind, Precision};
 use crate::data::Normalisation;
 use crate::device::{Device, Mode};
 use crate::engine::scoring_rows;
-use crate::model::Mlp;
+use crate::network::Mlp;
 use crate::{Result, ops};
 
 /// Samples that one thread of the CPU scores at once.

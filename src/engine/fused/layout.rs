@@ -3,7 +3,7 @@
 use mnist_gpu_kernels::layer::LayerPlaces;
 use mnist_gpu_kernels::padded;
 
-use crate::model::Weights;
+use crate::network::Weights;
 
 #[derive(Clone, Debug)]
 pub struct Layout {

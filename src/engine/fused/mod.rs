@@ -4,7 +4,7 @@
 //! follow, replayed as a graph where the device can; a last launch sums their losses.
 
 mod layout;
-mod network;
+mod passes;
 mod step;
 
 use std::collections::BTreeMap;
@@ -19,9 +19,9 @@ use super::{Engine, Plan, Sets, State, Strategy, Tally, scoring_rows};
 use crate::Result;
 use crate::data::Dataset;
 use crate::device::Mode;
-use crate::model::Model;
+use crate::network::Model;
 use layout::Layout;
-use network::Network;
+use passes::Network;
 use step::Step;
 
 /// A chunk has at most this many micro-batches, and inputs that stay within a GPU's L2 cache.

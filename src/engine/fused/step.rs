@@ -6,7 +6,7 @@ use mnist_gpu_kernels::matmul::Tiling;
 use mnist_gpu_kernels::optimizer::{Optimizer, Rule};
 use mnist_gpu_kernels::{Buffer, Element, Gpu, Result, padded};
 
-use super::network::{Network, Pass};
+use super::passes::{Network, Pass};
 use crate::config;
 use crate::engine::{Accumulation, Plan};
 

@@ -1,10 +1,10 @@
 //! The network: its weights on the host, and the same as a Burn module.
 
-mod mlp;
-mod weights;
+mod module;
+mod tensors;
 
-pub use mlp::Mlp;
-pub use weights::{Layer, Weights, parameter_count};
+pub use module::Mlp;
+pub use tensors::{Layer, Weights, parameter_count};
 
 use crate::config::{Activation, Prepare};
 use crate::data::{Data, Normalisation, labels};
