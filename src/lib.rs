@@ -14,6 +14,7 @@ mod cli;
 mod config;
 mod data;
 mod device;
+mod document;
 mod engine;
 mod error;
 mod eval;

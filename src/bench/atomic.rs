@@ -12,9 +12,9 @@ use crate::Result;
 use crate::config::{Augment, Config};
 use crate::data::Dataset;
 use crate::device::{Device, with_accelerator};
+use crate::document::chart::{Bar, Bars, Chart, Plot};
+use crate::document::{Block, Document, Table, figure, or_dash};
 use crate::engine::{self, Accumulation, Plan, Sets};
-use crate::report::chart::{Bar, Bars, Chart, Plot};
-use crate::report::{Block, Document, Table, figure, or_dash};
 use crate::text::count;
 
 const INCREMENTS: usize = 1_000_000;

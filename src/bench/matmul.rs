@@ -11,8 +11,8 @@ use super::{
 use crate::Result;
 use crate::config::{Engine, Precision};
 use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
-use crate::report::chart::{Bar, Bars, Chart, Plot};
-use crate::report::{Block, Document, Table, figure, or_dash};
+use crate::document::chart::{Bar, Bars, Chart, Plot};
+use crate::document::{Block, Document, Table, figure, or_dash};
 
 /// m, n, k: the default model's first layer, a layer of `wide`, and a large square.
 const SHAPES: [[usize; 3]; 3] = [[512, 1024, 832], [2048, 2048, 2048], [4096, 4096, 4096]];

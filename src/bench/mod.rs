@@ -11,39 +11,11 @@ pub mod step;
 mod timing;
 
 use mnist_gpu_kernels::random::host as random;
-use serde::Serialize;
 
 use timing::{Spread, time, wake};
 
 use crate::device::{Device, needs_gpu};
-use crate::report::Document;
-use crate::{Error, Result};
-
-/// What a measurement found: for programs, and for people.
-pub struct Findings {
-    pub rows: Vec<serde_json::Value>,
-    pub document: Document,
-    /// The rows whose results were wrong.
-    pub failures: Vec<String>,
-}
-
-impl Findings {
-    /// An error if any result was wrong.
-    pub fn verdict(&self) -> Result<()> {
-        if self.failures.is_empty() {
-            return Ok(());
-        }
-        Err(Error::new(format!("results disagree with the reference: {}", self.failures.join(", ")))
-            .fix("Do not trust those on this device. A newer driver may help."))
-    }
-}
-
-/// Says what is being measured now.
-pub type Notify<'a> = &'a dyn Fn(&str);
-
-pub fn to_rows(rows: &[impl Serialize]) -> Result<Vec<serde_json::Value>> {
-    rows.iter().map(|row| serde_json::to_value(row).map_err(Error::new)).collect()
-}
+use crate::document::{Findings, Notify, to_rows};
 
 /// Random numbers from `low` to 1.
 fn random_values(key: u32, count: usize, low: f64) -> Vec<f32> {

@@ -8,8 +8,8 @@ use serde::Serialize;
 use super::{Findings, Notify, build, needs_gpu, random_values, time, title, to_rows, verdict};
 use crate::Result;
 use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
-use crate::report::chart::{Bar, Bars, Chart, Plot};
-use crate::report::{Block, Document, Table, figure, or_dash};
+use crate::document::chart::{Bar, Bars, Chart, Plot};
+use crate::document::{Block, Document, Table, figure, or_dash};
 use crate::text::count;
 
 /// Many times any GPU's cache.

@@ -10,10 +10,10 @@ use crate::Result;
 use crate::config::{Augment, Config, Engine as Kind, Schedule};
 use crate::data::{Data, Normalisation};
 use crate::device::{Device, Mode};
+use crate::document::chart::{Bar, Bars, Chart, Plot};
+use crate::document::{Block, Document, Table, figure, network, or_dash, percent};
 use crate::engine::{self, Engine, Plan, Sets};
 use crate::eval::Evaluation;
-use crate::report::chart::{Bar, Bars, Chart, Plot};
-use crate::report::{Block, Document, Table, figure, network, or_dash, percent};
 use crate::text::count;
 
 /// One epoch to warm up, and five to time.

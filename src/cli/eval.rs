@@ -9,9 +9,9 @@ use crate::Result;
 use crate::checkpoint::{self, Assumptions, Loaded};
 use crate::config::{DataFlags, DeviceFlags, Precision};
 use crate::device::{Device, Mode};
+use crate::document::{Table, or_dash, percent};
 use crate::eval::test_set::{TestSet, folder_of};
 use crate::eval::{Confusion, Evaluation};
-use crate::report::{Table, or_dash, percent};
 use crate::text::count;
 use crate::train::run::is_unfinished;
 

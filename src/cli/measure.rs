@@ -6,12 +6,12 @@ use clap::ValueEnum;
 
 use super::console::Console;
 use crate::bench::step::Workload;
-use crate::bench::{self, Findings, compare};
+use crate::bench::{self, compare};
 use crate::config::{Backend, Config, DataFlags, DeviceFlags, Overrides, Preset, Widths};
 use crate::data::Data;
 use crate::device::{Card, Device, SourceLog};
+use crate::document::{Block, Findings};
 use crate::files::{self, Folder};
-use crate::report::Block;
 use crate::{Error, Result, limits};
 
 /// Train one model on every backend, engine and precision, and check that they agree

@@ -7,8 +7,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::console::Console;
 use super::interrupt::Interrupt;
 use super::terminal;
+use crate::document::{figure, percent};
 use crate::engine::{Plan, Tally};
-use crate::report::{figure, percent};
 use crate::text::count;
 use crate::train::{History, Watcher};
 

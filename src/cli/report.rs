@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use super::console::Console;
+use crate::document::PAGE_FILE;
 use crate::files::Folder;
-use crate::report::PAGE_FILE;
 use crate::report::run::{Record, overlay};
 use crate::{Result, checkpoint};
 

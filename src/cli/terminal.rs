@@ -3,7 +3,7 @@
 use terminal_size::{Width, terminal_size_of};
 use textwrap::core::display_width;
 
-use crate::report::wrap;
+use crate::document::wrap;
 
 /// A label, such as `files` or `test accuracy`, ends within this many columns.
 const LABEL_COLUMNS: usize = 16;

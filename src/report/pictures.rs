@@ -6,7 +6,7 @@ use image::{Rgb, RgbImage, imageops};
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::chart;
+use crate::document::chart;
 use crate::network::Layer;
 use crate::{Error, Result, files};
 

@@ -6,8 +6,8 @@ use image::{Rgb, RgbImage, imageops};
 use imageproc::drawing::{draw_filled_rect_mut, draw_hollow_rect_mut};
 use imageproc::rect::Rect;
 
-use super::chart;
 use super::pictures::{self, ROW_HEIGHT, sheet_width, write_centred};
+use crate::document::chart;
 use crate::pictures::{Page, Patch};
 use crate::{Result, files};
 

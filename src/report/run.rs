@@ -4,10 +4,11 @@ use std::path::Path;
 
 use base64::prelude::*;
 
-use super::chart::{self, Chart, Grid, Lines, Plot, Series};
-use super::{Block, Document, Table, figure, network, or_dash, percent, pictures};
+use super::pictures;
 use crate::checkpoint::settings::stored_config;
 use crate::checkpoint::{self, Assumptions};
+use crate::document::chart::{self, Chart, Grid, Lines, Plot, Series};
+use crate::document::{Block, Curve, Document, Table, curves, figure, network, or_dash, percent};
 use crate::engine::Tally;
 use crate::eval::Evaluation;
 use crate::network::Model;
@@ -27,9 +28,6 @@ pub struct Record {
     model: Model,
 }
 
-/// One curve in the charts of loss and accuracy: its name, and its tallies by epoch.
-pub type Curve = (String, Vec<(f64, Tally)>);
-
 pub fn training_curve(history: &History) -> Vec<(f64, Tally)> {
     let per_epoch = history.epochs.first().map_or(1, |first| first.step.max(1)) as f64;
     history.curve.iter().map(|point| (point.step as f64 / per_epoch, point.train)).collect()
@@ -42,40 +40,6 @@ pub fn validation_curve(history: &History) -> Vec<(f64, Tally)> {
         .zip(1..)
         .filter_map(|(epoch, number)| Some((f64::from(number), epoch.validation?)))
         .collect()
-}
-
-/// Loss and accuracy, side by side.
-pub fn curves(curves: &[Curve]) -> Vec<Chart> {
-    let series = |measure: fn(&Tally) -> f64| -> Vec<Series> {
-        let shown = curves.iter().filter(|(_, tallies)| !tallies.is_empty());
-        shown
-            .map(|(name, tallies)| Series {
-                name: name.clone(),
-                points: tallies.iter().map(|(epoch, tally)| (*epoch, measure(tally))).collect(),
-            })
-            .collect()
-    };
-    let accuracies = series(|tally| tally.accuracy() * 100.0);
-    // The first steps' accuracy would squeeze all the rest against the top.
-    let later = accuracies.iter().flat_map(|series| &series.points[series.points.len() / 12..]);
-    let lowest = later.map(|point| point.1).fold(100.0, f64::min);
-    let by_epoch = Lines { x_label: "epoch", ..Lines::default() };
-    let loss = Lines {
-        y_label: "cross-entropy (log scale)",
-        log_y: true,
-        series: series(Tally::loss),
-        ..by_epoch.clone()
-    };
-    let accuracy = Lines {
-        y_label: "accuracy (%)",
-        y_floor: Some(lowest - (100.0 - lowest) / 2.0),
-        series: accuracies,
-        ..by_epoch
-    };
-    vec![
-        Chart { title: "Loss".into(), plot: Plot::Lines(loss) },
-        Chart { title: "Accuracy".into(), plot: Plot::Lines(accuracy) },
-    ]
 }
 
 impl Record {

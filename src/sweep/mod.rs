@@ -13,11 +13,11 @@ use indicatif::HumanDuration;
 pub use grid::{Setting, settings};
 pub use journal::Journal;
 
-use crate::bench::{Findings, Notify};
 use crate::checkpoint::settings::write_config;
 use crate::checkpoint::{self, Assumptions, CONFIG_FILE, Fingerprint, MODEL_FILE};
 use crate::data::Data;
 use crate::device::Device;
+use crate::document::{Findings, Notify};
 use crate::engine::{self, Plan, Sets};
 use crate::error::Kind;
 use crate::eval::Evaluation;

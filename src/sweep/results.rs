@@ -7,14 +7,12 @@ use serde::Serialize;
 use super::Journal;
 use super::ranking::{Rank, rank};
 use crate::Result;
-use crate::bench::{Findings, to_rows};
 use crate::device::Device;
+use crate::document::chart::{Bar, Bars, Chart, Plot};
+use crate::document::{Block, Curve, Document, Findings, Table, curves, figure, or_dash, percent, to_rows};
 use crate::engine::Tally;
 use crate::eval::Evaluation;
 use crate::files::{self, Folder};
-use crate::report::chart::{Bar, Bars, Chart, Plot};
-use crate::report::run::{Curve, curves};
-use crate::report::{Block, Document, Table, figure, or_dash, percent};
 use crate::text::counted;
 
 /// The charts show this many of the best settings.

@@ -4,9 +4,9 @@ use super::Row;
 use crate::bench::agreement::FLIPPED_RELU_TOLERANCE;
 use crate::bench::{build, verdict};
 use crate::config::Engine;
+use crate::document::chart::{Bar, Bars, Chart, Lines, Plot, Series};
+use crate::document::{Block, Document, Table, figure, network, or_dash, percent};
 use crate::engine::Plan;
-use crate::report::chart::{Bar, Bars, Chart, Lines, Plot, Series};
-use crate::report::{Block, Document, Table, figure, network, or_dash, percent};
 use crate::text::count;
 
 const STOCK_BURN: &str = "Stock Burn gets its batches on the device, but its fusion and autotuning are off: \

@@ -2,9 +2,9 @@
 
 use serde::{Serialize, Serializer};
 
+use crate::document::{Table, percent};
 use crate::eval::input::{Input, Layout, Place};
 use crate::eval::predict::Answer;
-use crate::report::{Table, percent};
 
 pub struct Readings<'a> {
     pub files: Vec<Reading<'a>>,

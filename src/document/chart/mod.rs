@@ -84,7 +84,7 @@ impl<B: DrawingBackend> Canvas<B> {
     }
 }
 
-pub(super) fn font(size: i32) -> TextStyle<'static> {
+pub fn font(size: i32) -> TextStyle<'static> {
     static REGISTERED: Once = Once::new();
     // The font ships in a crate, so no system font is needed; were it refused, drawing would say so.
     REGISTERED
@@ -102,7 +102,7 @@ fn width_of(text: &str, size: i32) -> i32 {
 }
 
 /// Printable text within a width. The middle is left out, since names often differ at the end.
-pub(super) fn fitted(text: &str, size: i32, width: i32) -> String {
+pub fn fitted(text: &str, size: i32, width: i32) -> String {
     let characters: Vec<char> = text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
     let room = (width * 100 / (size * 53)).max(3) as usize;
     if characters.len() <= room {

@@ -4,7 +4,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
 use super::{Canvas, Drawn, PALETTE, RULE, TEXT, WIDTH, failed, fitted, tick_step, width_of};
-use crate::report::figure;
+use crate::document::figure;
 
 const PLOT_HEIGHT: i32 = 330;
 const LEGEND_LINE: i32 = 22;

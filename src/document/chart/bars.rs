@@ -4,7 +4,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
 use super::{Canvas, Drawn, INK, PALETTE, RULE, TEXT, WIDTH, fitted, tick_step, width_of};
-use crate::report::figure;
+use crate::document::figure;
 
 const LINE: i32 = 27;
 const AXIS_HEIGHT: i32 = 56;

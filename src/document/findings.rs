@@ -1,0 +1,32 @@
+//! The outcome of a measurement or a sweep.
+
+use serde::Serialize;
+
+use super::Document;
+use crate::{Error, Result};
+
+/// What a measurement found: for programs, and for people.
+pub struct Findings {
+    pub rows: Vec<serde_json::Value>,
+    pub document: Document,
+    /// The rows whose results were wrong.
+    pub failures: Vec<String>,
+}
+
+impl Findings {
+    /// An error if any result was wrong.
+    pub fn verdict(&self) -> Result<()> {
+        if self.failures.is_empty() {
+            return Ok(());
+        }
+        Err(Error::new(format!("results disagree with the reference: {}", self.failures.join(", ")))
+            .fix("Do not trust those on this device. A newer driver may help."))
+    }
+}
+
+/// Says what is being measured now.
+pub type Notify<'a> = &'a dyn Fn(&str);
+
+pub fn to_rows(rows: &[impl Serialize]) -> Result<Vec<serde_json::Value>> {
+    rows.iter().map(|row| serde_json::to_value(row).map_err(Error::new)).collect()
+}
