@@ -8,7 +8,7 @@ use crate::data::Dataset;
 use crate::device::Device;
 use crate::engine::Plan;
 use crate::eval::input::Input;
-use crate::eval::predict::{self, Prediction};
+use crate::scoring::predict::{self, Prediction};
 use crate::{Config, Error, Model, Result};
 
 /// Trains a network in memory, and returns the weights that did best on the validation set.

@@ -25,6 +25,7 @@ mod network;
 pub mod ops;
 mod pictures;
 mod report;
+mod scoring;
 mod sweep;
 mod text;
 mod train;
@@ -34,8 +35,8 @@ pub use config::{
     Activation, Augment, Backend, Config, Engine, Optimizer, Precision, Prepare, Preset, Schedule,
 };
 pub use error::{Error, Result};
-pub use eval::predict::Prediction;
 pub use network::Model;
+pub use scoring::predict::Prediction;
 
 /// For this package's own binary and tests. Nothing here is promised to stay.
 #[doc(hidden)]

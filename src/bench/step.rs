@@ -13,7 +13,7 @@ use crate::device::{Device, Mode};
 use crate::document::chart::{Bar, Bars, Chart, Plot};
 use crate::document::{Block, Document, Table, figure, network, or_dash, percent};
 use crate::engine::{self, Engine, Plan, Sets};
-use crate::eval::Evaluation;
+use crate::scoring::Evaluation;
 use crate::text::count;
 
 /// One epoch to warm up, and five to time.

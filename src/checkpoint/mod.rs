@@ -2,7 +2,9 @@
 
 mod fingerprint;
 mod foreign;
+mod history;
 mod model;
+pub mod results;
 pub mod settings;
 pub mod state;
 mod tensors;
@@ -11,6 +13,7 @@ use std::path::{Path, PathBuf};
 
 pub use fingerprint::{Change, Fingerprint};
 pub use foreign::Assumptions;
+pub use history::History;
 pub use model::{Loaded, load, save};
 
 use crate::files::Folder;

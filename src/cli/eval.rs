@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use super::console::Console;
 use crate::Result;
+use crate::checkpoint::results::is_unfinished;
 use crate::checkpoint::{self, Assumptions, Loaded};
 use crate::config::{DataFlags, DeviceFlags, Precision};
 use crate::device::{Device, Mode};
 use crate::document::{Table, or_dash, percent};
 use crate::eval::test_set::{TestSet, folder_of};
-use crate::eval::{Confusion, Evaluation};
+use crate::scoring::{Confusion, Evaluation};
 use crate::text::count;
-use crate::train::run::is_unfinished;
 
 /// A larger confusion matrix would not fit a terminal.
 const MATRIX_CLASSES: usize = 26;

@@ -7,10 +7,11 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::console::Console;
 use super::interrupt::Interrupt;
 use super::terminal;
+use crate::checkpoint::History;
 use crate::document::{figure, percent};
 use crate::engine::{Plan, Tally};
 use crate::text::count;
-use crate::train::{History, Watcher};
+use crate::train::Watcher;
 
 /// A log gets a line for each epoch, or this many for a longer run, and one after any long silence.
 const LINES: usize = 20;

@@ -5,16 +5,15 @@ use std::path::Path;
 use base64::prelude::*;
 
 use super::pictures;
+use crate::checkpoint::results::{DETAILS_FILE, Details, SUMMARY_FILE, Summary, check_not_a_sweep};
 use crate::checkpoint::settings::stored_config;
-use crate::checkpoint::{self, Assumptions};
+use crate::checkpoint::{self, Assumptions, History};
 use crate::document::chart::{self, Chart, Grid, Lines, Plot, Series};
 use crate::document::{Block, Curve, Document, Table, curves, figure, network, or_dash, percent};
 use crate::engine::Tally;
-use crate::eval::Evaluation;
 use crate::network::Model;
+use crate::scoring::Evaluation;
 use crate::text::count;
-use crate::train::History;
-use crate::train::run::{DETAILS_FILE, Details, SUMMARY_FILE, Summary, check_not_a_sweep};
 use crate::{Config, Error, Result, files};
 
 const UNITS_SHOWN: usize = 36;

@@ -11,8 +11,8 @@ use crate::device::Device;
 use crate::document::chart::{Bar, Bars, Chart, Plot};
 use crate::document::{Block, Curve, Document, Findings, Table, curves, figure, or_dash, percent, to_rows};
 use crate::engine::Tally;
-use crate::eval::Evaluation;
 use crate::files::{self, Folder};
+use crate::scoring::Evaluation;
 use crate::text::counted;
 
 /// The charts show this many of the best settings.

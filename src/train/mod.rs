@@ -1,12 +1,10 @@
 //! The training loop, which is the same for every engine.
 
-mod history;
 pub mod run;
 
 use std::time::{Duration, Instant};
 
-pub use history::History;
-
+use crate::checkpoint::History;
 use crate::data::{Data, hold_out};
 use crate::device::{Device, Remarks};
 use crate::engine::{self, Engine, Plan, Sets, State};

@@ -5,57 +5,20 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 
-use super::{History, Watcher, fit, sound_state};
+use super::{Watcher, fit, sound_state};
+use crate::checkpoint::results::{DETAILS_FILE, Details, METRICS_FILE, SUMMARY_FILE, Summary};
 use crate::checkpoint::settings::{check_same, fixed_settings, write_config};
 use crate::checkpoint::{
-    self, Assumptions, CONFIG_FILE, Change, Fingerprint, JOURNAL_FILE, MODEL_FILE, STATE_FILE,
+    self, Assumptions, CONFIG_FILE, Change, Fingerprint, History, MODEL_FILE, STATE_FILE,
 };
-use crate::config::{Backend, Config, Engine as Kind};
+use crate::config::Config;
 use crate::data::Data;
 use crate::device::{Device, Mode};
-use crate::engine::{self, Plan, Sets, State, Strategy};
-use crate::eval::Evaluation;
+use crate::engine::{self, Plan, Sets, State};
 use crate::files::{self, Folder};
 use crate::network::parameter_count;
+use crate::scoring::Evaluation;
 use crate::{Error, Result, error};
-
-pub const SUMMARY_FILE: &str = "summary.json";
-pub const DETAILS_FILE: &str = "details.json";
-pub const METRICS_FILE: &str = "metrics.csv";
-
-/// `summary.json`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Summary {
-    pub backend: Backend,
-    pub device: String,
-    pub engine: Kind,
-    pub precision: String,
-    /// The type that the products read: `f32`, `bf16` or `f16`.
-    pub operands: String,
-    #[serde(flatten)]
-    pub strategy: Strategy,
-    pub parameters: usize,
-    pub train_samples: usize,
-    pub epochs: usize,
-    pub steps: usize,
-    pub setup_seconds: f64,
-    pub train_seconds: f64,
-    /// Of the last epoch.
-    pub train_loss: f64,
-    /// The epoch whose weights are the result, counted from 1.
-    pub best_epoch: usize,
-    pub validation_accuracy: Option<f64>,
-    pub test_accuracy: Option<f64>,
-    pub test_loss: Option<f64>,
-}
-
-/// `details.json`: what a report shows beyond the summary, so that it can be drawn without the data.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Details {
-    pub history: History,
-    /// On the test set, or else on the validation set.
-    pub evaluation: Option<Evaluation>,
-}
 
 /// What is stored with the state.
 #[derive(Serialize, Deserialize)]
@@ -64,20 +27,6 @@ struct Progress {
     /// The settings that may not change, in case `config.toml` is edited.
     settings: Vec<(String, String)>,
     history: History,
-}
-
-/// A sweep's folder looks like a run that has not begun, and resuming it would replace the winner.
-pub fn check_not_a_sweep(folder: &Path) -> Result<()> {
-    if folder.join(JOURNAL_FILE).exists() {
-        return Err(Error::file(folder, "is a sweep, not a run")
-            .fix("`sweep --resume` finishes it, or draws its page again."));
-    }
-    Ok(())
-}
-
-/// Whether a folder holds the checkpoint of a run that was stopped, or is still going.
-pub fn is_unfinished(folder: &Path) -> bool {
-    folder.join(STATE_FILE).exists() && !folder.join(SUMMARY_FILE).exists()
 }
 
 /// Where the run in a folder stands; at the start if it has saved nothing.

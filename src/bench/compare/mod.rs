@@ -8,13 +8,14 @@ use serde::Serialize;
 
 use super::agreement::{Agreement, Reference};
 use super::{Findings, Notify, Spread, to_rows, wake};
+use crate::checkpoint::History;
 use crate::config::{Backend, Config, Engine, Precision};
 use crate::data::Data;
 use crate::device::{Device, Mode};
 use crate::engine::{self, Plan, Sets};
-use crate::eval::Evaluation;
+use crate::scoring::Evaluation;
 use crate::text::count;
-use crate::train::{self, History, Watcher};
+use crate::train::{self, Watcher};
 use crate::{Error, Result};
 
 /// Unless the flags say how long to train, all rows together train for about this long at most.

@@ -4,7 +4,7 @@ use serde::{Serialize, Serializer};
 
 use crate::document::{Table, percent};
 use crate::eval::input::{Input, Layout, Place};
-use crate::eval::predict::Answer;
+use crate::scoring::predict::Answer;
 
 pub struct Readings<'a> {
     pub files: Vec<Reading<'a>>,

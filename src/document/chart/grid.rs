@@ -4,7 +4,7 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;
 
 use super::{Canvas, Drawn, PALETTE, TEXT, WIDTH, fitted, width_of};
-use crate::eval::Confusion;
+use crate::scoring::Confusion;
 
 /// Beyond this many classes, only those that are confused most are shown.
 const MOST_CLASSES: usize = 64;

@@ -1,0 +1,63 @@
+//! What a finished run leaves beside its model.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::{History, JOURNAL_FILE, STATE_FILE};
+use crate::config::{Backend, Engine as Kind};
+use crate::engine::Strategy;
+use crate::scoring::Evaluation;
+use crate::{Error, Result};
+
+pub const SUMMARY_FILE: &str = "summary.json";
+pub const DETAILS_FILE: &str = "details.json";
+pub const METRICS_FILE: &str = "metrics.csv";
+
+/// `summary.json`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    pub backend: Backend,
+    pub device: String,
+    pub engine: Kind,
+    pub precision: String,
+    /// The type that the products read: `f32`, `bf16` or `f16`.
+    pub operands: String,
+    #[serde(flatten)]
+    pub strategy: Strategy,
+    pub parameters: usize,
+    pub train_samples: usize,
+    pub epochs: usize,
+    pub steps: usize,
+    pub setup_seconds: f64,
+    pub train_seconds: f64,
+    /// Of the last epoch.
+    pub train_loss: f64,
+    /// The epoch whose weights are the result, counted from 1.
+    pub best_epoch: usize,
+    pub validation_accuracy: Option<f64>,
+    pub test_accuracy: Option<f64>,
+    pub test_loss: Option<f64>,
+}
+
+/// `details.json`: what a report shows beyond the summary, so that it can be drawn without the data.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Details {
+    pub history: History,
+    /// On the test set, or else on the validation set.
+    pub evaluation: Option<Evaluation>,
+}
+
+/// A sweep's folder looks like a run that has not begun, and resuming it would replace the winner.
+pub fn check_not_a_sweep(folder: &Path) -> Result<()> {
+    if folder.join(JOURNAL_FILE).exists() {
+        return Err(Error::file(folder, "is a sweep, not a run")
+            .fix("`sweep --resume` finishes it, or draws its page again."));
+    }
+    Ok(())
+}
+
+/// Whether a folder holds the checkpoint of a run that was stopped, or is still going.
+pub fn is_unfinished(folder: &Path) -> bool {
+    folder.join(STATE_FILE).exists() && !folder.join(SUMMARY_FILE).exists()
+}
