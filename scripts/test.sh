@@ -32,6 +32,15 @@ if [ "$(uname)" = Linux ]; then
     scripts/fetch_cuda.sh "$MNIST_GPU_TEST_TOOLKITS" || [ -z "${CI:-}" ]
 fi
 
+if [ -z "${MNIST_GPU_TEST_PYTHON:-}" ]; then
+    if python3 -m venv target/python && target/python/bin/pip install --quiet -r tests/requirements.txt; then
+        export MNIST_GPU_TEST_PYTHON=$PWD/target/python/bin/python
+    else
+        echo "The tests against ONNX Runtime and NumPy will be ignored." >&2
+        [ -z "${CI:-}" ]
+    fi
+fi
+
 export MNIST_GPU_REQUIRE_GPU=1
 cargo test --release --locked --workspace "$@"
 
@@ -39,4 +48,7 @@ if [ $# = 0 ] && [ "${MNIST_GPU_TEST_BACKEND:-wgpu}" = wgpu ]; then
     echo "The kernels again, as WGSL and without float atomics or planes:"
     MNIST_GPU_DISABLE=spirv cargo test --release --locked --workspace --test gpu
     MNIST_GPU_DISABLE=atomics,planes cargo test --release --locked --workspace --test gpu
+    for example in examples/*.rs; do
+        cargo run --release --locked --example "$(basename "$example" .rs)"
+    done
 fi

@@ -5,6 +5,8 @@
 #![doc = include_str!("../examples/library.rs")]
 //! ```
 //!
+//! [`Trainer`] trains on arrays in memory, with a callback. [`Model::to_burn`] and
+//! [`Model::from_linears`] pass a network to and from a Burn program.
 //! [`ops`] offers the kernels as Burn operations, for models of your own.
 
 mod api;
@@ -20,6 +22,7 @@ mod error;
 mod eval;
 mod files;
 mod formats;
+mod interchange;
 mod limits;
 mod network;
 pub mod ops;
@@ -30,23 +33,23 @@ mod sweep;
 mod text;
 mod train;
 
-pub use api::train;
+pub use api::{Epoch, Predictor, Samples, Trained, Trainer, train};
 pub use config::{
     Activation, Augment, Backend, Config, Engine, Optimizer, Precision, Prepare, Preset, Schedule,
 };
+pub use data::Normalisation;
 pub use error::{Error, Result};
-pub use network::Model;
+pub use network::{BurnModel, Model, NamedTensor};
 pub use scoring::predict::Prediction;
 
 /// For this package's own binary and tests. Nothing here is promised to stay.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::bench::agreement;
-    pub use crate::checkpoint::{Assumptions, load as load_checkpoint, state::load as load_state};
+    pub use crate::checkpoint::state::load as load_state;
     pub use crate::cli::main;
     pub use crate::data::{Data, Dataset};
     pub use crate::device::{Device, Mode, Runtime, corrected_cuda_path};
-    pub use crate::engine::{Accumulation, Plan, Sets, State, host_input, logits, start};
-    pub use crate::network::Weights;
+    pub use crate::engine::{Accumulation, Plan, Resident, Sets, State, host_input, predictor, start};
     pub use crate::pictures::{MNIST_FILL, Preparation, file as picture};
 }

@@ -5,13 +5,24 @@ use cubecl::prelude::*;
 use crate::error::Result;
 use crate::{Buffer, Element, Gpu, Quad, random};
 
-/// The nonlinearity after a hidden layer. Each maps 0 to 0, so padding stays zero.
+/// The nonlinearity after a hidden layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Activation {
     Relu,
     /// The exact form, with the error function.
     Gelu,
     Tanh,
+    Sigmoid,
+}
+
+impl Activation {
+    /// Whether it maps 0 to 0, so that padding stays zero by itself.
+    pub(crate) fn keeps_zero(self) -> bool {
+        match self {
+            Self::Relu | Self::Gelu | Self::Tanh => true,
+            Self::Sigmoid => false,
+        }
+    }
 }
 
 /// The activation of `x` and its derivative there.
@@ -32,6 +43,11 @@ pub(crate) fn activate(x: Quad<f32>, #[comptime] activation: Activation) -> (Qua
             // Some drivers build tanh from exponentials, which overflow; at 10 it is 1 already.
             let y = x.max(Quad::new(-10.0f32)).min(Quad::new(10.0f32)).tanh();
             (y, one - y * y)
+        }
+        Activation::Sigmoid => {
+            // The exponential would overflow from 88 on.
+            let y = one / (one + (-x).min(Quad::new(80.0f32)).exp());
+            (y, y * (one - y))
         }
     }
 }

@@ -26,6 +26,8 @@ pub mod reduce;
 pub mod reference;
 mod replay;
 pub mod softmax;
+pub mod step;
+mod tolerance;
 
 pub use buffer::{Buffer, Element, Matrix, PAD, padded};
 pub use capabilities::{Capabilities, TensorCores, cuda_architecture, has_copy_engine};
@@ -33,6 +35,7 @@ pub use error::{KernelError, Result};
 pub use gpu::Gpu;
 pub use health::Health;
 pub use replay::Recording;
+pub use tolerance::relative_error;
 
 /// Four neighbouring numbers of a row: the unit in which results are finished and stored.
 type Quad<E> = cubecl::prelude::Vector<E, cubecl::prelude::Const<4>>;

@@ -5,69 +5,47 @@
 
 use cubecl::prelude::*;
 
-use crate::error::{Result, expect_multiple};
+use crate::error::{Result, expect_eq, expect_multiple};
 use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads};
 use crate::narrow::narrow;
+use crate::step::{Slot, Step};
 use crate::{Buffer, Element, Gpu, Quad};
-
-/// What changes from step to step. Kernels read it from memory, because a graph freezes scalars.
-#[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
-#[repr(C)]
-pub struct Cue {
-    pub rate: f32,
-    /// Turns summed gradients into their mean, and undoes the loss's scale.
-    pub gradient_scale: f32,
-    /// 1 / (1 - βᵗ) for each of Adam's moments.
-    pub corrections: [f32; 2],
-    pub dropout_key: u32,
-    pub unused: [u32; 3],
-}
-
-impl Cue {
-    /// The size of a cue in a buffer of words.
-    pub const WORDS: usize = size_of::<Self>() / 4;
-}
-
-#[cube]
-pub(crate) fn dropout_key(cues: &[Quad<u32>], slot: usize) -> u32 {
-    cues[slot * 2 + 1].extract(0usize)
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
     /// Weight decay is applied to the weights, apart from the gradient.
     AdamW,
-    /// Weight decay is added to the gradient; `betas[0]` is the momentum.
+    /// With momentum. Weight decay is added to the gradient.
     Sgd,
+}
+
+impl Rule {
+    /// How many numbers it keeps for each parameter: Adam's two moments, or SGD's velocity.
+    pub fn moments(self) -> usize {
+        match self {
+            Self::AdamW => 2,
+            Self::Sgd => 1,
+        }
+    }
 }
 
 /// All parameters of a network, one after the other, with the optimizer's state.
 #[derive(Clone)]
 pub struct Optimizer {
     pub rule: Rule,
-    pub betas: [f32; 2],
-    pub epsilon: f32,
-    pub decay: f32,
     pub weights: Buffer,
-    /// Adam's two moments. SGD keeps its velocity in the first.
-    pub moments: [Buffer; 2],
+    /// As many as [`Rule::moments`], each laid out as the weights are.
+    pub moments: Vec<Buffer>,
     /// The weights in the type that products read, kept in step by every update.
     pub operands: Buffer,
-    pub cues: Buffer,
 }
 
 #[derive(CubeLaunch, CubeType)]
 pub(crate) struct Update<E: Float> {
     weights: Box<[Quad<f32>]>,
-    first: Box<[Quad<f32>]>,
-    second: Box<[Quad<f32>]>,
+    moments: Sequence<Box<[Quad<f32>]>>,
     operands: Box<[Quad<E>]>,
-    cues: Box<[Quad<u32>]>,
-    slot: usize,
-    beta_1: f32,
-    beta_2: f32,
-    epsilon: f32,
-    decay: f32,
+    step: Step,
     #[cube(comptime)]
     rule: Rule,
 }
@@ -87,38 +65,42 @@ fn root(x: Quad<f32>) -> Quad<f32> {
 #[cube]
 impl<E: Float> Epilogue for Update<E> {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
-        let cue = Quad::<f32>::reinterpret(self.cues[self.slot * 2]);
-        let (rate, decay) = (Quad::new(cue.extract(0usize)), Quad::new(self.decay));
-        let (beta_1, beta_2, one) = (Quad::new(self.beta_1), Quad::new(self.beta_2), Quad::new(1.0f32));
+        let (rates, kept) = (self.step.rates(), comptime![self.rule.moments()]);
+        let (rate, decay) = (Quad::new(rates.rate), Quad::new(rates.weight_decay));
+        let (beta_1, beta_2, one) = (Quad::new(rates.beta_1), Quad::new(rates.beta_2), Quad::new(1.0f32));
 
         // All loads come first: behind a store they would each wait out the memory's latency.
         let mut weights = Array::<Quad<f32>>::new(count);
-        let mut firsts = Array::<Quad<f32>>::new(count);
-        let mut seconds = Array::<Quad<f32>>::new(count);
+        let mut moments = Array::<Quad<f32>>::new(comptime![count * kept]);
         #[unroll]
         for i in 0..count {
             weights[i] = self.weights[at.index(i)];
-            firsts[i] = self.first[at.index(i)];
-            if comptime![self.rule == Rule::AdamW] {
-                seconds[i] = self.second[at.index(i)];
+            #[unroll]
+            for nth in 0..kept {
+                moments[comptime![i * kept + nth]] = self.moments.index(nth)[at.index(i)];
             }
         }
         #[unroll]
         for i in 0..count {
-            let (index, gradient) = (at.index(i), sums[i] * Quad::new(cue.extract(1usize)));
-            let direction = if comptime![self.rule == Rule::AdamW] {
-                let first = beta_1 * firsts[i] + (one - beta_1) * gradient;
-                let second = beta_2 * seconds[i] + (one - beta_2) * gradient * gradient;
-                self.first[index] = first;
-                self.second[index] = second;
-                let (mean, square) =
-                    (first * Quad::new(cue.extract(2usize)), second * Quad::new(cue.extract(3usize)));
-                adam_direction(mean, square, self.epsilon) + decay * weights[i]
-            } else {
-                let velocity = beta_1 * firsts[i] + gradient + decay * weights[i];
-                self.first[index] = velocity;
-                velocity
+            let (index, gradient) = (at.index(i), sums[i] * Quad::new(rates.gradient_scale));
+            let (first, second) = comptime![(i * kept, i * kept + 1)];
+            let direction = match comptime![self.rule] {
+                Rule::AdamW => {
+                    moments[first] = beta_1 * moments[first] + (one - beta_1) * gradient;
+                    moments[second] = beta_2 * moments[second] + (one - beta_2) * gradient * gradient;
+                    let mean = moments[first] * Quad::new(rates.correction_1);
+                    let square = moments[second] * Quad::new(rates.correction_2);
+                    adam_direction(mean, square, rates.epsilon) + decay * weights[i]
+                }
+                Rule::Sgd => {
+                    moments[first] = beta_1 * moments[first] + gradient + decay * weights[i];
+                    moments[first]
+                }
             };
+            #[unroll]
+            for nth in 0..kept {
+                self.moments.index_mut(nth)[index] = moments[comptime![first + nth]];
+            }
             let weight = weights[i] - rate * direction;
             self.weights[index] = weight;
             self.operands[index] = narrow::<E, Const<4>>(weight);
@@ -146,36 +128,25 @@ fn optimizer_kernel<E: Float>(
 }
 
 impl Optimizer {
-    pub(crate) fn update<E: Float, R: Runtime>(&self, slot: usize) -> Result<UpdateLaunch<E, R>> {
-        let Self { weights, moments: [first, second], operands, cues, betas, .. } = self;
-        for buffer in [weights, first, second] {
+    pub(crate) fn update<E: Float, R: Runtime>(&self, step: Slot) -> Result<UpdateLaunch<E, R>> {
+        let Self { rule, weights, moments, operands } = self;
+        expect_eq("moments of the optimizer", rule.moments(), moments.len())?;
+        for buffer in moments.iter().chain([weights]) {
             buffer.expect("state of the optimizer", Element::F32, weights.len())?;
         }
         operands.expect("operand copy of the weights", operands.element(), weights.len())?;
-        cues.expect("cues", Element::U32, (slot + 1) * Cue::WORDS)?;
-        Ok(UpdateLaunch::new(
-            weights.arg(),
-            first.arg(),
-            second.arg(),
-            operands.arg(),
-            cues.arg(),
-            slot,
-            betas[0],
-            betas[1],
-            self.epsilon,
-            self.decay,
-            self.rule,
-        ))
+        let moments = moments.iter().map(Buffer::arg).collect();
+        Ok(UpdateLaunch::new(weights.arg(), moments, operands.arg(), step.arg()?, *rule))
     }
 
-    /// Takes the step that cue number `slot` describes. `gradients` holds one or more copies of
+    /// Takes a step. `gradients` holds one or more copies of
     /// the parameters' layout; they are summed in order, and zeroed for the next step.
-    pub fn apply<R: Runtime>(&self, gpu: &Gpu<R>, gradients: &Buffer, slot: usize) -> Result<()> {
+    pub fn apply<R: Runtime>(&self, gpu: &Gpu<R>, gradients: &Buffer, step: Slot) -> Result<()> {
         let len = self.weights.len();
         gradients.expect("gradients", Element::F32, len)?;
         expect_multiple("parameters", 4, len)?;
         let (grid, cube) = gpu.one_unit_each(len / 4);
-        let (update, element) = (self.update(slot)?, self.operands.element().storage());
+        let (update, element) = (self.update(step)?, self.operands.element().storage());
         // SAFETY: `update` checked the state against `len`, and only whole copies are read.
         unsafe {
             optimizer_kernel::launch_unchecked(

@@ -9,6 +9,7 @@ use crate::error::{Result, expect_at_least};
 use crate::gpu::units;
 use crate::narrow::narrow_one_dithered;
 use crate::reduce::{Operation, Team, across_team};
+use crate::step::{Slot, Step};
 use crate::{Buffer, Element, Gpu, Matrix, Quad};
 
 /// What the rows of a batch are scored against, and where the results go.
@@ -17,8 +18,8 @@ pub struct Loss<'a> {
     /// A class for each row. Rows with [`NO_LABEL`] count for nothing.
     pub labels: &'a Buffer,
     pub classes: usize,
-    /// The share of the target that is spread evenly over all classes.
-    pub smoothing: f32,
+    /// What the gradient of a row is multiplied by, for each label.
+    pub class_weights: Option<&'a Buffer>,
     /// Multiplies the gradient, which lifts it clear of f16's underflow.
     pub scale: f32,
     /// Gets four numbers a row: smoothed cross-entropy, 1 if the largest logit is right, plain
@@ -31,37 +32,55 @@ pub struct Loss<'a> {
 #[derive(CubeLaunch, CubeType)]
 pub(crate) struct Target {
     pub labels: Box<[u32]>,
+    class_weights: ComptimeOption<Box<[f32]>>,
     pub outcomes: Box<[Quad<f32>]>,
     pub classes: usize,
     /// Padded classes.
     pub cols: usize,
     pub rows: usize,
-    pub smoothing: f32,
-    pub scale: f32,
+    scale: f32,
+}
+
+/// What one row's probabilities should be, and how much that counts.
+#[derive(CubeType)]
+pub(crate) struct Wanted {
+    pub label: u32,
+    smoothing: f32,
+    weight: f32,
 }
 
 #[cube]
 impl Target {
-    pub(crate) fn gradient(&self, label: u32, class: usize, probability: f32) -> f32 {
-        let right = select(class as u32 == label, 1.0f32 - self.smoothing, 0.0f32);
-        let wanted = right + self.smoothing / f32::cast_from(self.classes);
-        select(label != NO_LABEL, (probability - wanted) * self.scale, 0.0f32)
+    pub(crate) fn wanted(&self, row: usize, smoothing: f32) -> Wanted {
+        let label = self.labels[row];
+        #[comptime]
+        let weight = match &self.class_weights {
+            ComptimeOption::Some(weights) => weights[(label as usize).min(self.classes - 1)] * self.scale,
+            ComptimeOption::None => self.scale,
+        };
+        Wanted { label, smoothing, weight }
+    }
+
+    pub(crate) fn gradient(&self, wanted: &Wanted, class: usize, probability: f32) -> f32 {
+        let right = select(class as u32 == wanted.label, 1.0f32 - wanted.smoothing, 0.0f32);
+        let share = right + wanted.smoothing / f32::cast_from(self.classes);
+        select(wanted.label != NO_LABEL, (probability - share) * wanted.weight, 0.0f32)
     }
 
     /// `log_sum` is the log of the softmax's denominator; `ahead` counts the classes that beat the label.
     pub(crate) fn record(
         &mut self,
         row: usize,
-        label: u32,
+        wanted: &Wanted,
         log_sum: f32,
         label_logit: f32,
         logit_sum: f32,
         ahead: f32,
     ) {
         let mut outcome = Quad::new(0.0f32);
-        if label != NO_LABEL {
+        if wanted.label != NO_LABEL {
             let (plain, spread) = (log_sum - label_logit, log_sum - logit_sum / f32::cast_from(self.classes));
-            outcome.insert(0usize, plain + self.smoothing * (spread - plain));
+            outcome.insert(0usize, plain + wanted.smoothing * (spread - plain));
             outcome.insert(1usize, f32::cast_from(ahead == 0.0f32));
             outcome.insert(2usize, plain);
             outcome.insert(3usize, 1.0f32);
@@ -81,12 +100,14 @@ fn softmax_kernel<E: Float>(
     logits: &[f32],
     delta: &mut [E],
     mut target: Target,
+    step: Step,
     #[comptime] team: Team,
     #[define(E)] _element: StorageType,
 ) {
     if CUBE_POS < target.rows {
         let (row, unit) = (CUBE_POS * target.cols, UNIT_POS_X as usize);
-        let label = target.labels[CUBE_POS];
+        let wanted = target.wanted(CUBE_POS, step.regularisation().smoothing);
+        let label = wanted.label;
         let label_logit = logits[row + (label as usize).min(target.classes - 1)];
 
         // Subtracting the largest logit keeps the exponentials finite.
@@ -108,12 +129,19 @@ fn softmax_kernel<E: Float>(
         let log_sum = largest + sums.extract(0usize).ln();
 
         for class in range_stepped(unit, target.cols, team.units) {
-            let gradient = target.gradient(label, class, (logits[row + class] - log_sum).exp());
+            let gradient = target.gradient(&wanted, class, (logits[row + class] - log_sum).exp());
             delta[row + class] =
                 narrow_one_dithered::<E>(select(class < target.classes, gradient, 0.0f32), CUBE_POS);
         }
         if unit == 0 {
-            target.record(CUBE_POS, label, log_sum, label_logit, sums.extract(1usize), sums.extract(2usize));
+            target.record(
+                CUBE_POS,
+                &wanted,
+                log_sum,
+                label_logit,
+                sums.extract(1usize),
+                sums.extract(2usize),
+            );
         }
     }
 }
@@ -126,20 +154,23 @@ impl Loss<'_> {
         expect_at_least("columns of the logits", self.classes, cols)?;
         self.labels.expect("labels", Element::U32, rows)?;
         self.outcomes.expect("outcomes", Element::F32, rows * 4)?;
+        self.class_weights
+            .iter()
+            .try_for_each(|weights| weights.expect("class weights", Element::F32, self.classes))?;
         Ok(TargetLaunch::new(
             self.labels.arg(),
+            self.class_weights.map(Buffer::arg).into(),
             self.outcomes.arg(),
             self.classes,
             cols,
             rows,
-            self.smoothing,
             self.scale,
         ))
     }
 
     /// Scores `logits`, overwriting `outcomes` and all of `delta`.
-    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>, logits: &Matrix) -> Result<()> {
-        let (target, team) = (self.target(logits)?, Team::new(&gpu.can, self.classes));
+    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>, logits: &Matrix, step: Slot) -> Result<()> {
+        let (target, step, team) = (self.target(logits)?, step.arg()?, Team::new(&gpu.can, self.classes));
         let (grid, element) = (gpu.grid(logits.rows()), self.delta.element().storage());
         // SAFETY: `target` checked every buffer against the rows, and labels are clamped.
         unsafe {
@@ -150,6 +181,7 @@ impl Loss<'_> {
                 logits.arg(),
                 self.delta.arg(),
                 target,
+                step,
                 team,
                 element,
             )

@@ -1,13 +1,13 @@
 //! Holds an engine against the CPU backend: logits, every gradient, and the first steps' losses.
 
-use mnist_gpu_kernels::reference::relative_error;
+use mnist_gpu_kernels::relative_error;
 use serde::Serialize;
 
 use crate::Result;
-use crate::config::{Activation, Optimizer, Schedule};
+use crate::config::{Activation, Arithmetic, Optimizer, Schedule};
 use crate::device::{Device, Mode};
 use crate::engine::{self, Engine, Plan, Sets, State, Tally};
-use crate::network::Weights;
+use crate::network::Tensors;
 
 const STEPS: usize = 5;
 /// The steps are taken at one rate: a warm-up's would hardly move the loss, and Adam's first steps
@@ -24,7 +24,7 @@ pub const FLIPPED_RELU_TOLERANCE: f64 = 0.15;
 pub struct Evidence {
     pub logits: Vec<f32>,
     /// The first moments after one step, which are the gradients up to a factor.
-    pub gradients: Weights,
+    pub gradients: Tensors,
     pub losses: Vec<f64>,
 }
 
@@ -35,12 +35,9 @@ impl Evidence {
         for step in 1..STEPS.min(plan.total_steps()) {
             tallies.extend(engine.advance(step..step + 1)?);
         }
-        let logits = engine::logits(
-            device,
-            mode,
-            &plan.model(state.weights),
-            &sets.train.select(0..LOGIT_SAMPLES.min(plan.samples)),
-        )?;
+        let samples = sets.train.select(0..LOGIT_SAMPLES.min(plan.samples));
+        let logits =
+            engine::predictor(device, mode, &plan.model(state.weights), samples.len())?.logits(&samples)?;
         Ok(Self { logits, gradients, losses: tallies.iter().map(|tally| tally.loss()).collect() })
     }
 }
@@ -61,26 +58,23 @@ fn first_step(
     plan: &Plan,
     sets: &Sets,
     state: &State,
-) -> Result<(Box<dyn Engine>, Vec<Tally>, Weights)> {
+) -> Result<(Box<dyn Engine>, Vec<Tally>, Tensors)> {
     let mut engine = engine::start(device, mode, plan, &Sets::new(sets.train.clone(), None), state)?;
     let tallies = engine.advance(0..1)?;
-    let [gradients, _] = engine.state()?.moments;
+    let gradients = engine.state()?.moments.remove(0);
     Ok((engine, tallies, gradients))
 }
 
 /// The first gradients of the same network with GELU.
-fn smooth_gradients(device: &Device, mode: Mode, plan: &Plan, sets: &Sets) -> Result<Weights> {
+fn smooth_gradients(device: &Device, mode: Mode, plan: &Plan, sets: &Sets) -> Result<Tensors> {
     let mut plan = at_one_rate(plan);
-    plan.config.activation = Activation::Gelu;
+    plan.network = plan.network.with(Activation::Gelu, plan.network.classes());
     first_step(device, mode, &plan, sets, &plan.initial_state()).map(|(_, _, gradients)| gradients)
 }
 
 /// The worst of the layers' weights and biases.
-fn gradient_error(got: &Weights, reference: &Weights) -> f64 {
-    got.tensors()
-        .zip(reference.tensors())
-        .map(|(got, wanted)| relative_error(got, wanted))
-        .fold(0.0, f64::max)
+fn gradient_error(got: &Tensors, reference: &Tensors) -> f64 {
+    got.values().zip(reference.values()).map(|(got, wanted)| relative_error(got, wanted)).fold(0.0, f64::max)
 }
 
 /// Errors are ‖got − reference‖ / ‖reference‖.
@@ -94,8 +88,11 @@ pub struct Agreement {
     pub loss_error: f64,
 }
 
-pub fn tolerance(precision: &str) -> f64 {
-    if precision == "f32" { 1e-4 } else { 2e-2 }
+pub fn tolerance(precision: Arithmetic) -> f64 {
+    match precision {
+        Arithmetic::F32 => 1e-4,
+        Arithmetic::Tf32 | Arithmetic::Mixed => 2e-2,
+    }
 }
 
 impl Agreement {
@@ -123,7 +120,7 @@ pub struct Reference<'a> {
     plan: &'a Plan,
     sets: &'a Sets,
     evidence: Evidence,
-    smooth: Option<Weights>,
+    smooth: Option<Tensors>,
 }
 
 impl<'a> Reference<'a> {
@@ -140,7 +137,9 @@ impl<'a> Reference<'a> {
     pub fn check(&mut self, device: &Device, mode: Mode) -> Result<Agreement> {
         let got = Evidence::gather(device, mode, self.plan, self.sets)?;
         let mut agreement = Agreement::between(&got, &self.evidence, tolerance(mode.precision));
-        if agreement.gradient_error > agreement.tolerance && self.plan.config.activation == Activation::Relu {
+        if agreement.gradient_error > agreement.tolerance
+            && self.plan.network.activation() == Some(Activation::Relu)
+        {
             let cpu = Device::cpu();
             let on_cpu = || smooth_gradients(&cpu, cpu.scoring_mode(None)?, self.plan, self.sets);
             let wanted = self.smooth.take().map_or_else(on_cpu, Ok)?;

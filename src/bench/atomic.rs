@@ -2,18 +2,18 @@
 
 use cubecl::Runtime;
 use mnist_gpu_kernels::atomic::{self, Addend};
-use mnist_gpu_kernels::reference::relative_error;
-use mnist_gpu_kernels::{Element, Gpu};
+use mnist_gpu_kernels::{Element, Gpu, relative_error};
 use serde::Serialize;
 
 use super::agreement::Reference;
-use super::{Findings, Notify, Spread, needs_gpu, step, time, title, to_rows, verdict};
+use super::rows::{Measured, bar_chart, document, findings};
+use super::{Findings, Notify, Spread, needs_gpu, step, time};
 use crate::Result;
 use crate::config::{Augment, Config};
 use crate::data::Dataset;
 use crate::device::{Device, with_accelerator};
-use crate::document::chart::{Bar, Bars, Chart, Plot};
-use crate::document::{Block, Document, Table, figure, or_dash};
+use crate::document::chart::Bar;
+use crate::document::{Block, Table, figure, number};
 use crate::engine::{self, Accumulation, Plan, Sets};
 use crate::text::count;
 
@@ -31,6 +31,16 @@ struct Row {
     lost_updates: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     drift: Option<f64>,
+}
+
+impl Measured for Row {
+    fn name(&self) -> String {
+        format!("{} {}", self.experiment, self.variant)
+    }
+
+    fn agrees(&self) -> Option<bool> {
+        self.agrees
+    }
 }
 
 impl Row {
@@ -145,7 +155,7 @@ fn accumulation(device: &Device, train: &Dataset, deterministic: bool) -> Result
         Ok((
             engine.strategy(),
             seconds,
-            engine.state()?.weights.tensors().flatten().copied().collect::<Vec<f32>>(),
+            engine.state()?.weights.values().flatten().copied().collect::<Vec<f32>>(),
         ))
     };
     let ((strategy, _, first), (_, seconds, second)) = (run()?, run()?);
@@ -172,38 +182,28 @@ pub fn run(device: &Device, train: &Dataset, notify: Notify) -> Result<Findings>
     notify("gradient accumulation");
     rows.extend([accumulation(device, train, false)?, accumulation(device, train, true)?]);
 
-    let cells = rows.iter().map(|row| {
-        vec![
-            row.experiment.into(),
-            row.variant.clone(),
-            or_dash(row.microseconds, |time| figure(time, 3)),
-            or_dash(row.agrees, verdict),
-            row.result.clone(),
-        ]
-    });
+    let table = Table::of(
+        &rows,
+        &[
+            ("experiment", |row| row.experiment.into()),
+            ("variant", |row| row.variant.clone()),
+            ("µs", |row| number(row.microseconds, 3)),
+            ("agrees", Row::verdict),
+            ("result", |row| row.result.clone()),
+        ],
+    );
     let chart = |(experiment, title): (&str, &str)| {
-        let bar = |row: &Row| {
-            Some(Bar { name: row.variant.clone(), value: row.microseconds?, spread: 0.0, colour: 0 })
-        };
-        let bars = rows.iter().filter(|row| row.experiment == experiment).filter_map(bar).collect();
-        Chart {
-            title: title.into(),
-            plot: Plot::Bars(Bars { label: "µs (lower is better)", as_dots: false, bars }),
-        }
+        let bar = |row: &Row| Some(Bar::new(row.variant.clone(), row.microseconds?, 0));
+        bar_chart(
+            title,
+            "µs (lower is better)",
+            rows.iter().filter(|row| row.experiment == experiment).filter_map(bar),
+        )
     };
     let blocks = vec![
-        Block::Table(Table::new(["experiment", "variant", "µs", "agrees", "result"], cells)),
+        Block::Table(table),
         Block::Text("The plain add is meant to lose updates. For gradients the time is a whole training step with one hidden layer of 128, and the drift is the relative distance between the weights of two runs from one seed.".into()),
         Block::Charts("atomic", [("counter", "A million adds to one counter"), ("histogram", "A histogram of the pixels"), ("gradients", "A step with a sliced batch")].map(chart).into()),
     ];
-    let failures = rows
-        .iter()
-        .filter(|row| row.agrees == Some(false))
-        .map(|row| format!("{} {}", row.experiment, row.variant))
-        .collect();
-    Ok(Findings {
-        rows: to_rows(&rows)?,
-        document: Document { title: title("Atomics", device), blocks },
-        failures,
-    })
+    findings(&rows, document("Atomics", device, blocks))
 }

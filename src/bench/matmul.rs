@@ -1,18 +1,17 @@
 //! `bench matmul`: the ladder from the naive kernel to tensor cores, beside Burn's matmul.
 
 use mnist_gpu_kernels::matmul::{Form, Loading, Product, Tiling, simple};
-use mnist_gpu_kernels::reference::{random, relative_error};
-use mnist_gpu_kernels::{Element, Gpu, Matrix, Recording};
-use serde::Serialize;
+use mnist_gpu_kernels::random::host as random;
+use mnist_gpu_kernels::{Element, Gpu, Matrix, Recording, relative_error};
+use serde::{Serialize, Serializer};
 
-use super::{
-    Findings, Notify, Spread, agreement, build, needs_gpu, random_values, time, title, to_rows, verdict,
-};
+use super::rows::{Measured, Timed, bar_chart, document, findings};
+use super::{Findings, Notify, Spread, agreement, build, needs_gpu, random_values, time};
 use crate::Result;
-use crate::config::{Engine, Precision};
+use crate::config::{Arithmetic, Engine, Precision};
 use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
-use crate::document::chart::{Bar, Bars, Chart, Plot};
-use crate::document::{Block, Document, Table, figure, or_dash};
+use crate::document::chart::Bar;
+use crate::document::{Block, Table, number};
 
 /// m, n, k: the default model's first layer, a layer of `wide`, and a large square.
 const SHAPES: [[usize; 3]; 3] = [[512, 1024, 832], [2048, 2048, 2048], [4096, 4096, 4096]];
@@ -102,21 +101,41 @@ impl Job {
     }
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Row {
     shape: String,
     kernel: &'static str,
-    precision: &'static str,
-    microseconds: Option<f64>,
-    microseconds_spread: Option<f64>,
+    #[serde(serialize_with = "precision_or_unsupported")]
+    precision: Option<Arithmetic>,
     tflops: Option<f64>,
-    error: Option<f64>,
-    agrees: Option<bool>,
+    #[serde(flatten)]
+    timed: Timed,
+}
+
+fn precision_name(precision: Option<Arithmetic>) -> String {
+    precision.map_or("unsupported".into(), |precision| precision.to_string())
+}
+
+fn precision_or_unsupported<S: Serializer>(
+    precision: &Option<Arithmetic>,
+    serializer: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    precision_name(*precision).serialize(serializer)
+}
+
+impl Measured for Row {
+    fn name(&self) -> String {
+        format!("{} at {}", self.kernel, self.shape)
+    }
+
+    fn agrees(&self) -> Option<bool> {
+        self.timed.agrees
+    }
 }
 
 fn measure<R: BurnRuntime>(
     on: &Accelerator<R>,
-    stock_precision: &'static str,
+    stock_precision: Arithmetic,
     shape: [usize; 3],
     notify: Notify,
 ) -> Result<Vec<Row>> {
@@ -134,17 +153,13 @@ fn measure<R: BurnRuntime>(
         } else {
             f64::INFINITY
         };
-        let agrees = error <= agreement::tolerance(precision);
-        let seconds = agrees.then(time).transpose()?;
+        let timed = Timed::if_right(error, agreement::tolerance(precision), time)?;
         Ok(Row {
             shape: name.clone(),
             kernel,
-            precision,
-            microseconds: seconds.map(|seconds| seconds.median * 1e6),
-            microseconds_spread: seconds.map(|seconds| seconds.half_range * 1e6),
-            tflops: seconds.map(|seconds| 2e-12 * (m * n * k) as f64 / seconds.median),
-            error: Some(error),
-            agrees: Some(agrees),
+            precision: Some(precision),
+            tflops: timed.rate(2e-12 * (m * n * k) as f64),
+            timed,
         })
     };
 
@@ -152,18 +167,25 @@ fn measure<R: BurnRuntime>(
     for (rung, kernel) in ladder(gpu, m, n) {
         notify(&format!("{name}: {rung}"));
         let Some(kernel) = kernel else {
-            rows.push(Row { shape: name.clone(), kernel: rung, precision: "unsupported", ..Row::default() });
+            rows.push(Row {
+                shape: name.clone(),
+                kernel: rung,
+                precision: None,
+                tflops: None,
+                timed: Timed::default(),
+            });
             continue;
         };
         let job = Job::new(gpu, kernel, shape, &a, &b)?;
         job.launch(gpu)?;
-        let precision = if job.matrices[0].element() == Element::F32 { "f32" } else { "mixed" };
+        let precision =
+            if job.matrices[0].element() == Element::F32 { Arithmetic::F32 } else { Arithmetic::Mixed };
         rows.push(row(rung, precision, gpu.download(job.matrices[2].buffer())?, &|| job.time(gpu))?);
     }
     notify(&format!("{name}: Burn"));
     let tensor = |values: &[f32], rows, cols| {
         gpu.upload(Element::F32, values)
-            .map(|buffer| R::floats(tensor_over(on, &buffer, &[rows, cols], &[cols, 1])))
+            .map(|buffer| R::floats::<2>(tensor_over(on, &buffer, &[rows, cols], &[cols, 1])))
     };
     let (lhs, rhs) = (tensor(&a, m, k)?, tensor(&b, k, n)?);
     let product = || lhs.clone().matmul(rhs.clone());
@@ -182,50 +204,31 @@ pub fn run(device: &Device, notify: Notify) -> Result<Findings> {
         let measured =
             with_accelerator!(device, on => measure(on, stock, shape, notify), cpu => needs_gpu())?;
         let bar = |row: &Row| {
-            Some(Bar {
-                name: format!("{}, {}", row.kernel, row.precision),
-                value: row.tflops?,
-                spread: 0.0,
-                colour: usize::from(row.kernel.starts_with("Burn")),
-            })
+            let name = format!("{}, {}", row.kernel, row.precision?);
+            Some(Bar::new(name, row.tflops?, usize::from(row.kernel.starts_with("Burn"))))
         };
-        let bars = Bars {
-            label: "TFLOP/s (higher is better)",
-            as_dots: false,
-            bars: measured.iter().filter_map(bar).collect(),
-        };
-        charts.push(Chart { title: format!("m×n×k = {}", measured[0].shape), plot: Plot::Bars(bars) });
+        let title = format!("m×n×k = {}", measured[0].shape);
+        charts.push(bar_chart(title, "TFLOP/s (higher is better)", measured.iter().filter_map(bar)));
         rows.extend(measured);
     }
-    let cells = rows.iter().map(|row| {
-        let [time, spread, rate, error] =
-            [(row.microseconds, 4), (row.microseconds_spread, 2), (row.tflops, 3), (row.error, 2)]
-                .map(|(value, digits)| or_dash(value, |value| figure(value, digits)));
-        vec![
-            row.shape.clone(),
-            row.kernel.into(),
-            row.precision.into(),
-            time,
-            spread,
-            rate,
-            error,
-            or_dash(row.agrees, verdict),
-        ]
-    });
+    let table = Table::of(
+        &rows,
+        &[
+            ("m×n×k", |row| row.shape.clone()),
+            ("kernel", |row| row.kernel.into()),
+            ("precision", |row| precision_name(row.precision)),
+            ("µs", |row| number(row.timed.microseconds, 4)),
+            ("±", |row| number(row.timed.microseconds_spread, 2)),
+            ("TFLOP/s", |row| number(row.tflops, 3)),
+            ("error", |row| number(row.timed.error, 2)),
+            ("agrees", Row::verdict),
+        ],
+    );
     let mut blocks = vec![
-        Block::Table(Table::new(["m×n×k", "kernel", "precision", "µs", "±", "TFLOP/s", "error", "agrees"], cells)),
+        Block::Table(table),
         Block::Text("Each rung adds one idea to the one before; double buffering and tensor cores are the kernels that training uses. Times are medians of five rounds on random data. The error is against f64. Burn's matmul runs without autotuning.".into()),
         Block::Charts("matmul", charts),
     ];
     blocks.extend(build::caveat([device.backend]).map(Block::Text));
-    let failures = rows
-        .iter()
-        .filter(|row| row.agrees == Some(false))
-        .map(|row| format!("{} at {}", row.kernel, row.shape))
-        .collect();
-    Ok(Findings {
-        rows: to_rows(&rows)?,
-        document: Document { title: title("The matmul ladder", device), blocks },
-        failures,
-    })
+    findings(&rows, document("The matmul ladder", device, blocks))
 }

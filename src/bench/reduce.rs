@@ -1,15 +1,15 @@
 //! `bench reduce`: three ways to sum an array, beside Burn's sum and the speed of a plain copy.
 
 use mnist_gpu_kernels::reduce::{self, Rung};
-use mnist_gpu_kernels::reference::relative_error;
-use mnist_gpu_kernels::{Element, KernelError, copy};
+use mnist_gpu_kernels::{Element, KernelError, copy, relative_error};
 use serde::Serialize;
 
-use super::{Findings, Notify, build, needs_gpu, random_values, time, title, to_rows, verdict};
+use super::rows::{Measured, Timed, bar_chart, document, findings};
+use super::{Findings, Notify, build, needs_gpu, random_values, time};
 use crate::Result;
 use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
-use crate::document::chart::{Bar, Bars, Chart, Plot};
-use crate::document::{Block, Document, Table, figure, or_dash};
+use crate::document::chart::Bar;
+use crate::document::{Block, Table, figure, number, or_dash};
 use crate::text::count;
 
 /// Many times any GPU's cache.
@@ -23,11 +23,20 @@ const TOLERANCE: f64 = 1e-4;
 struct Row {
     kernel: &'static str,
     values: usize,
-    microseconds: Option<f64>,
     gigabytes_per_second: Option<f64>,
     share_of_copy: Option<f64>,
-    error: Option<f64>,
-    agrees: Option<bool>,
+    #[serde(flatten)]
+    timed: Timed,
+}
+
+impl Measured for Row {
+    fn name(&self) -> String {
+        self.kernel.into()
+    }
+
+    fn agrees(&self) -> Option<bool> {
+        self.timed.agrees
+    }
 }
 
 fn measure<R: BurnRuntime>(on: &Accelerator<R>, most: usize, notify: Notify) -> Result<Vec<Row>> {
@@ -47,17 +56,13 @@ fn measure<R: BurnRuntime>(on: &Accelerator<R>, most: usize, notify: Notify) -> 
                launch: &dyn Fn() -> Result<()>|
      -> Result<Row> {
         notify(kernel);
-        let seconds =
-            (error <= TOLERANCE).then(|| time(gpu, launch)).transpose()?.map(|seconds| seconds.median);
-        let gigabytes_per_second = seconds.map(|seconds| (values * bytes_each) as f64 / seconds / 1e9);
+        let timed = Timed::if_right(error, TOLERANCE, || time(gpu, launch))?;
         Ok(Row {
             kernel,
             values,
-            microseconds: seconds.map(|seconds| seconds * 1e6),
-            gigabytes_per_second,
+            gigabytes_per_second: timed.rate((values * bytes_each) as f64 / 1e9),
             share_of_copy: None,
-            error: Some(error),
-            agrees: Some(error <= TOLERANCE),
+            timed,
         })
     };
 
@@ -85,7 +90,7 @@ fn measure<R: BurnRuntime>(on: &Accelerator<R>, most: usize, notify: Notify) -> 
             }
         });
     }
-    let tensor = R::floats(tensor_over(on, &all, &[1, len], &[len, 1]));
+    let tensor = R::floats::<2>(tensor_over(on, &all, &[1, len], &[len, 1]));
     let launch = || {
         tensor.clone().sum();
         Ok(())
@@ -100,43 +105,26 @@ fn measure<R: BurnRuntime>(on: &Accelerator<R>, most: usize, notify: Notify) -> 
 
 pub fn run(device: &Device, notify: Notify) -> Result<Findings> {
     let rows = with_accelerator!(device, on => measure(on, if device.software { SOFTWARE_VALUES } else { VALUES }, notify), cpu => needs_gpu())?;
-    let cells = rows.iter().map(|row| {
-        let [time, rate, error] = [(row.microseconds, 4), (row.gigabytes_per_second, 3), (row.error, 2)]
-            .map(|(value, digits)| or_dash(value, |value| figure(value, digits)));
-        let share = or_dash(row.share_of_copy, |share| format!("{}%", figure(share * 100.0, 2)));
-        vec![
-            row.kernel.into(),
-            count(row.values),
-            time,
-            rate,
-            share,
-            error,
-            row.agrees.map_or("unsupported".into(), verdict),
-        ]
-    });
+    let table = Table::of(
+        &rows,
+        &[
+            ("kernel", Row::name),
+            ("f32 values", |row| count(row.values)),
+            ("µs", |row| number(row.timed.microseconds, 4)),
+            ("GB/s", |row| number(row.gigabytes_per_second, 3)),
+            ("of copy", |row| or_dash(row.share_of_copy, |share| format!("{}%", figure(share * 100.0, 2)))),
+            ("error", |row| number(row.timed.error, 2)),
+            ("agrees", |row| row.agrees().map_or("unsupported".into(), |_| row.verdict())),
+        ],
+    );
     let bar = |row: &Row| {
-        Some(Bar {
-            name: row.kernel.into(),
-            value: row.gigabytes_per_second?,
-            spread: 0.0,
-            colour: usize::from(row.kernel.starts_with(['c', 'B'])),
-        })
-    };
-    let bars = Bars {
-        label: "GB/s (higher is better)",
-        as_dots: false,
-        bars: rows.iter().filter_map(bar).collect(),
+        Some(Bar::new(row.name(), row.gigabytes_per_second?, usize::from(row.kernel.starts_with(['c', 'B']))))
     };
     let mut blocks = vec![
-        Block::Table(Table::new(["kernel", "f32 values", "µs", "GB/s", "of copy", "error", "agrees"], cells)),
+        Block::Table(table),
         Block::Text("A sum reads each value once, so the copy's rate is about its ceiling. Times are medians of five rounds; the error is against f64.".into()),
-        Block::Charts("reduce", vec![Chart { title: "Summing an array".into(), plot: Plot::Bars(bars) }]),
+        Block::Charts("reduce", vec![bar_chart("Summing an array", "GB/s (higher is better)", rows.iter().filter_map(bar))]),
     ];
     blocks.extend(build::caveat([device.backend]).map(Block::Text));
-    let failures = rows.iter().filter(|row| row.agrees == Some(false)).map(|row| row.kernel.into()).collect();
-    Ok(Findings {
-        rows: to_rows(&rows)?,
-        document: Document { title: title("The reduction ladder", device), blocks },
-        failures,
-    })
+    findings(&rows, document("The reduction ladder", device, blocks))
 }

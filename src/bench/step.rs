@@ -5,14 +5,15 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::agreement::{Agreement, Reference};
-use super::{Findings, Notify, Spread, build, title, to_rows, verdict, wake};
+use super::rows::{Measured, bar_chart, document, findings};
+use super::{Findings, Notify, Spread, build, wake};
 use crate::Result;
 use crate::config::{Augment, Config, Engine as Kind, Schedule};
 use crate::data::{Data, Normalisation};
 use crate::device::{Device, Mode};
-use crate::document::chart::{Bar, Bars, Chart, Plot};
-use crate::document::{Block, Document, Table, figure, network, or_dash, percent};
-use crate::engine::{self, Engine, Plan, Sets};
+use crate::document::chart::Bar;
+use crate::document::{Block, Table, number, or_dash, percent};
+use crate::engine::{self, Engine, Plan, Resident, Sets};
 use crate::scoring::Evaluation;
 use crate::text::count;
 
@@ -65,12 +66,8 @@ impl Workload {
 
 /// Forward and weight gradients for every layer, and input gradients for all but the first.
 fn operations(plan: &Plan) -> f64 {
-    let products: usize = plan
-        .widths
-        .windows(2)
-        .zip(0..)
-        .map(|(pair, layer)| pair[0] * pair[1] * if layer == 0 { 2 } else { 3 })
-        .sum();
+    let layers = plan.network.layers.iter().map(|layer| layer.multiply_adds());
+    let products = 3 * layers.sum::<usize>() - plan.network.layers[0].multiply_adds();
     2.0 * (products * plan.batch) as f64
 }
 
@@ -105,6 +102,16 @@ struct Row {
     note: Option<String>,
 }
 
+impl Measured for Row {
+    fn name(&self) -> String {
+        self.workload.clone()
+    }
+
+    fn agrees(&self) -> Option<bool> {
+        self.agrees
+    }
+}
+
 /// `pace` is the operations a second that earlier workloads reached.
 fn measure(
     device: &Device,
@@ -118,7 +125,7 @@ fn measure(
     engine::check_fit(device, mode, &plan)?;
     let row = Row {
         workload: workload.name.clone(),
-        network: network(&plan.widths),
+        network: plan.network.to_string(),
         batch_size: plan.batch,
         ..Row::default()
     };
@@ -140,12 +147,13 @@ fn measure(
         return Ok(row);
     }
     let (mut seconds, mut test_accuracies) = (Vec::new(), Vec::new());
+    let mut resident = Resident::new(device);
     for seed in 0..seeds {
         plan.config.seed = seed.into();
-        let mut engine = engine::start(device, mode, &plan, &sets, &plan.initial_state())?;
-        seconds.extend(time_epochs(device, engine.as_mut(), &plan)?);
+        let engine = resident.start(mode, &plan, &sets, &plan.initial_state())?;
+        seconds.extend(time_epochs(device, engine, &plan)?);
         if let Some(test) = &data.test {
-            let model = plan.model(engine.state()?.weights);
+            let model = plan.model(engine.module().download(device)?);
             test_accuracies.push(Evaluation::of(device, mode, &model, test)?.accuracy);
         }
     }
@@ -177,40 +185,25 @@ pub fn run(
         let pace = rows.iter().filter_map(|row| row.tflops).reduce(f64::max).map(|tflops| tflops * 1e12);
         rows.push(measure(device, mode, data, workload, seeds, pace)?);
     }
-    let cells = rows.iter().map(|row| {
-        let [time, spread, rate] = [(row.us_per_step, 4), (row.us_per_step_spread, 2), (row.tflops, 3)]
-            .map(|(value, digits)| or_dash(value, |value| figure(value, digits)));
-        let (accuracy, agrees) = (or_dash(row.test_accuracy, percent), or_dash(row.agrees, verdict));
-        vec![
-            row.workload.clone(),
-            row.network.clone(),
-            row.batch_size.to_string(),
-            time,
-            spread,
-            rate,
-            accuracy,
-            agrees,
-            row.note.clone().unwrap_or_default(),
-        ]
-    });
+    let table = Table::of(
+        &rows,
+        &[
+            ("workload", Row::name),
+            ("network", |row| row.network.clone()),
+            ("batch", |row| row.batch_size.to_string()),
+            ("µs a step", |row| number(row.us_per_step, 4)),
+            ("±", |row| number(row.us_per_step_spread, 2)),
+            ("TFLOP/s", |row| number(row.tflops, 3)),
+            ("test accuracy", |row| or_dash(row.test_accuracy, percent)),
+            ("agrees", Row::verdict),
+            ("", |row| row.note.clone().unwrap_or_default()),
+        ],
+    );
     let bar = |row: &Row| {
-        Some(Bar {
-            name: row.workload.clone(),
-            value: row.us_per_step?,
-            spread: row.us_per_step_spread?,
-            colour: 0,
-        })
-    };
-    let bars = Bars {
-        label: "µs a step (lower is better)",
-        as_dots: false,
-        bars: rows.iter().filter_map(bar).collect(),
+        Some(Bar { spread: row.us_per_step_spread?, ..Bar::new(row.name(), row.us_per_step?, 0) })
     };
     let mut blocks = vec![
-        Block::Table(Table::new(
-            ["workload", "network", "batch", "µs a step", "±", "TFLOP/s", "test accuracy", "agrees", ""],
-            cells,
-        )),
+        Block::Table(table),
         Block::Text(format!(
             "The {} engine in {} precision. A step gathers a shuffled batch and runs forward, cross-entropy, backward and AdamW. The time is the median of five epochs after one to warm up, ± half their range; the accuracy is after all six.{}",
             mode.engine,
@@ -221,14 +214,11 @@ pub fn run(
                 String::new()
             }
         )),
-        Block::Charts("step", vec![Chart { title: "One training step".into(), plot: Plot::Bars(bars) }]),
+        Block::Charts(
+            "step",
+            vec![bar_chart("One training step", "µs a step (lower is better)", rows.iter().filter_map(bar))],
+        ),
     ];
     blocks.extend(build::caveat((mode.engine != Kind::Fused).then_some(device.backend)).map(Block::Text));
-    let failures =
-        rows.iter().filter(|row| row.agrees == Some(false)).map(|row| row.workload.clone()).collect();
-    Ok(Findings {
-        rows: to_rows(&rows)?,
-        document: Document { title: title("A training step", device), blocks },
-        failures,
-    })
+    findings(&rows, document("A training step", device, blocks))
 }

@@ -70,6 +70,17 @@ impl History {
             .max_by_key(|(_, tally)| tally.correct)
     }
 
+    /// Whether all steps are taken, or `--patience` has run out.
+    pub fn is_complete(&self, plan: &Plan) -> bool {
+        let has_waited = |patience: usize| {
+            let best = self.best().map(|(_, tally)| tally.correct);
+            let reached =
+                self.epochs.iter().position(|epoch| epoch.validation.map(|tally| tally.correct) == best);
+            best.and(reached).is_some_and(|reached| self.epochs.len() > reached + patience)
+        };
+        self.step >= plan.total_steps() || plan.config.patience.is_some_and(has_waited)
+    }
+
     /// A row for each epoch. There are no times in it, so equal runs write equal files.
     pub fn write_csv(&self, path: &Path) -> Result<()> {
         let header = [

@@ -1,7 +1,6 @@
 //! Checkpoints: our own versioned formats on safetensors. `docs/checkpoints.md` describes them.
 
 mod fingerprint;
-mod foreign;
 mod history;
 mod model;
 pub mod results;
@@ -12,9 +11,9 @@ mod tensors;
 use std::path::{Path, PathBuf};
 
 pub use fingerprint::{Change, Fingerprint};
-pub use foreign::Assumptions;
 pub use history::History;
-pub use model::{Loaded, load, save};
+pub use model::{from_file, load, metadata, save};
+pub use tensors::{TensorFile, floats};
 
 use crate::files::Folder;
 use crate::{Error, Result};

@@ -2,25 +2,29 @@
 
 use std::path::Path;
 
-use clap::ValueEnum;
-
+use super::model_file;
 use super::tensors::{self, TensorFile};
-use super::{Assumptions, foreign, model_file};
-use crate::config::Activation;
+use crate::Result;
 use crate::data::Normalisation;
-use crate::network::Model;
+use crate::network::{Layer, Model, Network};
 use crate::pictures::Preparation;
-use crate::{Error, Result, limits};
 
 pub fn save(model: &Model, path: &Path) -> Result<()> {
+    // Format 1 knows its layers by their shapes, and so holds dense ones only.
+    model.network.layers.iter().for_each(|Layer::Dense { .. }| ());
+    tensors::write(path, &[("layers", &model.weights)], &metadata(model))
+}
+
+pub fn metadata(model: &Model) -> Vec<(&'static str, String)> {
     let mut metadata = vec![
-        ("activation", model.activation.to_string()),
+        ("activation", model.activation().unwrap_or_default().to_string()),
         ("input_mean", model.normalisation.mean.to_string()),
         ("input_std", model.normalisation.std.to_string()),
-        ("image_height", model.image_size[0].to_string()),
-        ("image_width", model.image_size[1].to_string()),
+        ("image_height", model.image_size()[0].to_string()),
+        ("image_width", model.image_size()[1].to_string()),
         ("class_names", serde_json::Value::from(model.classes.clone()).to_string()),
     ];
+    metadata.extend(model.temperature.map(|temperature| ("temperature", temperature.to_string())));
     metadata.extend(
         model
             .class_numbers
@@ -34,60 +38,44 @@ pub fn save(model: &Model, path: &Path) -> Result<()> {
         }
         Some(Preparation::DigitsUnlessDark) | None => {}
     }
-    tensors::write(path, &[("layers", &model.weights)], &metadata)
+    metadata
 }
 
-pub struct Loaded {
-    pub model: Model,
-    /// Whether it is a bare state dict, whose classes are only numbers.
-    pub foreign: bool,
+/// Opens a model file of ours, or a run's folder.
+pub fn load(path: &Path) -> Result<Model> {
+    from_file(&TensorFile::read(&model_file(path)?)?)
 }
 
-/// Opens a model file, a run's folder, or a PyTorch state dict.
-pub fn load(path: &Path, assumptions: &Assumptions) -> Result<Loaded> {
-    let file = TensorFile::read(&model_file(path)?)?;
-    let model = if file.is_ours() { ours(&file)? } else { foreign::model(&file, assumptions)? };
-    let (widths, Normalisation { mean, std }) = (model.weights.widths(), model.normalisation);
-    if model.image_size[0].checked_mul(model.image_size[1]) != Some(widths[0])
-        || Some(&model.classes.len()) != widths.last()
-        || model.class_numbers.as_ref().is_some_and(|numbers| numbers.len() != model.classes.len())
-    {
-        return Err(file.damaged("its image size or its class names do not match its layers"));
-    }
-    if model.classes.len() > limits::CLASSES {
-        return Err(Error::file(
-            path,
-            format!("has {} classes, and the limit is {}", model.classes.len(), limits::CLASSES),
-        )
-        .fix("Check that its last layer is the classifier."));
-    }
-    if !(mean.is_finite() && std.is_finite() && std > 0.0) {
-        return Err(Error::file(
-            path,
-            format!("cannot be used with an input mean of {mean} and a standard deviation of {std}"),
-        )
-        .fix("Both must be finite, and the deviation above 0."));
-    }
-    Ok(Loaded { model, foreign: !file.is_ours() })
-}
-
-fn ours(file: &TensorFile) -> Result<Model> {
+pub fn from_file(file: &TensorFile) -> Result<Model> {
     if file.text("progress").is_ok() {
         return Err(file
             .damaged("it is a state to resume from")
             .fix("Give the run's folder, or its model.safetensors."));
     }
     let activation = file.text("activation")?;
-    Ok(Model {
-        weights: file.numbered("layers")?.ok_or_else(|| file.damaged("it has no layers"))?,
-        activation: Activation::from_str(activation, false)
-            .map_err(|_| file.damaged(format!("its activation is `{activation}`")))?,
+    let activation = serde_json::from_value(activation.into())
+        .map_err(|_| file.damaged(format!("its activation is `{activation}`")))?;
+    let weights = file.group("layers")?.ok_or_else(|| file.damaged("it has no layers"))?;
+    let network =
+        Network::of_dense(&weights, [file.parse("image_height")?, file.parse("image_width")?], activation);
+    let model = Model {
+        network: network
+            .ok_or_else(|| file.damaged("its layers do not fit its image size, or each other"))?,
+        weights,
         normalisation: Normalisation { mean: file.parse("input_mean")?, std: file.parse("input_std")? },
-        image_size: [file.parse("image_height")?, file.parse("image_width")?],
         classes: file.json("class_names")?,
         class_numbers: file.text("class_numbers").ok().map(|_| file.json("class_numbers")).transpose()?,
         preparation: file.text("prepare").ok().map(|name| preparation(file, name)).transpose()?,
-    })
+        temperature: file.text("temperature").ok().map(|_| temperature(file)).transpose()?,
+    };
+    model.check().map(|()| model).map_err(|problem| file.damaged(format!("it {problem}")))
+}
+
+fn temperature(file: &TensorFile) -> Result<f32> {
+    match file.parse("temperature")? {
+        temperature @ 1e-3..=1e3 => Ok(temperature),
+        temperature => Err(file.damaged(format!("its `temperature` is {temperature}"))),
+    }
 }
 
 fn preparation(file: &TensorFile, name: &str) -> Result<Preparation> {

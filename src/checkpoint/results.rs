@@ -5,7 +5,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::{History, JOURNAL_FILE, STATE_FILE};
-use crate::config::{Backend, Engine as Kind};
+use crate::config::{Arithmetic, Backend, Engine as Kind};
 use crate::engine::Strategy;
 use crate::scoring::Evaluation;
 use crate::{Error, Result};
@@ -20,14 +20,18 @@ pub struct Summary {
     pub backend: Backend,
     pub device: String,
     pub engine: Kind,
-    pub precision: String,
+    pub precision: Arithmetic,
     /// The type that the products read: `f32`, `bf16` or `f16`.
     pub operands: String,
     #[serde(flatten)]
     pub strategy: Strategy,
     pub parameters: usize,
     pub train_samples: usize,
+    /// Those that were run.
     pub epochs: usize,
+    /// Whether `--patience` ended it.
+    #[serde(default)]
+    pub stopped_early: bool,
     pub steps: usize,
     pub setup_seconds: f64,
     pub train_seconds: f64,
@@ -38,6 +42,9 @@ pub struct Summary {
     pub validation_accuracy: Option<f64>,
     pub test_accuracy: Option<f64>,
     pub test_loss: Option<f64>,
+    pub test_calibration_error: Option<f64>,
+    /// What calibration divided the last layer by.
+    pub temperature: Option<f32>,
 }
 
 /// `details.json`: what a report shows beyond the summary, so that it can be drawn without the data.

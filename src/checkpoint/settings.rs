@@ -11,6 +11,10 @@ use crate::{Error, Result, files};
 const FREE_ON_RESUME: [&str; 7] =
     ["backend", "device", "engine", "precision", "checkpoint-every", "data", "test-data"];
 
+/// A run that has no record of these settings behaves as it would with these values.
+const IF_UNRECORDED: [(&str, &str); 3] =
+    [("balance", "false"), ("momentum", "0.9"), ("no-calibrate", "true")];
+
 pub fn fixed_settings(config: &Config) -> Vec<(String, String)> {
     config.settings().into_iter().filter(|(name, _)| !FREE_ON_RESUME.contains(&name.as_str())).collect()
 }
@@ -19,7 +23,8 @@ pub fn fixed_settings(config: &Config) -> Vec<(String, String)> {
 pub fn check_same(folder: &Path, stored: &[(String, String)], wanted: &Config) -> Result<()> {
     let wanted = fixed_settings(wanted);
     let value = |settings: &[(String, String)], name: &str| {
-        settings.iter().find(|(own, _)| own == name).map(|(_, value)| value.clone())
+        let recorded = settings.iter().map(|(own, value)| (own.as_str(), value.as_str()));
+        recorded.chain(IF_UNRECORDED).find(|(own, _)| *own == name).map(|(_, value)| value.to_string())
     };
     let Some((name, _)) =
         stored.iter().chain(&wanted).find(|(name, _)| value(stored, name) != value(&wanted, name))
@@ -45,8 +50,12 @@ pub fn stored_config(folder: &Path) -> Result<Config> {
             .fix("Give the folder that `train` wrote."));
     }
     let stored = Overrides { config: Some(file), ..Overrides::default() }.given()?;
-    // A run without `prepare` took its pictures as they were, and must go on doing so.
-    Ok(Config { prepare: stored.data.prepare, ..stored.resolve()? })
+    // A run without `prepare` took its pictures as they were, and one without `no-calibrate` is not calibrated.
+    Ok(Config {
+        prepare: stored.data.prepare,
+        no_calibrate: stored.no_calibrate.unwrap_or(true),
+        ..stored.resolve()?
+    })
 }
 
 /// The settings stored in `folder`, with the flags that may change on resuming.
@@ -56,12 +65,31 @@ pub fn carried_on(folder: &Path, mut stored: Config, flags: &Overrides) -> Resul
         (stored.device, stored.engine, stored.precision) = Default::default();
     }
     if flags.preset.is_some() {
-        let Config { seed, deterministic, split, label_column, prepare, class_names, .. } = stored.clone();
-        let recipe =
-            Config { seed, deterministic, split, label_column, prepare, class_names, ..flags.resolve()? };
+        let Config {
+            hidden,
+            activation,
+            epochs,
+            batch_size,
+            lr,
+            weight_decay,
+            augment,
+            augment_strength,
+            ..
+        } = flags.resolve()?;
+        let recipe = Config {
+            hidden,
+            activation,
+            epochs,
+            batch_size,
+            lr,
+            weight_decay,
+            augment,
+            augment_strength,
+            ..stored.clone()
+        };
         check_same(folder, &fixed_settings(&stored), &recipe)?;
     }
-    let config = flags.over(&stored)?;
+    let config = flags.over(&stored)?.with_absolute_init()?;
     check_same(folder, &fixed_settings(&stored), &config).map(|()| config)
 }
 

@@ -2,37 +2,40 @@
 
 use std::path::Path;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
+use super::History;
 use super::tensors::{self, TensorFile};
-use crate::engine::State;
+use crate::config::Optimizer;
+use crate::engine::{State, moment_names};
 use crate::{Error, Result};
 
-/// `progress` is the trainer's own record of the run so far.
-pub fn save(path: &Path, state: &State, progress: &impl Serialize) -> Result<()> {
-    let mut groups = vec![
-        ("layers", &state.weights),
-        ("first_moments", &state.moments[0]),
-        ("second_moments", &state.moments[1]),
-    ];
+/// What is stored beside the tensors.
+#[derive(Serialize, Deserialize)]
+pub struct Progress {
+    pub data_fingerprint: u32,
+    /// The settings that may not change, in case `config.toml` is edited.
+    pub settings: Vec<(String, String)>,
+    pub history: History,
+}
+
+pub fn save(path: &Path, state: &State, optimizer: Optimizer, progress: &Progress) -> Result<()> {
+    let mut groups = vec![("layers", &state.weights)];
+    groups.extend(moment_names(optimizer).iter().copied().zip(&state.moments));
     groups.extend(state.best.as_ref().map(|best| ("best_layers", best)));
     let progress = serde_json::to_string(progress).map_err(|cause| Error::writing(path, cause))?;
     tensors::write(path, &groups, &[("step", state.step.to_string()), ("progress", progress)])
 }
 
-pub fn load<P: DeserializeOwned>(path: &Path) -> Result<(State, P)> {
+/// Whether the tensors fit a network is for the caller to check.
+pub fn load(path: &Path, optimizer: Optimizer) -> Result<(State, Progress)> {
     let file = TensorFile::read(path)?;
-    let group =
-        |prefix: &str| file.numbered(prefix)?.ok_or_else(|| file.damaged(format!("it has no `{prefix}`")));
+    let group = |name: &&str| file.group(name)?.ok_or_else(|| file.damaged(format!("it has no `{name}`")));
     let state = State {
         step: file.parse("step")?,
-        weights: group("layers")?,
-        moments: [group("first_moments")?, group("second_moments")?],
-        best: file.numbered("best_layers")?,
+        weights: group(&"layers")?,
+        moments: moment_names(optimizer).iter().map(group).collect::<Result<_>>()?,
+        best: file.group("best_layers")?,
     };
-    if state.moments.iter().chain(&state.best).any(|other| other.widths() != state.weights.widths()) {
-        return Err(file.damaged("its tensors differ in shape"));
-    }
     Ok((state, file.json("progress")?))
 }

@@ -10,26 +10,20 @@ use safetensors::{Dtype, SafeTensors};
 
 use super::FORMAT_VERSION;
 use crate::formats::{FETCH_AGAIN, failed_download};
-use crate::network::{Layer, Weights};
+use crate::network::{NamedTensor, Tensors};
 use crate::{Error, Result, files, limits};
 
 /// The header's length comes first, in this many bytes.
 const LENGTH_BYTES: usize = 8;
 
-/// Writes each group of layers as `{prefix}.{i}.weight` and `{prefix}.{i}.bias`.
-pub fn write(path: &Path, groups: &[(&str, &Weights)], metadata: &[(&str, String)]) -> Result<()> {
+/// Writes each group's tensors with its name in place of `layers`, as in `first_moments.0.bias`.
+pub fn write(path: &Path, groups: &[(&str, &Tensors)], metadata: &[(&str, String)]) -> Result<()> {
     let failed = |cause: &dyn std::fmt::Display| Error::writing(path, cause);
     let mut views = Vec::new();
-    for (prefix, weights) in groups {
-        for (index, layer) in weights.layers.iter().enumerate() {
-            for (part, shape, values) in [
-                ("weight", vec![layer.outputs(), layer.inputs], &layer.weight),
-                ("bias", vec![layer.outputs()], &layer.bias),
-            ] {
-                let view = TensorView::new(Dtype::F32, shape, bytemuck::cast_slice(values))
-                    .map_err(|cause| failed(&cause))?;
-                views.push((format!("{prefix}.{index}.{part}"), view));
-            }
+    for (group, tensors) in groups {
+        for NamedTensor { name, shape, values } in &tensors.0 {
+            let view = TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values));
+            views.push((name.replacen("layers", group, 1), view.map_err(|cause| failed(&cause))?));
         }
     }
     let mut texts: HashMap<String, String> =
@@ -69,12 +63,8 @@ impl TensorFile {
         let (length, header) =
             SafeTensors::read_metadata(&bytes).map_err(|cause| match failed_download(&bytes) {
                 Some(problem) => Error::file(path, problem).fix(FETCH_AGAIN),
-                None if bytes.starts_with(b"PK") => {
-                    Error::file(path, "is a zip archive, as torch.save writes, not safetensors")
-                        .fix("Save it with safetensors.torch.save_file(model.state_dict(), path).")
-                }
                 None if bytes.get(LENGTH_BYTES).is_some_and(|&first| first != b'{') => {
-                    Error::file(path, "is not a safetensors file")
+                    Error::file(path, "is not a safetensors file, or one that torch.save wrote")
                         .fix("Name a run's folder or a model.safetensors first, and the data after it.")
                 }
                 None => Error::file(path, format!("is damaged, cut off, or not a safetensors file: {cause}"))
@@ -119,59 +109,38 @@ impl TensorFile {
         self.header.offset_keys()
     }
 
-    /// The layers `{prefix}.0`, `{prefix}.1` and so on, if there are any.
-    pub fn numbered(&self, prefix: &str) -> Result<Option<Weights>> {
-        let names: Vec<String> = (0..)
-            .map(|index| format!("{prefix}.{index}"))
-            .take_while(|name| self.header.info(&format!("{name}.weight")).is_some())
-            .collect();
-        let stored = self.names().iter().filter(|name| name.starts_with(&format!("{prefix}."))).count();
-        if stored != 2 * names.len() {
-            return Err(self.damaged(format!("some of its `{prefix}` are missing")));
-        }
-        (stored > 0).then(|| self.layers(&names)).transpose()
-    }
-
-    /// The layers with these names, each of which must feed the next. A missing bias is zero.
-    pub fn layers(&self, names: &[String]) -> Result<Weights> {
-        let mut layers: Vec<Layer> = Vec::new();
-        for name in names {
-            let (shape, weight) = self.tensor(&format!("{name}.weight"))?.unwrap_or_default();
-            let &[outputs @ (1..), inputs @ (1..)] = &shape[..] else {
-                return Err(self.damaged(format!(
-                    "`{name}.weight` has the shape {shape:?}, and only Linear layers are supported"
-                )));
-            };
-            let (bias_shape, bias) =
-                self.tensor(&format!("{name}.bias"))?.unwrap_or_else(|| (vec![outputs], vec![0.0; outputs]));
-            if bias_shape != [outputs] || layers.last().is_some_and(|below| below.outputs() != inputs) {
-                return Err(self
-                    .damaged(format!("the shapes of `{name}` do not fit its bias or the layer before it")));
-            }
-            layers.push(Layer { inputs, weight, bias });
-        }
-        let weights = Weights { layers };
-        if weights.is_finite() {
-            Ok(weights)
-        } else {
-            Err(self.damaged("some of its weights are NaN or infinite"))
-        }
-    }
-
-    pub fn shape(&self, name: &str) -> &[usize] {
-        self.header.info(name).map_or(&[], |info| &info.shape)
-    }
-
-    fn tensor(&self, name: &str) -> Result<Option<(Vec<usize>, Vec<f32>)>> {
-        let Some(info) = self.header.info(name) else { return Ok(None) };
-        let bytes = &self.bytes[self.data_start..][info.data_offsets.0..info.data_offsets.1];
-        let values = match info.dtype {
-            Dtype::F64 => bytes.as_chunks().0.iter().map(|&b| f64::from_le_bytes(b) as f32).collect(),
-            Dtype::F32 => bytes.as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)).collect(),
-            Dtype::F16 => bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()).collect(),
-            Dtype::BF16 => bytes.as_chunks().0.iter().map(|&b| bf16::from_le_bytes(b).to_f32()).collect(),
-            other => return Err(self.damaged(format!("`{name}` is {other}, not a float"))),
+    /// The layers `{group}.0`, `{group}.1` and so on, if there are any.
+    pub fn group(&self, group: &str) -> Result<Option<Tensors>> {
+        let stored = self.names().iter().filter(|name| name.starts_with(&format!("{group}."))).count();
+        let layer = |index: usize| {
+            let [weight, bias] =
+                ["weight", "bias"].map(|part| self.tensor(&format!("{group}.{index}.{part}")));
+            let (NamedTensor { shape, values, .. }, bias) = (weight?, bias?);
+            Ok((shape, values, bias.values))
         };
-        Ok(Some((info.shape.clone(), values)))
+        let tensors = Tensors::of_layers((0..stored.div_ceil(2)).map(layer).collect::<Result<Vec<_>>>()?);
+        if !tensors.is_finite() {
+            return Err(self.damaged("some of its weights are NaN or infinite"));
+        }
+        Ok((stored > 0).then_some(tensors))
     }
+
+    pub fn tensor(&self, name: &str) -> Result<NamedTensor> {
+        let info = self.header.info(name).ok_or_else(|| self.damaged(format!("`{name}` is missing")))?;
+        let bytes = &self.bytes[self.data_start..][info.data_offsets.0..info.data_offsets.1];
+        let values = floats(info.dtype, bytes)
+            .ok_or_else(|| self.damaged(format!("`{name}` is {}, not a float", info.dtype)))?;
+        Ok(NamedTensor { name: name.into(), shape: info.shape.clone(), values })
+    }
+}
+
+/// Little-endian numbers as f32, if they are floats.
+pub fn floats(dtype: Dtype, bytes: &[u8]) -> Option<Vec<f32>> {
+    Some(match dtype {
+        Dtype::F64 => bytes.as_chunks().0.iter().map(|&b| f64::from_le_bytes(b) as f32).collect(),
+        Dtype::F32 => bytes.as_chunks().0.iter().map(|&b| f32::from_le_bytes(b)).collect(),
+        Dtype::F16 => bytes.as_chunks().0.iter().map(|&b| f16::from_le_bytes(b).to_f32()).collect(),
+        Dtype::BF16 => bytes.as_chunks().0.iter().map(|&b| bf16::from_le_bytes(b).to_f32()).collect(),
+        _ => return None,
+    })
 }

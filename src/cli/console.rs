@@ -131,8 +131,7 @@ impl Write for EscapedJson<'_> {
 pub fn command(subcommand: &str, path: &Path) -> String {
     let by_cargo = std::env::var("CARGO_PKG_NAME").is_ok_and(|name| name == env!("CARGO_PKG_NAME"));
     let path = path.display().to_string();
-    let plain = path.chars().all(|c| c.is_alphanumeric() || "/\\._-:".contains(c));
-    let path = if plain { path } else { format!("'{}'", path.replace('\'', r"'\''")) };
+    let path = shlex::try_quote(&path).unwrap_or_default();
     format!("{} {subcommand} {path}", if by_cargo { "cargo run --release" } else { "mnist-gpu" })
 }
 

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 
 use super::console::Console;
-use crate::Result;
 use crate::checkpoint::results::is_unfinished;
-use crate::checkpoint::{self, Assumptions, Loaded};
-use crate::config::{DataFlags, DeviceFlags, Precision};
+use crate::config::{DataFlags, DeviceFlags, ImportFlags, Precision};
 use crate::device::{Device, Mode};
 use crate::document::{Table, or_dash, percent};
 use crate::eval::test_set::{TestSet, folder_of};
+use crate::interchange::{self, Loaded};
 use crate::scoring::{Confusion, Evaluation};
 use crate::text::count;
+use crate::{Result, checkpoint};
 
 /// A larger confusion matrix would not fit a terminal.
 const MATRIX_CLASSES: usize = 26;
@@ -27,10 +27,10 @@ const MATRIX_CLASSES: usize = 26;
 Examples:
   mnist-gpu eval
   mnist-gpu eval run-a run-b
-  mnist-gpu eval torch.safetensors --input-mean 0.1307 --input-std 0.3081"
+  mnist-gpu eval torch.pth --input-mean 0.1307 --input-std 0.3081"
 )]
 pub struct Args {
-    /// Runs' folders or safetensors files [default: the newest run]
+    /// Runs' folders, checkpoints or PyTorch state dicts [default: the newest run]
     #[arg(value_name = "CHECKPOINT_OR_RUN")]
     checkpoints: Vec<PathBuf>,
     #[command(flatten)]
@@ -38,7 +38,7 @@ pub struct Args {
     #[command(flatten)]
     device: DeviceFlags,
     #[command(flatten)]
-    assumptions: Assumptions,
+    import: ImportFlags,
 }
 
 #[derive(Serialize)]
@@ -50,6 +50,7 @@ struct Row {
     accuracy: f64,
     accuracy_interval: [f64; 2],
     loss: f64,
+    calibration_error: Option<f64>,
     classes: Vec<String>,
     precision: Vec<Option<f64>>,
     recall: Vec<Option<f64>>,
@@ -58,22 +59,18 @@ struct Row {
 }
 
 /// Opens a checkpoint, and says what is assumed of it or ignored for it.
-pub fn open(path: &Path, assumptions: &Assumptions, flags: &DataFlags, console: Console) -> Result<Loaded> {
-    let mut loaded = checkpoint::load(path, assumptions)?;
+pub fn open(path: &Path, import: &ImportFlags, flags: &DataFlags, console: Console) -> Result<Loaded> {
+    let mut loaded = interchange::open(path, import)?;
     flags.class_names.iter().try_for_each(|names| loaded.model.name_classes(names))?;
-    let (name, model) = (path.display(), &loaded.model);
+    let name = path.display();
     if is_unfinished(folder_of(path)) {
         Console::warn(format!("{name} has not finished training; `train --resume` goes on with it"));
     }
-    if loaded.foreign {
-        let (mean, std) = (model.normalisation.mean, model.normalisation.std);
-        console.notice(format!(
-            "{name} is a bare state dict, read with --activation {} --input-mean {mean} --input-std {std}",
-            model.activation
-        ));
-    } else if *assumptions != Assumptions::default() {
+    loaded.notes.notices.iter().for_each(|notice| console.notice(notice));
+    loaded.notes.warnings.iter().for_each(Console::warn);
+    if !loaded.foreign && *import != ImportFlags::default() {
         Console::warn(format!(
-            "{name} states its own activation and normalisation, so those flags do not apply to it"
+            "{name} states its own layers, activation and normalisation, so those flags do not apply to it"
         ));
     }
     Ok(loaded)
@@ -92,7 +89,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let paths =
         if args.checkpoints.is_empty() { vec![checkpoint::newest_run()?] } else { args.checkpoints.clone() };
     let models: Vec<Loaded> =
-        paths.iter().map(|path| open(path, &args.assumptions, &args.data, console)).collect::<Result<_>>()?;
+        paths.iter().map(|path| open(path, &args.import, &args.data, console)).collect::<Result<_>>()?;
     let device = console.open_device(&args.device)?;
     let mode = scoring_mode(&device, &args.device)?;
     let score = |(path, mut loaded): (&PathBuf, Loaded)| {
@@ -112,6 +109,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
             accuracy: found.accuracy,
             accuracy_interval: found.interval(),
             loss: found.loss,
+            calibration_error: found.calibration_error,
             precision: each(Confusion::precision),
             recall: each(Confusion::recall),
             classes: loaded.model.classes,

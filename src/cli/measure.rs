@@ -55,10 +55,10 @@ pub struct BenchArgs {
     /// For `step`: which standard workloads [default: all]
     #[arg(long, value_delimiter = ',', value_parser = ["small", "medium", "wide", "large"], conflicts_with_all = ["hidden", "batch_size"])]
     workload: Vec<String>,
-    /// For `step`: a network of your own [default: 1024,512]
+    /// For `step`: a network of your own
     #[arg(long, value_name = "N,N,...")]
     hidden: Option<Widths>,
-    /// For `step`: a batch size of your own [default: 512]
+    /// For `step`: a batch size of your own
     #[arg(long, value_name = "N")]
     batch_size: Option<usize>,
     /// For `step`: runs of each workload, with seeds counting up from 0
@@ -115,6 +115,7 @@ pub fn compare(args: &CompareArgs, console: Console) -> Result<()> {
     }
     given.validation.get_or_insert(0);
     let config = given.resolve()?;
+    config.refuse_init("compare")?;
     let data = Data::load(&config)?;
     super::data::describe(console, &data, &crate::train::split(&data, &config)?, &config);
     let folder = Folder::create(args.out.as_deref(), "compare")?;

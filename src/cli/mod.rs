@@ -2,8 +2,10 @@
 
 mod console;
 mod data;
+mod defaults;
 mod devices;
 mod eval;
+mod export;
 mod failure;
 mod interrupt;
 mod measure;
@@ -46,6 +48,7 @@ enum Command {
     Train(train::Args),
     Eval(eval::Args),
     Predict(predict::Args),
+    Export(export::Args),
     Compare(measure::CompareArgs),
     Bench(measure::BenchArgs),
     Sweep(sweep::Args),
@@ -65,6 +68,7 @@ fn dispatch(Cli { command, console }: Cli) -> Result<()> {
         Command::Train(args) => train::run(&args, console),
         Command::Eval(args) => eval::run(&args, console),
         Command::Predict(args) => predict::run(&args, console),
+        Command::Export(args) => export::run(&args, console),
         Command::Compare(args) => measure::compare(&args, console),
         Command::Bench(args) => measure::bench(&args, console),
         Command::Sweep(args) => sweep::run(&args, console),
@@ -73,28 +77,16 @@ fn dispatch(Cli { command, console }: Cli) -> Result<()> {
         Command::Source(args) => measure::source(&args, console),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "mnist-gpu", &mut script);
+            clap_complete::generate(shell, &mut defaults::added_to(Cli::command()), "mnist-gpu", &mut script);
             console.print_verbatim(String::from_utf8_lossy(&script))
         }
-    }
-}
-
-/// Each step on the CPU, and each trial of a sweep, frees and allocates the same megabytes. glibc
-/// would hand them back to the system in between, and faulting them in again is slow.
-fn keep_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    // SAFETY: these only set two thresholds, under the allocator's lock.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 32 << 20);
-        libc::mallopt(libc::M_TRIM_THRESHOLD, 256 << 20);
     }
 }
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
     failure::end_on_panic();
-    keep_freed_memory();
-    let matches = Cli::command().get_matches();
+    let matches = defaults::added_to(Cli::command()).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     unused::warn(&cli.command, &matches);
     let outcome = dispatch(cli);

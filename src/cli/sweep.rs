@@ -10,7 +10,8 @@ use crate::checkpoint::{Fingerprint, JOURNAL_FILE, MODEL_FILE};
 use crate::config::{Config, Overrides, Prepare};
 use crate::files::Folder;
 use crate::sweep::{self, Journal, Setting};
-use crate::{Error, Result, limits, train};
+use crate::train::{self, Task};
+use crate::{Error, Result, limits};
 
 /// Try every combination of some settings with several seeds, and rank them
 #[derive(clap::Args)]
@@ -38,12 +39,18 @@ pub struct Args {
     settings: Overrides,
 }
 
-/// A sweep that keeps no record of `--prepare` goes on without one.
+/// A sweep that keeps no record of `--prepare` goes on without one, and without calibration.
 fn is_same(old: &Journal, new: &Journal) -> bool {
     let alike = |(old, new): (&Setting, &Setting)| {
         let prepare =
             new.config.prepare.filter(|&prepare| prepare != Prepare::Auto || old.config.prepare.is_some());
-        old.values == new.values && old.config == Config { prepare, ..new.config.clone() }
+        old.values == new.values
+            && old.config
+                == Config {
+                    prepare,
+                    no_calibrate: new.config.no_calibrate || old.config.prepare.is_none(),
+                    ..new.config.clone()
+                }
     };
     old.total() == new.total() && old.seeds == new.seeds && old.settings.iter().zip(&new.settings).all(alike)
 }
@@ -83,7 +90,7 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
 
 pub fn run(args: &Args, console: Console) -> Result<()> {
     let (journal, folder) = journal(args)?;
-    let (data, device, remarks) = train::open(&journal.settings[0].config)?;
+    let (Task { data, .. }, device, remarks) = Task::open(&journal.settings[0].config, None)?;
     if folder.as_ref().map(|folder| Fingerprint::of(&data).check_resumable(folder.path())).transpose()?
         == Some(true)
     {

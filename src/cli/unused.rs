@@ -5,7 +5,7 @@ use clap::parser::ValueSource;
 
 use super::Command;
 use super::console::Console;
-use crate::config::{Augment, Overrides};
+use crate::config::{Augment, Optimizer, Overrides};
 
 pub fn warn(command: &Command, matches: &ArgMatches) {
     let Some((name, matches)) = matches.subcommand() else { return };
@@ -27,12 +27,16 @@ pub fn warn(command: &Command, matches: &ArgMatches) {
                 args.vary.iter().filter_map(|axis| Some(axis.split_once('=')?.0.trim_start_matches('-')));
             warn_of(&varied.collect::<Vec<_>>(), "--vary sets it");
         }
-        Command::Compare(_) => warn_of(&["checkpoint-every", "class-names"], &no_use),
+        Command::Compare(_) => warn_of(&["checkpoint-every", "class-names", "no-calibrate"], &no_use),
         Command::Bench(args) => warn_of(&args.unused(), "this benchmark has no use for it"),
         Command::Eval(_) if is_given("test-data") => warn_of(&["data"], "--test-data is what is scored"),
         Command::Source(_) => warn_of(&["engine", "json"], &no_use),
         Command::Completions { .. } => warn_of(&["json"], &no_use),
-        Command::Eval(_) | Command::Predict(_) | Command::Report(_) | Command::Devices => {}
+        Command::Eval(_)
+        | Command::Predict(_)
+        | Command::Export(_)
+        | Command::Report(_)
+        | Command::Devices => {}
     }
 }
 
@@ -41,6 +45,9 @@ fn idle_settings(settings: &Overrides, warn_of: impl Fn(&[&str], &str)) {
     let Ok(config) = settings.resolve() else { return };
     if config.augment == Augment::None {
         warn_of(&["augment-strength"], "--augment is none");
+    }
+    if config.optimizer != Optimizer::Sgd {
+        warn_of(&["momentum"], "it is for --optimizer sgd");
     }
     if config.hidden.is_empty() {
         warn_of(&["activation", "dropout"], "there is no hidden layer");

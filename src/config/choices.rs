@@ -43,6 +43,8 @@ choice! {
         Gelu,
         /// The hyperbolic tangent
         Tanh,
+        /// 1 / (1 + e⁻ˣ)
+        Sigmoid,
     }
 }
 
@@ -52,7 +54,7 @@ choice! {
         /// Adam with decoupled weight decay
         #[default]
         AdamW,
-        /// Gradient descent with momentum 0.9
+        /// Gradient descent with --momentum
         Sgd,
     }
 }
@@ -133,6 +135,19 @@ choice! {
         /// True f32
         F32,
         /// bf16 on tensor cores, or f16 where they lack bf16
+        Mixed,
+    }
+}
+
+choice! {
+    /// What a precision comes to, on a device and in an engine.
+    Arithmetic {
+        /// True f32
+        #[default]
+        F32,
+        /// f32 that is rounded to ten bits of mantissa
+        Tf32,
+        /// 16-bit operands
         Mixed,
     }
 }

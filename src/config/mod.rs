@@ -9,8 +9,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use choices::{Activation, Augment, Backend, Engine, Optimizer, Precision, Prepare, Preset, Schedule};
-pub use overrides::{DataFlags, DeviceFlags, Overrides, Widths};
+pub use choices::{
+    Activation, Arithmetic, Augment, Backend, Engine, Optimizer, Precision, Prepare, Preset, Schedule,
+};
+pub use overrides::{DataFlags, DeviceFlags, ImportFlags, InitFlags, Overrides, Widths};
 
 use crate::{Error, Result, limits};
 
@@ -33,6 +35,9 @@ pub struct Config {
     pub lr: f64,
     /// How gradients change the weights.
     pub optimizer: Optimizer,
+    /// SGD's momentum; 0 is plain gradient descent.
+    #[serde(default = "usual_momentum")]
+    pub momentum: f64,
     /// How the learning rate changes.
     pub schedule: Schedule,
     /// Decoupled for AdamW; added to the gradient for SGD.
@@ -41,6 +46,9 @@ pub struct Config {
     pub label_smoothing: f64,
     /// The share of hidden units dropped in each sample.
     pub dropout: f64,
+    /// Weigh each sample by the rarity of its class, so that all classes count alike.
+    #[serde(default)]
+    pub balance: bool,
     /// How images are distorted.
     pub augment: Augment,
     /// Multiplies the size of the distortions.
@@ -51,10 +59,23 @@ pub struct Config {
     pub deterministic: bool,
     /// Samples held out for validation; `None` is 5,000, or a tenth of a smaller set.
     pub validation: Option<usize>,
+    /// Stop after so many epochs without a better validation accuracy.
+    pub patience: Option<usize>,
     /// Train on only the first so many samples.
     pub limit: Option<usize>,
+    /// Leave the confidence as training made it, and fit no temperature.
+    #[serde(default = "unless_stated")]
+    pub no_calibrate: bool,
     /// Seconds between checkpoints.
     pub checkpoint_every: f64,
+    /// A model to start from. Its network and normalisation are taken, whatever `hidden` says.
+    pub init: Option<PathBuf>,
+    /// If that is a PyTorch state dict: the order of its layers, separated by commas.
+    pub layers: Option<String>,
+    /// If that is a PyTorch state dict: its input is (pixel / 255 - mean) / std.
+    pub input_mean: Option<f64>,
+    /// See `input_mean`.
+    pub input_std: Option<f64>,
     /// The data set; `None` is the built-in MNIST.
     pub data: Option<PathBuf>,
     /// The test set, if `data` holds none or another is wanted.
@@ -77,6 +98,15 @@ pub struct Config {
     pub precision: Precision,
 }
 
+/// Settings that were stored without a word on calibration had none.
+fn unless_stated() -> bool {
+    true
+}
+
+fn usual_momentum() -> f64 {
+    0.9
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -87,17 +117,25 @@ impl Default for Config {
             accumulate: 1,
             lr: 4e-3,
             optimizer: Optimizer::AdamW,
+            momentum: usual_momentum(),
             schedule: Schedule::Linear,
             weight_decay: 0.01,
             label_smoothing: 0.1,
             dropout: 0.0,
+            balance: false,
             augment: Augment::Affine,
             augment_strength: 1.0,
             seed: 0,
             deterministic: false,
             validation: None,
+            patience: None,
             limit: None,
+            no_calibrate: false,
             checkpoint_every: 30.0,
+            init: None,
+            layers: None,
+            input_mean: None,
+            input_std: None,
             data: None,
             test_data: None,
             split: None,
@@ -136,6 +174,45 @@ impl Config {
         }
     }
 
+    /// Settings for training on from a model with so many samples: a gentler rate, and for a small
+    /// set small batches and enough epochs for a few hundred steps.
+    pub fn fine_tuning(samples: usize) -> Self {
+        let default = Self::default();
+        let batch_size = (samples / 8).clamp(16, default.batch_size).next_power_of_two();
+        Self { lr: default.lr / 8.0, ..default }.fine_tuning_in_batches(samples, batch_size)
+    }
+
+    fn fine_tuning_in_batches(self, samples: usize, batch_size: usize) -> Self {
+        const LEAST_STEPS: usize = 300;
+        let epochs = LEAST_STEPS.div_ceil(samples.div_ceil(batch_size.max(1)).max(1));
+        Self { batch_size, epochs: epochs.max(Self::default().epochs), ..self }
+    }
+
+    /// These settings of AdamW's, with the rate and the decay that suit an optimizer.
+    pub(crate) fn suited_to(self, optimizer: Optimizer) -> Self {
+        match optimizer {
+            Optimizer::AdamW => self,
+            Optimizer::Sgd => {
+                Self { lr: if self.init.is_some() { 0.01 } else { 0.1 }, weight_decay: 1e-4, ..self }
+            }
+        }
+    }
+
+    /// What a state dict to start from does not say.
+    pub(crate) fn import_flags(&self) -> ImportFlags {
+        let Self { activation, input_mean, input_std, .. } = *self;
+        ImportFlags { activation: Some(activation), layers: self.layers.clone(), input_mean, input_std }
+    }
+
+    pub(crate) fn refuse_init(&self, command: &str) -> Result<()> {
+        self.init.iter().try_for_each(|_| {
+            Err(Error::usage(format!(
+                "`{command}` starts from random weights, and these settings have `init`"
+            ))
+            .fix("Take it out, or use `train`."))
+        })
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let count = |flag, value, limit| require(flag, value, 1..=limit, &format!("from 1 to {limit}"));
         let share = |flag, value| require(flag, value, 0.0..1.0, "from 0 up to, but not including, 1");
@@ -152,6 +229,8 @@ impl Config {
         count("limit", self.limit.unwrap_or(1), limits::SAMPLES)?;
         require("lr", self.lr, f64::MIN_POSITIVE..f64::from(f32::MAX), "above 0, such as 0.004")?;
         require("weight-decay", self.weight_decay, 0.0..=1e3, "from 0 to 1000, such as 0.01")?;
+        count("patience", self.patience.unwrap_or(1), limits::EPOCHS)?;
+        share("momentum", self.momentum)?;
         share("label-smoothing", self.label_smoothing)?;
         require("dropout", self.dropout, 0.0..=0.99, "from 0 to 0.99")?;
         require("augment-strength", self.augment_strength, 0.0..=5.0, "from 0 to 5")?;
@@ -161,11 +240,16 @@ impl Config {
     /// With data paths that hold from anywhere, as stored settings need them.
     pub(crate) fn with_absolute_paths(&self) -> Result<Self> {
         let mut config = self.clone();
-        for data in [&mut config.data, &mut config.test_data].into_iter().flatten() {
+        for data in [&mut config.data, &mut config.test_data, &mut config.init].into_iter().flatten() {
             *data = std::path::absolute(&data).map_err(|cause| Error::reading(data, cause))?;
             check_storable(data)?;
         }
         Ok(config)
+    }
+
+    /// Unlike the data's place, this path is among the settings that a resumed run must repeat.
+    pub(crate) fn with_absolute_init(self) -> Result<Self> {
+        Ok(Self { init: self.with_absolute_paths()?.init, ..self })
     }
 
     /// The text of `config.toml`.

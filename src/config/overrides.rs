@@ -46,7 +46,7 @@ pub struct DataFlags {
     /// The column of a table that holds the label [default: by its name, or else its values]
     #[arg(long, value_name = "NAME|first|last")]
     pub label_column: Option<String>,
-    /// How pictures become samples [default: auto]
+    /// How pictures become samples
     #[arg(long)]
     pub prepare: Option<Prepare>,
     /// Names for numbered classes, or `fashion` for Fashion-MNIST's
@@ -54,10 +54,47 @@ pub struct DataFlags {
     pub class_names: Option<String>,
 }
 
+/// What a state dict does not tell. Our own checkpoints do.
+#[derive(Args, Clone, Debug, Default, PartialEq)]
+#[command(next_help_heading = "PyTorch state dicts", allow_negative_numbers = true)]
+pub struct ImportFlags {
+    /// The nonlinearity between its layers
+    #[arg(long)]
+    pub activation: Option<Activation>,
+    /// Its layers in order [default: as their shapes and numbers tell]
+    #[arg(long, value_name = "A,B,...")]
+    pub layers: Option<String>,
+    /// Its input is (pixel / 255 - mean) / std [default: 0]
+    #[arg(long, value_name = "X")]
+    pub input_mean: Option<f64>,
+    /// See --input-mean [default: 1]
+    #[arg(long, value_name = "X")]
+    pub input_std: Option<f64>,
+}
+
+#[derive(Args, Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[command(next_help_heading = "Starting from a model")]
+pub struct InitFlags {
+    /// A run, a checkpoint or a PyTorch state dict, whose network and normalisation are taken.
+    /// The defaults of --lr, --batch-size and --epochs then suit the size of the data
+    #[arg(long, value_name = "MODEL")]
+    pub init: Option<PathBuf>,
+    /// For a state dict: its layers in order [default: as their shapes and numbers tell]
+    #[arg(long, value_name = "A,B,...", requires = "init")]
+    pub layers: Option<String>,
+    /// For a state dict: its input is (pixel / 255 - mean) / std [default: 0]
+    #[arg(long, value_name = "X", requires = "init")]
+    pub input_mean: Option<f64>,
+    /// See --input-mean [default: 1]
+    #[arg(long, value_name = "X", requires = "init")]
+    pub input_std: Option<f64>,
+}
+
 #[derive(Args, Clone, Debug, Default, Serialize, Deserialize)]
 #[command(next_help_heading = "Device")]
 pub struct DeviceFlags {
-    /// Where to run [default: auto]
+    /// Where to run
     #[arg(long)]
     pub backend: Option<Backend>,
     /// Which device of that backend, as `devices` numbers them [default: 0]
@@ -66,7 +103,7 @@ pub struct DeviceFlags {
     /// What runs the network [default: fused on a GPU, stock on the CPU]
     #[arg(long)]
     pub engine: Option<Engine>,
-    /// The type of the matrix products' operands [default: auto]
+    /// The type of the matrix products' operands
     #[arg(long)]
     pub precision: Option<Precision>,
 }
@@ -82,46 +119,52 @@ pub struct Overrides {
     #[arg(long, value_name = "FILE.toml")]
     #[serde(skip)]
     pub config: Option<PathBuf>,
-    /// Widths of the hidden layers, or `none` [default: 1024,512]
+    /// Widths of the hidden layers, or `none`
     #[arg(long, value_name = "N,N,...")]
     pub hidden: Option<Widths>,
-    /// The nonlinearity [default: relu]
+    /// The nonlinearity
     #[arg(long)]
     pub activation: Option<Activation>,
-    /// Passes over the training set [default: 10]
+    /// Passes over the training set
     #[arg(long, value_name = "N")]
     pub epochs: Option<usize>,
-    /// Samples in a micro-batch [default: 512]
+    /// Samples in a micro-batch
     #[arg(long, value_name = "N")]
     pub batch_size: Option<usize>,
-    /// Micro-batches in one update [default: 1]
+    /// Micro-batches in one update
     #[arg(long, value_name = "N")]
     pub accumulate: Option<usize>,
-    /// The peak learning rate [default: 0.004; 0.1 for sgd]
+    /// The peak learning rate
     #[arg(long, value_name = "X")]
     pub lr: Option<f64>,
-    /// How gradients change the weights [default: adamw]
+    /// How gradients change the weights
     #[arg(long)]
     pub optimizer: Option<Optimizer>,
-    /// How the learning rate changes [default: linear]
+    /// SGD's momentum; 0 is plain gradient descent
+    #[arg(long, value_name = "X")]
+    pub momentum: Option<f64>,
+    /// How the learning rate changes
     #[arg(long)]
     pub schedule: Option<Schedule>,
-    /// Pulls the weights towards zero [default: 0.01; 0.0001 for sgd]
+    /// Pulls the weights towards zero
     #[arg(long, value_name = "X")]
     pub weight_decay: Option<f64>,
-    /// The share of each target spread over all classes [default: 0.1]
+    /// The share of each target spread over all classes
     #[arg(long, value_name = "X")]
     pub label_smoothing: Option<f64>,
-    /// The share of hidden units dropped [default: 0]
+    /// The share of hidden units dropped
     #[arg(long, value_name = "X")]
     pub dropout: Option<f64>,
-    /// How images are distorted in each epoch [default: affine]
+    /// Weigh each sample by the rarity of its class, so that all classes count alike
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    pub balance: Option<bool>,
+    /// How images are distorted in each epoch
     #[arg(long)]
     pub augment: Option<Augment>,
-    /// Multiplies the size of the distortions [default: 1]
+    /// Multiplies the size of the distortions
     #[arg(long, value_name = "X")]
     pub augment_strength: Option<f64>,
-    /// Decides the initial weights, the order, the distortions and dropout [default: 0]
+    /// Decides the initial weights, the order, the distortions and dropout
     #[arg(long, value_name = "N")]
     pub seed: Option<u32>,
     /// Sum gradients in a fixed order, so that the run repeats bit for bit
@@ -130,12 +173,22 @@ pub struct Overrides {
     /// How many samples to hold out for choosing the best epoch [default: 5000, or a tenth if that is fewer]
     #[arg(long, value_name = "N")]
     pub validation: Option<usize>,
+    /// Stop after N epochs without a better validation accuracy
+    #[arg(long, value_name = "N")]
+    pub patience: Option<usize>,
     /// Train on only the first N samples
     #[arg(long, value_name = "N")]
     pub limit: Option<usize>,
-    /// Time between checkpoints [default: 30]
+    /// Leave the confidence as training made it, and fit no temperature
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
+    pub no_calibrate: Option<bool>,
+    /// Time between checkpoints
     #[arg(long, value_name = "SECONDS")]
     pub checkpoint_every: Option<f64>,
+    /// Only `train` has these flags.
+    #[arg(skip)]
+    #[serde(flatten)]
+    pub init: InitFlags,
     #[command(flatten)]
     #[serde(flatten)]
     pub data: DataFlags,
@@ -148,16 +201,32 @@ impl Overrides {
     /// The preset, then the file, then the flags.
     pub fn resolve(&self) -> Result<Config> {
         let given = self.given()?;
-        let mut base = Config::preset(given.preset.unwrap_or_default());
-        if given.optimizer == Some(Optimizer::Sgd) {
-            (base.lr, base.weight_decay) = (0.1, 1e-4);
-        }
-        given.over(&base)
+        given.over_recipe(Config::preset(given.preset.unwrap_or_default()))
+    }
+
+    /// The same for `--init` with so many samples, where fine-tuning stands in for a preset.
+    pub fn resolve_for_fine_tuning(&self, samples: usize) -> Result<Config> {
+        let (given, recipe) = (self.given()?, Config::fine_tuning(samples));
+        let batch_size = given.batch_size.unwrap_or(recipe.batch_size);
+        given.over_recipe(
+            given.preset.map_or_else(|| recipe.fine_tuning_in_batches(samples, batch_size), Config::preset),
+        )
+    }
+
+    fn over_recipe(&self, recipe: Config) -> Result<Config> {
+        self.over(
+            &Config { init: self.init.init.clone(), ..recipe }.suited_to(self.optimizer.unwrap_or_default()),
+        )
     }
 
     /// The settings that were given, in the file or by flags.
     pub fn given(&self) -> Result<Self> {
-        self.data.data.iter().chain(&self.data.test_data).try_for_each(|path| check_storable(path))?;
+        self.data
+            .data
+            .iter()
+            .chain(&self.data.test_data)
+            .chain(&self.init.init)
+            .try_for_each(|path| check_storable(path))?;
         let file = self.config.as_deref().map(Self::read).transpose()?;
         self.over_other(&file.unwrap_or_default())
     }
@@ -202,7 +271,10 @@ impl Overrides {
             return Err(refuse(&format!("there is no setting `{key}`")));
         }
         // A file means the same from wherever it is used.
-        for data in [&mut settings.data.data, &mut settings.data.test_data].into_iter().flatten() {
+        for data in [&mut settings.data.data, &mut settings.data.test_data, &mut settings.init.init]
+            .into_iter()
+            .flatten()
+        {
             *data = path.with_file_name("").join(&data);
         }
         Ok(settings)

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use mnist_gpu_kernels::Gpu;
-use mnist_gpu_kernels::batch::{Recipe, Samples};
 use rayon::prelude::*;
 
 use super::{Labels, Notes};
@@ -91,15 +89,10 @@ impl Images {
 /// The network's input is (pixel / 255 - mean) / std.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Normalisation {
+    /// Of the training set's pixels, from 0 to 1.
     pub mean: f32,
+    /// Their standard deviation.
     pub std: f32,
-}
-
-impl Normalisation {
-    /// Samples in their stored order, undistorted.
-    pub fn recipe(self) -> Recipe {
-        Recipe { shuffle: None, warp: None, mean: self.mean, std: self.std }
-    }
 }
 
 /// Labelled images. Clones share the samples.
@@ -118,6 +111,11 @@ impl Dataset {
 
     pub fn is_empty(&self) -> bool {
         self.labels.is_empty()
+    }
+
+    /// Whether both are clones of one set.
+    pub fn shares_samples(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.pixels, &other.pixels) && Arc::ptr_eq(&self.labels, &other.labels)
     }
 
     pub fn pixels_each(&self) -> usize {
@@ -163,9 +161,5 @@ impl Dataset {
         crc.update(&self.pixels);
         crc.update(&self.labels.iter().flat_map(|label| label.to_le_bytes()).collect::<Vec<u8>>());
         crc.sum()
-    }
-
-    pub fn upload<R: cubecl::Runtime>(&self, gpu: &Gpu<R>) -> Result<Samples> {
-        Ok(Samples::upload(gpu, &self.pixels, &self.labels, self.size)?)
     }
 }

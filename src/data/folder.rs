@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use walkdir::{DirEntry, WalkDir};
+
 use super::names::{Name, Part};
 use super::picture_set::{PictureSet, Stored};
 use super::{Found, Labels, Notes, Wanted};
@@ -12,35 +14,30 @@ use crate::{Error, Result};
 /// Levels of folders that are searched.
 const DEPTH: usize = 4;
 
-/// What is in a folder, sorted, without what operating systems leave there.
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+/// What is in a folder, down to `depth` levels in all, sorted, without what operating systems leave there.
+fn entries(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
     let is_litter = |name: &str| {
         name.starts_with('.')
             || ["thumbs.db", "desktop.ini", "__macosx"].contains(&name.to_lowercase().as_str())
     };
-    let entries = std::fs::read_dir(folder)
-        .and_then(Iterator::collect::<std::io::Result<Vec<_>>>)
-        .map_err(|cause| Error::reading(folder, cause))?;
-    let mut paths: Vec<PathBuf> = entries
-        .iter()
-        .filter(|entry| !is_litter(&entry.file_name().to_string_lossy()))
-        .map(|entry| entry.path())
-        .collect();
-    paths.sort();
-    Ok(paths)
+    let walk = WalkDir::new(folder).min_depth(1).max_depth(depth).follow_links(true).sort_by_file_name();
+    // A link may lead nowhere, or back up.
+    let is_stray_link = |fault: &walkdir::Error| {
+        fault.loop_ancestor().is_some()
+            || fault.path().is_some_and(|path| path.is_symlink() && !path.exists())
+    };
+    let path = |entry: walkdir::Result<DirEntry>| match entry {
+        Ok(entry) => Some(Ok(entry.into_path())),
+        Err(fault) => (!is_stray_link(&fault)).then(|| Err(Error::reading(folder, fault))),
+    };
+    walk.into_iter()
+        .filter_entry(|entry| !is_litter(&entry.file_name().to_string_lossy()))
+        .filter_map(path)
+        .collect()
 }
 
-/// The files in a folder, and in its sub-folders down to `depth` levels in all.
 pub fn files(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for path in entries(folder)? {
-        if path.is_file() {
-            found.push(path);
-        } else if depth > 1 && path.is_dir() {
-            found.extend(files(&path, depth - 1)?);
-        }
-    }
-    Ok(found)
+    Ok(entries(folder, depth)?.into_iter().filter(|path| path.is_file()).collect())
 }
 
 pub fn is_named_as_picture(path: &Path) -> bool {
@@ -66,7 +63,7 @@ fn name(path: &Path) -> String {
 fn with_pictures(folder: &Path) -> Result<Vec<PathBuf>> {
     let has_pictures =
         |path: &PathBuf| files(path, DEPTH).map(|files| files.iter().any(|file| is_picture(file)));
-    let folders = entries(folder)?.into_iter().filter(|path| path.is_dir());
+    let folders = entries(folder, 1)?.into_iter().filter(|path| path.is_dir());
     folders.filter_map(|path| has_pictures(&path).map(|has| has.then_some(path)).transpose()).collect()
 }
 
@@ -191,7 +188,7 @@ fn classes(folder: &Path, inside: &[PathBuf]) -> Result<PictureSet> {
     (samples.iter().try_for_each(|(.., class)| labels.push(class)))
         .map_err(|problem| Error::file(folder, problem).fix("Merge classes, or leave some out."))?;
     let empty =
-        entries(folder)?.into_iter().filter(|path| path.is_dir() && inside.binary_search(path).is_err());
+        entries(folder, 1)?.into_iter().filter(|path| path.is_dir() && inside.binary_search(path).is_err());
     let empty: Vec<String> = empty.map(|path| name(&path)).collect();
     if !empty.is_empty() {
         notes.warn(format!(

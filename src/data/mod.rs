@@ -65,13 +65,36 @@ pub struct Data {
 
 impl Data {
     pub fn load(config: &Config) -> Result<Self> {
+        Self::load_for(config, None)?.with_two_classes()
+    }
+
+    pub fn with_two_classes(self) -> Result<Self> {
+        if let [only] = &self.train.classes[..] {
+            return Err(Error::new(format!("{} has only one class, `{only}`", self.origin))
+                .fix("A classifier needs at least two."));
+        }
+        Ok(self)
+    }
+
+    /// Samples that are in memory already. Each label is an index into `classes`.
+    pub fn in_memory(images: Images, labels: Vec<u32>, classes: Vec<String>, config: &Config) -> Self {
+        let (mut notes, origin) = (Notes::default(), images.origin.clone());
+        let preparation = config.prepare.map(|wanted| of_arrays(&images, wanted, &mut notes));
+        let train = Dataset { labels: labels.into(), classes, ..images.unlabelled() };
+        Self { train, test: None, origin, test_origin: None, preparation, class_numbers: None, notes }
+    }
+
+    /// `model` is what a model that exists already asks of pictures: a size, and perhaps a preparation.
+    pub fn load_for(config: &Config, model: Option<([usize; 2], Option<Preparation>)>) -> Result<Self> {
         let options = Options::new(config.split.as_deref(), config.label_column.as_deref());
         let Found { train, mut test, mut notes } = read(config.data.as_deref(), &options, Wanted::Both)?;
         let train = train.or_else(|| test.take()).ok_or_else(|| Error::new("there are no samples"))?;
         let wanted = config.prepare.unwrap_or(Prepare::Raw);
-        let (preparation, size) = match &train {
-            Samples::Arrays(images) => (of_arrays(images, wanted, &mut notes), images.size),
-            Samples::Pictures(pictures) => {
+        let (preparation, size) = match (&train, model) {
+            (Samples::Arrays(images), _) => (of_arrays(images, wanted, &mut notes), images.size),
+            (Samples::Pictures(_), Some((size, Some(preparation)))) => (preparation, size),
+            (Samples::Pictures(pictures), Some((size, None))) => (pictures.choose(wanted, None)?.0, size),
+            (Samples::Pictures(pictures), None) => {
                 let sets: Vec<_> =
                     [pictures].into_iter().chain(test.as_ref().and_then(Samples::pictures)).collect();
                 pictures.choose(wanted, picture_set::own_size(&sets)?)?
@@ -98,10 +121,6 @@ impl Data {
         let labels: Vec<&Labels> =
             [&train].into_iter().chain(&test).map(Images::labels).collect::<Result<_>>()?;
         let classes = labels::classes(labels.iter().copied(), &mut notes);
-        if classes.len() < 2 {
-            return Err(Error::new(format!("{} has only one class, `{}`", train.origin, classes[0]))
-                .fix("A classifier needs at least two."));
-        }
         let names = match &config.class_names {
             Some(given) => Some(labels::named(&classes, &labels::given_names(given))?),
             None => labels[0].meanings.as_ref().and_then(|names| labels::named(&classes, names).ok()),

@@ -4,7 +4,6 @@ use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::Path;
 
-use mnist_gpu_kernels::reference::argmax;
 use zip::ZipArchive;
 
 use super::names::{Name, Part, Role};
@@ -25,7 +24,10 @@ pub fn images(path: &Path, reader: &mut dyn Read) -> Result<Images> {
 pub fn labels(path: &Path, reader: &mut dyn Read) -> Result<Labels> {
     header(path, reader)?.labels(path, reader, |row| match row {
         [label] => Some(*label),
-        _ => (row.iter().filter(|&&value| value != 0.0).eq([&1.0])).then(|| argmax(row) as f64),
+        _ if row.iter().filter(|&&value| value != 0.0).eq([&1.0]) => {
+            row.iter().position(|&value| value == 1.0).map(|class| class as f64)
+        }
+        _ => None,
     })
 }
 

@@ -20,7 +20,7 @@ pub use memory::{Room, host_memory};
 pub use tensors::{Accelerator, BurnRuntime, buffer_of, tensor_over};
 pub use wgpu::reported_fault;
 
-use crate::config::{Backend, Config, Engine, Precision};
+use crate::config::{Arithmetic, Backend, Config, Engine, Precision};
 use crate::{Error, Result};
 use cuda::toolkit::Toolkit;
 
@@ -77,8 +77,7 @@ pub struct Remarks {
 pub struct Mode {
     pub engine: Engine,
     pub element: Element,
-    /// `f32`, `mixed` or `tf32`: what the arithmetic really is.
-    pub precision: &'static str,
+    pub precision: Arithmetic,
 }
 
 impl Device {
@@ -194,6 +193,11 @@ impl Device {
         with_accelerator!(self, on => on.read(tensors), cpu => tensors::read_watching(&Health::default(), tensors))
     }
 
+    /// The same for a matrix of any strides, without a kernel.
+    pub fn read_in_place(&self, matrix: Tensor<2>) -> Result<Vec<f32>> {
+        with_accelerator!(self, on => on.read_in_place(matrix), cpu => Ok(self.read([matrix])?.remove(0)))
+    }
+
     /// Settles the defaults, and refuses what this device cannot do.
     pub fn mode(&self, engine: Option<Engine>, precision: Precision) -> Result<Mode> {
         let can = self.capabilities();
@@ -205,7 +209,7 @@ impl Device {
         let mixed = can.and_then(Capabilities::mixed_element).filter(|_| engine != Engine::Stock);
         match (precision, mixed) {
             (Precision::Auto | Precision::Mixed, Some(element)) => {
-                Ok(Mode { engine, element, precision: "mixed" })
+                Ok(Mode { engine, element, precision: Arithmetic::Mixed })
             }
             (Precision::Mixed, None) => {
                 let lacking = if engine == Engine::Stock {
@@ -220,7 +224,11 @@ impl Device {
                 // Burn offers no way to turn that rounding off.
                 let rounds = engine == Engine::Stock
                     && matches!(&self.runtime, Runtime::Cuda(on) if cuda::has_tf32(&on.gpu));
-                Ok(Mode { engine, element: Element::F32, precision: if rounds { "tf32" } else { "f32" } })
+                Ok(Mode {
+                    engine,
+                    element: Element::F32,
+                    precision: if rounds { Arithmetic::Tf32 } else { Arithmetic::F32 },
+                })
             }
         }
     }

@@ -20,19 +20,25 @@ pub struct Accelerator<R: CubeRuntime> {
 
 /// A runtime that Burn has a backend for.
 pub trait BurnRuntime: CubeRuntime<CubeDevice: Into<DispatchDevice>> {
-    fn floats(tensor: CubeTensor<Self>) -> Tensor<2>;
+    fn floats<const D: usize>(tensor: CubeTensor<Self>) -> Tensor<D>;
     fn ints(tensor: CubeTensor<Self>) -> Tensor<1, Int>;
+    /// `None` if it lies elsewhere, or is part of an autodiff graph.
+    fn primitive(tensor: Tensor<2>) -> Option<CubeTensor<Self>>;
 }
 
 macro_rules! burn_runtime {
     ($runtime:ty, $backend:ty) => {
         impl BurnRuntime for $runtime {
-            fn floats(tensor: CubeTensor<Self>) -> Tensor<2> {
+            fn floats<const D: usize>(tensor: CubeTensor<Self>) -> Tensor<D> {
                 Tensor::from_primitive::<$backend>(tensor)
             }
 
             fn ints(tensor: CubeTensor<Self>) -> Tensor<1, Int> {
                 Tensor::from_primitive::<$backend>(tensor)
+            }
+
+            fn primitive(tensor: Tensor<2>) -> Option<CubeTensor<Self>> {
+                tensor.try_into_primitive::<$backend>().ok()
             }
         }
     };
@@ -62,7 +68,20 @@ pub fn buffer_of<R: CubeRuntime>(tensor: &CubeTensor<R>) -> Buffer {
     Buffer::wrap(tensor.handle.clone(), if tensor.dtype.is_float() { Element::F32 } else { Element::U32 })
 }
 
-impl<R: CubeRuntime> Accelerator<R> {
+impl<R: BurnRuntime> Accelerator<R> {
+    /// Reads a matrix as it lies in memory, and orders it on the host. Burn would first compile and
+    /// launch a kernel that makes it contiguous.
+    pub fn read_in_place(&self, matrix: Tensor<2>) -> Result<Vec<f32>> {
+        let [rows, cols] = matrix.dims();
+        let matrix = R::primitive(matrix).ok_or_else(|| Error::new("a tensor is on another device"))?;
+        let (memory, strides) = (self.gpu.download(&buffer_of(&matrix))?, matrix.meta.strides());
+        let mut values = Vec::with_capacity(rows * cols);
+        for row in 0..rows {
+            values.extend(memory[row * strides[0]..].iter().step_by(strides[1].max(1)).take(cols));
+        }
+        Ok(values)
+    }
+
     /// Waits for the device and reads tensors, row by row. It fails if any work before it did.
     pub fn read<const D: usize>(
         &self,

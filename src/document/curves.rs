@@ -22,12 +22,8 @@ pub fn curves(curves: &[Curve]) -> Vec<Chart> {
     let later = accuracies.iter().flat_map(|series| &series.points[series.points.len() / 12..]);
     let lowest = later.map(|point| point.1).fold(100.0, f64::min);
     let by_epoch = Lines { x_label: "epoch", ..Lines::default() };
-    let loss = Lines {
-        y_label: "cross-entropy (log scale)",
-        log_y: true,
-        series: series(Tally::loss),
-        ..by_epoch.clone()
-    };
+    let loss =
+        Lines { y_label: "cross-entropy", log_y: true, series: series(Tally::loss), ..by_epoch.clone() };
     let accuracy = Lines {
         y_label: "accuracy (%)",
         y_floor: Some(lowest - (100.0 - lowest) / 2.0),

@@ -14,6 +14,12 @@ pub struct Findings {
 }
 
 impl Findings {
+    pub fn new(rows: &[impl Serialize], document: Document) -> Result<Self> {
+        let rows =
+            rows.iter().map(|row| serde_json::to_value(row).map_err(Error::new)).collect::<Result<_>>()?;
+        Ok(Self { rows, document, failures: Vec::new() })
+    }
+
     /// An error if any result was wrong.
     pub fn verdict(&self) -> Result<()> {
         if self.failures.is_empty() {
@@ -26,7 +32,3 @@ impl Findings {
 
 /// Says what is being measured now.
 pub type Notify<'a> = &'a dyn Fn(&str);
-
-pub fn to_rows(rows: &[impl Serialize]) -> Result<Vec<serde_json::Value>> {
-    rows.iter().map(|row| serde_json::to_value(row).map_err(Error::new)).collect()
-}

@@ -13,7 +13,7 @@ use image::RgbImage;
 use rayon::prelude::*;
 
 pub use curves::{Curve, curves};
-pub use findings::{Findings, Notify, to_rows};
+pub use findings::{Findings, Notify};
 pub use table::Table;
 pub use text::wrap;
 
@@ -97,9 +97,9 @@ pub fn percent(share: f64) -> String {
     format!("{:.2}%", share * 100.0)
 }
 
-/// 784-128-10.
-pub fn network(widths: &[usize]) -> String {
-    widths.iter().map(usize::to_string).collect::<Vec<_>>().join("-")
+/// A cell for a figure that may be missing.
+pub fn number(value: Option<f64>, digits: i32) -> String {
+    or_dash(value, |value| figure(value, digits))
 }
 
 /// A cell for something that may be missing.

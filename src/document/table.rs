@@ -6,7 +6,15 @@ pub struct Table {
     pub rows: Vec<Vec<String>>,
 }
 
+/// A heading, and what a row shows under it.
+pub type Column<'a, Row> = (&'a str, fn(&Row) -> String);
+
 impl Table {
+    pub fn of<Row>(rows: &[Row], columns: &[Column<Row>]) -> Self {
+        let cells = |row| columns.iter().map(|(_, cell)| cell(row)).collect();
+        Self::new(columns.iter().map(|(heading, _)| heading), rows.iter().map(cells))
+    }
+
     pub fn new(
         header: impl IntoIterator<Item = impl ToString>,
         rows: impl IntoIterator<Item = Vec<String>>,

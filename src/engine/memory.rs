@@ -2,7 +2,6 @@
 
 use super::{Plan, burn, fused};
 use crate::device::{Device, Mode, Room, host_memory};
-use crate::network::parameter_count;
 use crate::{Error, Result};
 
 /// Asking the system takes longer than a model this small takes to train.
@@ -10,12 +9,12 @@ const NOT_WORTH_ASKING: u64 = 8 << 20;
 
 pub fn check_fit(device: &Device, mode: Mode, plan: &Plan) -> Result<()> {
     // Weights, two moments, the best weights, and gradients or an operand copy: five f32 each.
-    let state = parameter_count(&plan.widths) as u64 * 20;
-    let activations = (plan.batch * plan.widths.iter().sum::<usize>()) as u64 * 12;
+    let state = plan.network.parameter_count() as u64 * 20;
+    let activations = (plan.batch * plan.network.activation_count()) as u64 * 12;
     // A GPU also holds the samples, and the CPU gradients for each slice of the batch.
     let besides = match device.capabilities() {
-        Some(_) => plan.samples * plan.widths[0],
-        None => (burn::cpu_slices(plan) - 1) * parameter_count(&plan.widths) * 4,
+        Some(_) => plan.samples * plan.network.pixels(),
+        None => (burn::cpu_slices(plan) - 1) * plan.network.parameter_count() * 4,
     };
     // The host holds the state twice over while it writes a checkpoint.
     let (on_device, on_host) = (state + activations + besides as u64, 2 * state);

@@ -4,7 +4,9 @@ mod burn;
 mod fused;
 mod memory;
 mod plan;
+mod resident;
 mod sets;
+mod state;
 mod tally;
 
 use std::ops::Range;
@@ -15,32 +17,17 @@ use serde::{Deserialize, Serialize};
 pub use self::burn::sample::write_input as host_input;
 pub use memory::check_fit;
 pub use plan::Plan;
+pub use resident::Resident;
 pub use sets::Sets;
+pub use state::{State, moment_names};
 pub use tally::Tally;
 
 use crate::Result;
 use crate::config::Engine as Kind;
 use crate::data::Dataset;
 use crate::device::{Device, Mode, needs_gpu, with_accelerator};
-use crate::network::{Model, Weights};
-
-/// All that an engine needs to go on from a step.
-#[derive(Clone, Debug, PartialEq)]
-pub struct State {
-    pub step: usize,
-    pub weights: Weights,
-    /// Adam's two moments. SGD keeps its velocity in the first.
-    pub moments: [Weights; 2],
-    /// The weights that did best on the validation set so far.
-    pub best: Option<Weights>,
-}
-
-impl State {
-    /// What training has to show: the best weights, or without a validation set the last.
-    pub fn result(&self) -> Weights {
-        self.best.as_ref().unwrap_or(&self.weights).clone()
-    }
-}
+use crate::network::{BurnModel, Model, Network};
+use sets::Uploads;
 
 /// How the gradients of one update are summed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,6 +50,10 @@ pub struct Strategy {
 }
 
 pub trait Engine {
+    /// Makes ready for another run, with no new buffers, graphs or uploads of data. `plan` must have
+    /// the [shape](Plan::has_shape_of) that the engine was built for.
+    fn reset(&mut self, plan: &Plan, state: &State) -> Result<()>;
+
     /// Takes `steps`, which lie in one epoch, waits for them, and says how each one's batch did.
     fn advance(&mut self, steps: Range<usize>) -> Result<Vec<Tally>>;
 
@@ -75,7 +66,10 @@ pub trait Engine {
     /// Remembers the current weights as the best, without leaving the device.
     fn keep_best(&mut self) -> Result<()>;
 
-    fn state(&mut self) -> Result<State>;
+    /// The module under training. The fused engine goes on changing it in place.
+    fn module(&self) -> &BurnModel;
+
+    fn state(&self) -> Result<State>;
 
     fn strategy(&self) -> Strategy;
 }
@@ -88,14 +82,27 @@ pub fn start(
     sets: &Sets,
     state: &State,
 ) -> Result<Box<dyn Engine>> {
-    if mode.engine != Kind::Fused {
-        return Ok(Box::new(burn::Burn::new(device, mode, plan, sets, state)?));
-    }
-    with_accelerator!(
-        device,
-        on => Ok(Box::new(fused::Fused::new(&on.gpu, mode.element, plan, sets, state)?)),
-        cpu => needs_gpu()
-    )
+    build(device, &mut Uploads::default(), mode, plan, sets, state)
+}
+
+fn build(
+    device: &Device,
+    uploads: &mut Uploads,
+    mode: Mode,
+    plan: &Plan,
+    sets: &Sets,
+    state: &State,
+) -> Result<Box<dyn Engine>> {
+    let mut engine: Box<dyn Engine> = match mode.engine {
+        Kind::Autodiff | Kind::Stock => Box::new(burn::Burn::new(device, uploads, mode, plan, sets, state)?),
+        Kind::Fused => with_accelerator!(
+            device,
+            on => Box::new(fused::Fused::new(device, on, uploads, mode.element, plan, sets)?),
+            cpu => return needs_gpu()
+        ),
+    };
+    engine.reset(plan, state)?;
+    Ok(engine)
 }
 
 /// Launches every kernel of the fused engine's step once, on any runtime.
@@ -105,18 +112,28 @@ pub fn launch_fused_step<R: cubecl::Runtime>(
     plan: &Plan,
     sets: &Sets,
 ) -> Result<()> {
-    fused::Fused::new(gpu, element, plan, sets, &plan.initial_state()).map(drop)
+    fused::Chunks::new(gpu, &mut Uploads::default(), element, plan, sets).map(drop)
 }
 
-/// The logits of every sample, row by row. The images must have the model's number of pixels.
-pub fn logits(device: &Device, mode: Mode, model: &Model, samples: &Dataset) -> Result<Vec<f32>> {
-    if mode.engine != Kind::Fused {
-        return burn::logits(device, mode, model, samples);
-    }
-    with_accelerator!(device, on => fused::logits(&on.gpu, mode.element, model, samples), cpu => needs_gpu())
+/// A model whose weights lie ready on a device.
+pub trait Predictor {
+    /// The logits of every sample, row by row. The images must have the model's number of pixels.
+    fn logits(&self, samples: &Dataset) -> Result<Vec<f32>>;
+}
+
+/// It takes any number of samples, and is fastest with about `samples` at a time.
+pub fn predictor(device: &Device, mode: Mode, model: &Model, samples: usize) -> Result<Box<dyn Predictor>> {
+    Ok(match mode.engine {
+        Kind::Autodiff | Kind::Stock => Box::new(burn::Scorer::new(device, mode, model)),
+        Kind::Fused => with_accelerator!(
+            device,
+            on => Box::new(fused::Scorer::new(&on.gpu, mode.element, model, samples)?),
+            cpu => return needs_gpu()
+        ),
+    })
 }
 
 /// Samples to score at once: enough to fill a GPU, within about 64 MiB of activations.
-fn scoring_rows(widths: &[usize], samples: usize) -> usize {
-    ((16 << 20) / widths.iter().sum::<usize>()).clamp(1, 8192).min(samples)
+fn scoring_rows(network: &Network, samples: usize) -> usize {
+    ((16 << 20) / network.activation_count()).clamp(1, 8192).min(samples)
 }

@@ -1,14 +1,16 @@
 //! What happens at each step, as pure functions of the settings and the step's number.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use mnist_gpu_kernels::batch::{Recipe, Warp};
 use mnist_gpu_kernels::random::host::draw;
 
 use super::State;
-use crate::config::{Augment, Config, Schedule};
+use super::sets::plain;
+use crate::config::{Augment, Config, Optimizer, Schedule};
 use crate::data::{Dataset, Normalisation};
-use crate::network::{Model, Weights, parameter_count};
+use crate::network::{Model, NamedTensor, Network, Tensors};
 use crate::{Error, Result, limits};
 
 /// The independent random streams of one seed.
@@ -23,8 +25,7 @@ enum Stream {
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub config: Config,
-    /// From the inputs to the classes.
-    pub widths: Vec<usize>,
+    pub network: Network,
     pub normalisation: Normalisation,
     pub samples: usize,
     /// The batch size and `--accumulate`, cut down to what an epoch can fill.
@@ -32,8 +33,11 @@ pub struct Plan {
     pub micro_batches: usize,
     /// Adam's decay rates. The first is also SGD's momentum.
     pub betas: [f32; 2],
-    image_size: [usize; 2],
+    /// With `--balance`: what each class's samples count for. Their mean over the set is 1.
+    pub class_weights: Option<Vec<f32>>,
     classes: Vec<String>,
+    /// The tensors that are taken over from a model, from the first layer on.
+    inherited: Arc<[NamedTensor]>,
 }
 
 impl Plan {
@@ -41,8 +45,31 @@ impl Plan {
 
     pub fn new(config: &Config, train: &Dataset) -> Result<Self> {
         config.check()?;
-        let widths = [&[train.pixels_each()], config.hidden.as_slice(), &[train.classes.len()]].concat();
-        let parameters = parameter_count(&widths);
+        Self::of(
+            Network::mlp(train.size, &config.hidden, config.activation, train.classes.len()),
+            config,
+            train,
+        )
+    }
+
+    /// Training on from a model. With other classes than its own, the last layer starts afresh.
+    pub fn starting_from(model: &Model, config: &Config, train: &Dataset) -> Result<Self> {
+        config.check()?;
+        let network = model.network.with(model.activation().unwrap_or_default(), train.classes.len());
+        // Training goes on with the weights that it left, so calibration is undone.
+        let mut weights = model.clone().at_temperature(None).weights;
+        if model.classes != train.classes {
+            weights.0.truncate(weights.0.len() - 2);
+        }
+        Ok(Self {
+            normalisation: model.normalisation,
+            inherited: weights.0.into(),
+            ..Self::of(network, config, train)?
+        })
+    }
+
+    fn of(network: Network, config: &Config, train: &Dataset) -> Result<Self> {
+        let parameters = network.parameter_count();
         if parameters > limits::PARAMETERS {
             return Err(Error::usage(format!(
                 "the model is too large: it has {parameters} parameters, and the limit is {}",
@@ -53,32 +80,40 @@ impl Plan {
         let (samples, batch) = (train.len(), config.batch_size.min(train.len()));
         Ok(Self {
             config: config.clone(),
-            widths,
+            network,
             normalisation: train.normalisation(),
             samples,
             batch,
             micro_batches: config.accumulate.min(samples.div_ceil(batch)),
-            betas: [0.9, 0.99],
-            image_size: train.size,
+            betas: match config.optimizer {
+                Optimizer::AdamW => [0.9, 0.99],
+                Optimizer::Sgd => [config.momentum as f32, 0.0],
+            },
+            class_weights: config.balance.then(|| balancing_weights(train)),
             classes: train.classes.clone(),
+            inherited: Arc::default(),
         })
     }
 
-    pub fn initial_state(&self) -> State {
-        let weights = Weights::random(&self.widths, self.key(Stream::Weights, 0));
-        State { step: 0, weights, moments: [(); 2].map(|()| Weights::zeros(&self.widths)), best: None }
+    /// Whether an engine that was built for one plan can run the other, given the same samples.
+    pub fn has_shape_of(&self, other: &Self) -> bool {
+        let shape = |plan: &Self| {
+            let Config { optimizer, deterministic, balance, .. } = plan.config;
+            (plan.samples, plan.batch, plan.micro_batches, optimizer, deterministic, balance)
+        };
+        self.network == other.network && shape(self) == shape(other)
     }
 
-    pub fn model(&self, weights: Weights) -> Model {
-        let (normalisation, image_size) = (self.normalisation, self.image_size);
+    pub fn initial_state(&self) -> State {
+        let mut weights = Tensors::random(&self.network, self.key(Stream::Weights, 0));
+        weights.0[..self.inherited.len()].clone_from_slice(&self.inherited);
+        State::new(&self.network, weights, self.config.optimizer)
+    }
+
+    pub fn model(&self, weights: Tensors) -> Model {
         Model {
-            weights,
-            activation: self.config.activation,
-            normalisation,
-            image_size,
             classes: self.classes.clone(),
-            class_numbers: None,
-            preparation: None,
+            ..Model::new(self.network.clone(), weights, self.normalisation)
         }
     }
 
@@ -117,7 +152,7 @@ impl Plan {
     /// The order and the warps of an epoch.
     pub fn recipe(&self, epoch: usize) -> Recipe {
         let warp = self.warp().map(|warp| (self.key(Stream::Warps, epoch), warp));
-        Recipe { shuffle: Some(self.key(Stream::Order, epoch)), warp, ..self.normalisation.recipe() }
+        Recipe { shuffle: Some(self.key(Stream::Order, epoch)), warp, ..plain(self.normalisation) }
     }
 
     pub fn dropout_key(&self, step: usize) -> u32 {
@@ -132,9 +167,10 @@ impl Plan {
             Augment::Elastic => [12.0, 0.15, 1.4, 1.0],
         };
         let [degrees, zoom, shift, elastic] = sizes.map(|size| size * self.config.augment_strength as f32);
-        let pixel = self.image_size[0].min(self.image_size[1]) as f32 / 28.0;
+        let [height, width] = self.network.image_size;
+        let pixel = height.min(width) as f32 / 28.0;
         // A row of numbers that is not a picture has no neighbours to mix.
-        (self.image_size[0] > 1).then_some(Warp {
+        (height > 1).then_some(Warp {
             rotation: degrees.to_radians(),
             zoom,
             shift: shift * pixel,
@@ -145,4 +181,11 @@ impl Plan {
     fn key(&self, stream: Stream, counter: usize) -> u32 {
         draw(draw(self.config.seed, stream as u32), counter as u32)
     }
+}
+
+/// Every class that has samples gets the same weight in all.
+fn balancing_weights(train: &Dataset) -> Vec<f32> {
+    let counts = train.class_counts();
+    let even_share = train.len() as f32 / counts.iter().filter(|&&count| count > 0).count() as f32;
+    counts.iter().map(|&count| even_share / count.max(1) as f32).collect()
 }

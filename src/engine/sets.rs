@@ -1,39 +1,52 @@
-//! The samples that an engine trains and validates on.
+//! The samples that an engine trains and validates on, and their copies on a GPU.
 
 use cubecl::Runtime;
 use mnist_gpu_kernels::Gpu;
-use mnist_gpu_kernels::batch::Samples;
+use mnist_gpu_kernels::batch::{Recipe, Samples};
 
 use crate::Result;
-use crate::data::Dataset;
-use crate::device::{Device, with_accelerator};
+use crate::data::{Dataset, Normalisation};
 
 #[derive(Clone)]
 pub struct Sets {
     pub train: Dataset,
     pub validation: Option<Dataset>,
-    kept: Option<(Samples, Option<Samples>)>,
 }
 
 impl Sets {
     pub fn new(train: Dataset, validation: Option<Dataset>) -> Self {
-        Self { train, validation, kept: None }
+        Self { train, validation }
     }
 
-    /// Uploads the samples once for all the fused engines to come, which must be on this device.
-    pub fn keep_on(&mut self, device: &Device) -> Result<()> {
-        self.kept = with_accelerator!(device, on => Some(self.on(&on.gpu)?), cpu => None);
-        Ok(())
+    pub(super) fn share_samples(&self, other: &Self) -> bool {
+        self.train.shares_samples(&other.train)
+            && match (&self.validation, &other.validation) {
+                (Some(own), Some(others)) => own.shares_samples(others),
+                (own, others) => own.is_none() && others.is_none(),
+            }
     }
+}
 
-    /// The training and validation samples on the device.
-    pub(super) fn on<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<(Samples, Option<Samples>)> {
-        match &self.kept {
-            Some(kept) => Ok(kept.clone()),
-            None => Ok((
-                self.train.upload(gpu)?,
-                self.validation.as_ref().map(|set| set.upload(gpu)).transpose()?,
-            )),
+/// The sets that are on one GPU already.
+#[derive(Default)]
+pub(super) struct Uploads(Vec<(Dataset, Samples)>);
+
+impl Uploads {
+    pub fn of<R: Runtime>(&mut self, gpu: &Gpu<R>, set: &Dataset) -> Result<Samples> {
+        if let Some((_, samples)) = self.0.iter().find(|(own, _)| own.shares_samples(set)) {
+            return Ok(samples.clone());
         }
+        let samples = upload(gpu, set)?;
+        self.0.push((set.clone(), samples.clone()));
+        Ok(samples)
     }
+}
+
+pub(super) fn upload<R: Runtime>(gpu: &Gpu<R>, set: &Dataset) -> Result<Samples> {
+    Ok(Samples::upload(gpu, &set.pixels, &set.labels, set.size)?)
+}
+
+/// Samples in their stored order, undistorted.
+pub(super) fn plain(Normalisation { mean, std }: Normalisation) -> Recipe {
+    Recipe { shuffle: None, warp: None, mean, std }
 }

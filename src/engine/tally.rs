@@ -1,7 +1,8 @@
 //! Sums of losses and right answers.
 
-use mnist_gpu_kernels::reference::{argmax, log_softmax};
 use serde::{Deserialize, Serialize};
+
+use crate::network::{argmax, log_softmax};
 
 /// How some samples did. The loss is plain cross-entropy, without label smoothing, so that
 /// training, validation and test losses can be compared.
@@ -17,7 +18,7 @@ impl Tally {
     pub fn of_logits(logits: &[f32], labels: &[u32]) -> Self {
         let rows = logits.chunks(logits.len() / labels.len()).zip(labels.iter().map(|&label| label as usize));
         rows.map(|(row, label)| Self {
-            loss_sum: -log_softmax(row)[label],
+            loss_sum: -log_softmax(row)(label),
             correct: usize::from(argmax(row) == label),
             samples: 1,
         })

@@ -68,7 +68,7 @@ pub fn read_all(paths: &[PathBuf], model: &Model, flags: &DataFlags) -> Vec<Resu
 /// A picture, and what is found in it.
 pub fn read_page(path: &Path, model: &Model, flags: &DataFlags) -> Result<(Picture, Page)> {
     let picture = file::decode(path, &file::read(path)?)?;
-    let page = model.preparation(flags.prepare.unwrap_or_default()).read(&picture.image, model.image_size);
+    let page = model.preparation(flags.prepare.unwrap_or_default()).read(&picture.image, model.image_size());
     Ok((picture, page))
 }
 
@@ -117,7 +117,7 @@ impl Input {
             }
             None => {}
         }
-        let mut images = samples.prepare(model.preparation(wanted), model.image_size)?;
+        let mut images = samples.prepare(model.preparation(wanted), model.image_size())?;
         notes.gather(&mut images.notes);
         model
             .check_image_size(images.size)

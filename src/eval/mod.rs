@@ -13,5 +13,5 @@ fn describe_preparation(model: &Model, wanted: Prepare) -> String {
         (Prepare::Auto, None) => "going by the model's mean brightness, since the checkpoint does not say",
         _ => "as asked",
     };
-    format!("pictures are {}, {reason}", model.preparation(wanted).describe(model.image_size))
+    format!("pictures are {}, {reason}", model.preparation(wanted).describe(model.image_size()))
 }

@@ -4,9 +4,10 @@ use std::path::Path;
 
 use super::describe_preparation;
 use crate::checkpoint::settings::stored_config;
-use crate::checkpoint::{CONFIG_FILE, Fingerprint, Loaded};
+use crate::checkpoint::{CONFIG_FILE, Fingerprint};
 use crate::config::{Config, DataFlags};
 use crate::data::{self, Data, Dataset, Images, Notes, Options, Wanted, hold_out, labels, warnings};
+use crate::interchange::Loaded;
 use crate::network::Model;
 use crate::{Error, Result};
 
@@ -48,7 +49,8 @@ impl TestSet {
 
     /// The run's own test set, or its validation set.
     fn of_run(checkpoint: &Path, model: &Model, config: &Config, flags: &DataFlags) -> Result<Self> {
-        let (folder, mut data) = (folder_of(checkpoint), Data::load(config)?);
+        let folder = folder_of(checkpoint);
+        let mut data = if config.init.is_some() { model.read_data(config) } else { Data::load(config) }?;
         if let Some(change) = Fingerprint::of(&data).change_from(folder)? {
             return Err(Error::new(format!("{} has changed: {}", data.origin, change.error(folder)))
                 .fix("Restore it, or name samples that the run has not seen with --data."));
@@ -81,7 +83,7 @@ impl TestSet {
             None if flags.prepare.is_some() => notes.warn("--prepare is ignored: it is for pictures"),
             None => {}
         }
-        let mut images = samples.prepare(loaded.model.preparation(wanted), loaded.model.image_size)?;
+        let mut images = samples.prepare(loaded.model.preparation(wanted), loaded.model.image_size())?;
         images.labels()?;
         notes.gather(&mut images.notes);
         let name = images.origin.clone();
@@ -92,7 +94,7 @@ impl TestSet {
 }
 
 /// Numbers the labels as the model does. The error continues "does not fit the data: ".
-fn numbered_as_by(Loaded { model, foreign }: &mut Loaded, mut images: Images) -> Result<Dataset> {
+fn numbered_as_by(Loaded { model, foreign, .. }: &mut Loaded, mut images: Images) -> Result<Dataset> {
     model.check_image_size(images.size)?;
     let own = images.labels()?;
     let knows = |classes: &[String]| own.numbered(classes).is_ok();
@@ -102,7 +104,7 @@ fn numbered_as_by(Loaded { model, foreign }: &mut Loaded, mut images: Images) ->
         model.classes = own.names.clone();
         labels::sort_classes(&mut model.classes);
     }
-    images.size = model.image_size;
+    images.size = model.image_size();
     let set = images.labelled(numbers.as_ref().unwrap_or(&model.classes))?;
     Ok(Dataset { classes: model.classes.clone(), ..set })
 }

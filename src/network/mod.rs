@@ -1,79 +1,140 @@
-//! The network: its weights on the host, and the same as a Burn module.
+//! A network: its one description, its tensors on the host, and the same as a Burn module.
+//!
+//! Whatever handles a network walks its [`Layer`]s and matches on them without a wildcard, so a
+//! new kind of layer does not compile until all of them handle it.
 
+mod logits;
+mod model;
 mod module;
 mod tensors;
 
-pub use module::Mlp;
-pub use tensors::{Layer, Weights, parameter_count};
+use std::fmt;
 
-use crate::config::{Activation, Prepare};
-use crate::data::{Data, Normalisation, labels};
-use crate::pictures::{MNIST_FILL, Preparation};
-use crate::{Error, Result};
+pub use logits::{argmax, log_softmax};
+pub use model::Model;
+pub use module::{BurnModel, Pair};
+pub use tensors::{NamedTensor, Tensors};
 
-/// Sets of strokes on black are darker than this on average: MNIST 0.13, Fashion-MNIST 0.29.
-const STROKES_MEAN: f32 = 0.25;
+use crate::config::Activation;
 
-/// A trained network, with all that is needed to use it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Model {
-    pub(crate) weights: Weights,
-    pub(crate) activation: Activation,
-    pub(crate) normalisation: Normalisation,
-    /// Height and width.
-    pub(crate) image_size: [usize; 2],
-    pub(crate) classes: Vec<String>,
-    /// The numbers by which its data knows the classes, if those were given names.
-    pub(crate) class_numbers: Option<Vec<String>>,
-    /// `None` if the checkpoint does not say.
-    pub(crate) preparation: Option<Preparation>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Layer {
+    /// A hidden layer has an activation, and dropout after it. The last layer has neither.
+    Dense { inputs: usize, outputs: usize, activation: Option<Activation> },
 }
 
-impl Model {
-    /// The names of the classes, in the order of the network's outputs.
-    pub fn classes(&self) -> &[String] {
-        &self.classes
-    }
-
-    /// The height and width of the images that it takes.
-    pub fn image_size(&self) -> [usize; 2] {
-        self.image_size
-    }
-
-    /// Records how the data was read, so that other data is read alike.
-    pub(crate) fn trained_on(self, data: &Data) -> Self {
-        Self { preparation: data.preparation, class_numbers: data.class_numbers.clone(), ..self }
-    }
-
-    /// How pictures become its samples. Without a record, the brightness of its training set decides.
-    pub(crate) fn preparation(&self, wanted: Prepare) -> Preparation {
-        // A mean of exactly one half is a habit of PyTorch tutorials, not a measurement of the data.
-        let is_bright = self.normalisation.mean > STROKES_MEAN && self.normalisation.mean != 0.5;
-        match (wanted, self.preparation) {
-            (Prepare::Raw, _) => Preparation::Raw,
-            (Prepare::Digits, None | Some(Preparation::Raw)) => Preparation::Digits { fill: MNIST_FILL },
-            (_, Some(recorded)) => recorded,
-            (_, None) if is_bright => Preparation::Raw,
-            (_, None) => Preparation::DigitsUnlessDark,
+impl Layer {
+    /// The numbers that it gives for each sample.
+    pub fn outputs(self) -> usize {
+        match self {
+            Self::Dense { outputs, .. } => outputs,
         }
     }
 
-    /// Takes the argument of `--class-names`.
-    pub(crate) fn name_classes(&mut self, names: &str) -> Result<()> {
-        let numbers = self.class_numbers.get_or_insert_with(|| self.classes.clone());
-        self.classes = labels::named(numbers, &labels::given_names(names))?;
-        Ok(())
+    /// The shapes of its weight and its bias, as PyTorch has them.
+    pub fn shapes(self) -> [Vec<usize>; 2] {
+        match self {
+            Self::Dense { inputs, outputs, .. } => [vec![outputs, inputs], vec![outputs]],
+        }
     }
 
-    pub(crate) fn check_image_size(&self, size: [usize; 2]) -> Result<()> {
-        let ([height, width], [data_height, data_width]) = (self.image_size, size);
-        // A table of pixels does not say how they were arranged.
-        let flat = (height == 1 || data_height == 1) && height * width == data_height * data_width;
-        if self.image_size == size || flat {
-            return Ok(());
+    /// Of its forward pass, for one sample.
+    pub fn multiply_adds(self) -> usize {
+        match self {
+            Self::Dense { inputs, outputs, .. } => inputs * outputs,
         }
-        Err(Error::new(format!(
-            "it takes {height}×{width} images, and the data has {data_height}×{data_width}"
-        )))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Network {
+    /// Height and width.
+    pub image_size: [usize; 2],
+    /// There is at least one.
+    pub layers: Vec<Layer>,
+}
+
+impl Network {
+    pub fn mlp(image_size: [usize; 2], hidden: &[usize], activation: Activation, classes: usize) -> Self {
+        let mut inputs = image_size[0] * image_size[1];
+        let sizes = hidden.iter().map(|&width| (width, Some(activation))).chain([(classes, None)]);
+        let layers = sizes.map(|(outputs, activation)| Layer::Dense {
+            inputs: std::mem::replace(&mut inputs, outputs),
+            outputs,
+            activation,
+        });
+        Self { image_size, layers: layers.collect() }
+    }
+
+    /// The MLP that has these tensors, if each layer feeds the next and the first takes such images.
+    pub fn of_dense(tensors: &Tensors, image_size: [usize; 2], activation: Activation) -> Option<Self> {
+        let widths: Vec<usize> = tensors.layers().iter().map(|[_, bias]| bias.values.len()).collect();
+        let (&classes, hidden) = widths.split_last()?;
+        let has_none_empty = image_size[0].checked_mul(image_size[1])? > 0 && !widths.contains(&0);
+        Some(Self::mlp(image_size, hidden, activation, classes))
+            .filter(|network| has_none_empty && tensors.fits(network))
+    }
+
+    pub fn pixels(&self) -> usize {
+        self.image_size[0] * self.image_size[1]
+    }
+
+    pub fn classes(&self) -> usize {
+        self.layers[self.layers.len() - 1].outputs()
+    }
+
+    /// The widths that `--hidden` names.
+    pub fn hidden(&self) -> Vec<usize> {
+        let width = |layer: &Layer| match *layer {
+            Layer::Dense { outputs, activation, .. } => activation.map(|_| outputs),
+        };
+        self.layers.iter().filter_map(width).collect()
+    }
+
+    /// That of the hidden layers, if there are any.
+    pub fn activation(&self) -> Option<Activation> {
+        self.layers.iter().find_map(|layer| match *layer {
+            Layer::Dense { activation, .. } => activation,
+        })
+    }
+
+    /// The same layers, with another activation and number of classes.
+    pub fn with(&self, activation: Activation, classes: usize) -> Self {
+        let layer = |layer: &Layer| match *layer {
+            Layer::Dense { inputs, outputs, activation: Some(_) } => {
+                Layer::Dense { inputs, outputs, activation: Some(activation) }
+            }
+            Layer::Dense { inputs, activation: None, .. } => {
+                Layer::Dense { inputs, outputs: classes, activation: None }
+            }
+        };
+        Self { image_size: self.image_size, layers: self.layers.iter().map(layer).collect() }
+    }
+
+    /// The name and shape of each tensor: every layer's weight, then its bias.
+    pub fn tensor_shapes(&self) -> impl Iterator<Item = (String, Vec<usize>)> {
+        self.layers
+            .iter()
+            .enumerate()
+            .flat_map(|(index, layer)| tensors::names(index).into_iter().zip(layer.shapes()))
+    }
+
+    pub fn parameter_count(&self) -> usize {
+        self.layers.iter().flat_map(|layer| layer.shapes()).map(|shape| shape.iter().product::<usize>()).sum()
+    }
+
+    /// The numbers that one sample takes on its way through.
+    pub fn activation_count(&self) -> usize {
+        self.pixels() + self.layers.iter().map(|layer| layer.outputs()).sum::<usize>()
+    }
+}
+
+/// 784-128-10.
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.pixels())?;
+        self.layers.iter().try_for_each(|layer| match layer {
+            Layer::Dense { outputs, .. } => write!(f, "-{outputs}"),
+        })
     }
 }

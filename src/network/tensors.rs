@@ -1,69 +1,91 @@
-//! Weights on the host: the form in which they pass between engines and into files.
+//! Tensors on the host: the form in which weights pass between engines and into files.
 
-use mnist_gpu_kernels::random::host as random;
+use mnist_gpu_kernels::random::host::{draw, symmetric};
 
+use super::Network;
+
+/// A weight or a bias, laid out as in PyTorch.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Layer {
-    pub inputs: usize,
-    /// Row-major [outputs, inputs], as PyTorch has it.
-    pub weight: Vec<f32>,
-    pub bias: Vec<f32>,
+#[non_exhaustive]
+pub struct NamedTensor {
+    /// Such as `layers.0.weight`.
+    pub name: String,
+    /// \[outputs, inputs\] for a weight, and \[outputs\] for a bias.
+    pub shape: Vec<usize>,
+    /// Row by row.
+    pub values: Vec<f32>,
 }
 
-impl Layer {
-    pub fn outputs(&self) -> usize {
-        self.bias.len()
+/// A number for each parameter of a network: its weights, or one moment of its optimizer.
+/// They come in the order of [`Network::tensor_shapes`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensors(pub Vec<NamedTensor>);
+
+/// Of a layer's weight and bias.
+pub(super) fn names(layer: usize) -> [String; 2] {
+    ["weight", "bias"].map(|part| format!("layers.{layer}.{part}"))
+}
+
+impl Tensors {
+    /// Names the values of each tensor, which must be as many as its shape holds.
+    pub fn new(network: &Network, values: impl IntoIterator<Item = Vec<f32>>) -> Self {
+        let named = network.tensor_shapes().zip(values);
+        Self(named.map(|((name, shape), values)| NamedTensor { name, shape, values }).collect())
     }
-}
 
-/// A number for each parameter of a network: its weights, or a moment of its optimizer.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Weights {
-    pub layers: Vec<Layer>,
-}
+    /// Names layers that have no network yet. Each is a weight's shape, its values, and the bias.
+    pub fn of_layers(layers: impl IntoIterator<Item = (Vec<usize>, Vec<f32>, Vec<f32>)>) -> Self {
+        let tensors = layers.into_iter().enumerate().flat_map(|(index, (shape, weight, bias))| {
+            let [weight_name, bias_name] = names(index);
+            [
+                NamedTensor { name: weight_name, shape, values: weight },
+                NamedTensor { name: bias_name, shape: vec![bias.len()], values: bias },
+            ]
+        });
+        Self(tensors.collect())
+    }
 
-impl Weights {
-    /// `widths` runs from the inputs to the classes.
-    pub fn zeros(widths: &[usize]) -> Self {
-        let layer = |pair: &[usize]| Layer {
-            inputs: pair[0],
-            weight: vec![0.0; pair[0] * pair[1]],
-            bias: vec![0.0; pair[1]],
-        };
-        Self { layers: widths.windows(2).map(layer).collect() }
+    pub fn zeros(network: &Network) -> Self {
+        Self::new(network, network.tensor_shapes().map(|(_, shape)| vec![0.0; shape.iter().product()]))
     }
 
     /// Uniform within ±1/√inputs, which is PyTorch's and Burn's default.
-    pub fn random(widths: &[usize], key: u32) -> Self {
-        let mut weights = Self::zeros(widths);
-        for (index, layer) in weights.layers.iter_mut().enumerate() {
-            let (key, bound) = (random::draw(key, index as u32), (layer.inputs as f64).sqrt().recip());
-            for (value, counter) in layer.weight.iter_mut().chain(&mut layer.bias).zip(0..) {
-                *value = (bound * random::symmetric(key, counter)) as f32;
+    pub fn random(network: &Network, key: u32) -> Self {
+        let mut tensors = Self::zeros(network);
+        for ([weight, bias], layer) in tensors.layers_mut().iter_mut().zip(0..) {
+            let inputs = weight.values.len() / bias.values.len();
+            let (key, bound) = (draw(key, layer), (inputs as f64).sqrt().recip());
+            for (value, counter) in weight.values.iter_mut().chain(&mut bias.values).zip(0..) {
+                *value = (bound * symmetric(key, counter)) as f32;
             }
         }
-        weights
+        tensors
     }
 
-    pub fn widths(&self) -> Vec<usize> {
-        self.layers
-            .iter()
-            .take(1)
-            .map(|first| first.inputs)
-            .chain(self.layers.iter().map(Layer::outputs))
-            .collect()
+    /// Each layer's weight and bias.
+    pub fn layers(&self) -> &[[NamedTensor; 2]] {
+        self.0.as_chunks().0
     }
 
-    /// Each layer's weight, then its bias.
-    pub fn tensors(&self) -> impl Iterator<Item = &[f32]> {
-        self.layers.iter().flat_map(|layer| [layer.weight.as_slice(), &layer.bias])
+    pub fn layers_mut(&mut self) -> &mut [[NamedTensor; 2]] {
+        self.0.as_chunks_mut().0
+    }
+
+    /// The weight and bias of the last layer, which has a row for each class.
+    pub fn classifier_mut(&mut self) -> &mut [NamedTensor] {
+        let first = self.0.len() - 2;
+        &mut self.0[first..]
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = &[f32]> {
+        self.0.iter().map(|tensor| tensor.values.as_slice())
+    }
+
+    pub fn fits(&self, network: &Network) -> bool {
+        self.0.iter().map(|tensor| (tensor.name.clone(), tensor.shape.clone())).eq(network.tensor_shapes())
     }
 
     pub fn is_finite(&self) -> bool {
-        self.tensors().flatten().all(|value| value.is_finite())
+        self.values().flatten().all(|value| value.is_finite())
     }
-}
-
-pub fn parameter_count(widths: &[usize]) -> usize {
-    widths.windows(2).map(|pair| (pair[0] + 1) * pair[1]).sum()
 }

@@ -6,6 +6,7 @@ use burn_cubecl::{CubeBackend, CubeRuntime};
 use mnist_gpu_kernels::copy::{self, Strided};
 use mnist_gpu_kernels::matmul::{Form, Product, Tiling};
 use mnist_gpu_kernels::softmax::Loss;
+use mnist_gpu_kernels::step::{Slot, StepParameters};
 use mnist_gpu_kernels::{Buffer, Element, Gpu, Matrix, reduce};
 
 use super::Kernels;
@@ -186,7 +187,10 @@ pub fn cross_entropy<R: CubeRuntime>(
     let labels = &copy::pack_labels(gpu, &buffer_of(labels), batch, labels.meta.strides()[0], classes)?;
     let (outcomes, totals) = (&gpu.empty(Element::F32, logits.rows() * 4)?, gpu.empty(Element::F32, 4)?);
     let delta = &gpu.empty_matrix(Element::F32, logits.rows(), logits.cols())?;
-    Loss { labels, classes, smoothing, scale: 1.0 / batch as f32, outcomes, delta }.launch(gpu, &logits)?;
+    let step = StepParameters { smoothing, ..StepParameters::scoring() };
+    let step = Slot { buffer: &gpu.upload_words(bytemuck::cast_slice(&[step]))?, index: 0 };
+    Loss { labels, classes, class_weights: None, scale: 1.0 / batch as f32, outcomes, delta }
+        .launch(gpu, &logits, step)?;
     reduce::tally(gpu, outcomes, batch, &totals, 0..1)?;
     Ok((
         scaled(&tensor_over(&on, &totals, &[1], &[1]), 1.0 / batch as f32, None)?,

@@ -7,7 +7,6 @@ use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
 use crate::document::chart;
-use crate::network::Layer;
 use crate::{Error, Result, files};
 
 /// The side of a sample's square on a sheet, and the room for its caption.
@@ -23,8 +22,7 @@ pub fn grey(pixels: &[u8], [height, width]: [usize; 2]) -> RgbImage {
 }
 
 /// A unit's incoming weights: orange where positive, blue where negative.
-pub fn weights(layer: &Layer, unit: usize, [height, width]: [usize; 2]) -> RgbImage {
-    let row = &layer.weight[unit * layer.inputs..][..layer.inputs];
+pub fn weights(row: &[f32], [height, width]: [usize; 2]) -> RgbImage {
     let largest = row.iter().fold(f32::MIN_POSITIVE, |most, weight| most.max(weight.abs()));
     RgbImage::from_fn(width as u32, height as u32, |x, y| {
         let weight = row[y as usize * width + x as usize] / largest;

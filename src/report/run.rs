@@ -7,11 +7,11 @@ use base64::prelude::*;
 use super::pictures;
 use crate::checkpoint::results::{DETAILS_FILE, Details, SUMMARY_FILE, Summary, check_not_a_sweep};
 use crate::checkpoint::settings::stored_config;
-use crate::checkpoint::{self, Assumptions, History};
+use crate::checkpoint::{self, History};
 use crate::document::chart::{self, Chart, Grid, Lines, Plot, Series};
-use crate::document::{Block, Curve, Document, Table, curves, figure, network, or_dash, percent};
+use crate::document::{Block, Curve, Document, Table, curves, figure, or_dash, percent};
 use crate::engine::Tally;
-use crate::network::Model;
+use crate::network::{Layer, Model};
 use crate::scoring::Evaluation;
 use crate::text::count;
 use crate::{Config, Error, Result, files};
@@ -49,10 +49,8 @@ impl Record {
             return Err(Error::file(folder, "is a run that has not finished")
                 .fix(format!("Finish it with: mnist-gpu train --resume {}", folder.display())));
         }
-        let (model, details) = (
-            checkpoint::load(folder, &Assumptions::default())?.model,
-            files::read_json::<Details>(&folder.join(DETAILS_FILE))?,
-        );
+        let (model, details) =
+            (checkpoint::load(folder)?, files::read_json::<Details>(&folder.join(DETAILS_FILE))?);
         if details.evaluation.as_ref().is_some_and(|evaluation| !evaluation.has_classes(model.classes.len()))
         {
             return Err(Error::file(&folder.join(DETAILS_FILE), "does not belong to the model beside it"));
@@ -104,7 +102,7 @@ impl Record {
         let mut blocks = vec![
             Block::Text(format!(
                 "{} with {}, trained on {} samples on {}.",
-                network(&model.weights.widths()),
+                model.network,
                 self.config.activation,
                 count(summary.train_samples),
                 summary.device
@@ -146,7 +144,7 @@ impl Record {
         let pictures = evaluation.mistakes.iter().map(|mistake| {
             let picture = pictures::grey(
                 &BASE64_STANDARD.decode(&mistake.pixels).unwrap_or_default(),
-                self.model.image_size,
+                self.model.image_size(),
             );
             (
                 picture,
@@ -176,14 +174,11 @@ impl Record {
     }
 
     fn first_layer(&self) -> [Block; 3] {
-        let layer = &self.model.weights.layers[0];
+        let Layer::Dense { inputs, outputs, .. } = self.model.network.layers[0];
+        let rows: Vec<&[f32]> = self.model.tensors()[0].values.chunks(inputs).collect();
         // Units that training has left near zero show only noise, so the strongest are taken.
-        let mut units: Vec<(f32, usize)> = layer
-            .weight
-            .chunks(layer.inputs)
-            .map(|row| row.iter().map(|weight| weight * weight).sum())
-            .zip(0..)
-            .collect();
+        let mut units: Vec<(f32, usize)> =
+            rows.iter().map(|row| row.iter().map(|weight| weight * weight).sum()).zip(0..).collect();
         units.sort_by(|a, b| b.0.total_cmp(&a.0));
         units.truncate(UNITS_SHOWN);
         [
@@ -191,13 +186,13 @@ impl Record {
             Block::Text(format!(
                 "The {} of its {} units with the largest weights. Orange is positive and blue is negative.",
                 units.len(),
-                count(layer.outputs())
+                count(outputs)
             )),
             Block::Pictures(
                 units
                     .iter()
                     .map(|&(_, unit)| {
-                        (pictures::weights(layer, unit, self.model.image_size), format!("unit {unit}"))
+                        (pictures::weights(rows[unit], self.model.image_size()), format!("unit {unit}"))
                     })
                     .collect(),
             ),

@@ -3,12 +3,11 @@
 use std::path::Path;
 
 use mnist_gpu_kernels::batch::Recipe;
-use mnist_gpu_kernels::reference::batch::input;
 
 use super::pictures::{grey, write_sheet};
 use crate::Result;
 use crate::data::Dataset;
-use crate::engine::Plan;
+use crate::engine::{Plan, host_input};
 
 const COLUMNS: usize = 10;
 
@@ -28,10 +27,9 @@ pub fn write(folder: &Path, plan: &Plan, train: &Dataset) -> Result<()> {
     }
     let warped = |sample: usize, epoch: usize| {
         let recipe = Recipe { mean: 0.0, std: 1.0 / 255.0, ..plan.recipe(epoch) };
-        let pixels: Vec<u8> = input(&recipe, sample, train.image(sample), train.size)
-            .into_iter()
-            .map(|value| value.round() as u8)
-            .collect();
+        let mut input = vec![0.0; train.pixels_each()];
+        host_input(&recipe, sample, train.image(sample), train.size, &mut input);
+        let pixels: Vec<u8> = input.into_iter().map(|value| value.round() as u8).collect();
         (grey(&pixels, train.size), format!("epoch {}", epoch + 1))
     };
     let row = |sample| {

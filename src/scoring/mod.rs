@@ -1,18 +1,20 @@
 //! Scoring a model on labelled samples.
 
+mod calibration;
 mod confusion;
 pub mod predict;
 
-use mnist_gpu_kernels::reference::{argmax, log_softmax};
 use serde::{Deserialize, Serialize};
 
+pub use calibration::calibrated;
 pub use confusion::Confusion;
 
 use crate::data::Dataset;
 use crate::device::{Device, Mode};
-use crate::engine::{self, Tally};
-use crate::network::{Model, parameter_count};
+use crate::engine::{self, Predictor, Tally};
+use crate::network::{Model, argmax, log_softmax};
 use crate::{Error, Result};
+use calibration::Reliability;
 
 const MISTAKES_KEPT: usize = 24;
 /// Logits that the host holds at once.
@@ -35,6 +37,8 @@ pub struct Evaluation {
     pub samples: usize,
     pub accuracy: f64,
     pub loss: f64,
+    /// The expected calibration error. `None` if it was stored without one.
+    pub calibration_error: Option<f64>,
     pub confusion: Confusion,
     /// The wrong answers that the model was surest of.
     pub mistakes: Vec<Mistake>,
@@ -43,15 +47,17 @@ pub struct Evaluation {
 impl Evaluation {
     pub fn of(device: &Device, mode: Mode, model: &Model, set: &Dataset) -> Result<Self> {
         let (mut confusion, mut tally) = (Confusion::new(model.classes.len()), Tally::default());
-        let mut wrong = Vec::new();
-        for_each_sample(device, mode, model, set, |sample, logits| {
+        let (mut wrong, mut reliability) = (Vec::new(), Reliability::default());
+        let predictor = engine::predictor(device, mode, model, set.len())?;
+        for_each_sample(predictor.as_ref(), model.classes.len(), set, |sample, logits| {
             let (label, predicted, log_shares) =
                 (set.labels[sample] as usize, argmax(logits), log_softmax(logits));
             confusion.add(label, predicted, 1);
             tally +=
-                Tally { loss_sum: -log_shares[label], correct: usize::from(label == predicted), samples: 1 };
+                Tally { loss_sum: -log_shares(label), correct: usize::from(label == predicted), samples: 1 };
+            let confidence = log_shares(predicted).exp();
+            reliability.add(confidence, label == predicted);
             if label != predicted {
-                let confidence = log_shares[predicted].exp();
                 wrong.push(Mistake { sample, label, predicted, confidence, pixels: String::new() });
             }
         })?;
@@ -65,17 +71,15 @@ impl Evaluation {
             samples: set.len(),
             accuracy: tally.accuracy(),
             loss: tally.loss(),
+            calibration_error: Some(reliability.error()),
             confusion,
             mistakes: wrong,
         })
     }
 
-    /// Scores in f32, as `eval` does. That takes kernels that training did not, and the CPU is
-    /// done with a small job before they could be compiled.
     pub fn after_training(device: &Device, trained: Mode, model: &Model, set: &Dataset) -> Result<Self> {
-        let small = parameter_count(&model.weights.widths()) * set.len() < SMALL_JOB_PRODUCTS;
-        let (device, engine) = if small { (&Device::cpu(), None) } else { (device, Some(trained.engine)) };
-        Self::of(device, device.scoring_mode(engine)?, model, set)
+        let (device, mode) = after_training(device, trained, model, set)?;
+        Self::of(&device, mode, model, set)
     }
 
     /// Whether a stored evaluation can be of a model with so many classes.
@@ -97,27 +101,36 @@ pub fn wilson_interval(share: f64, samples: usize) -> [f64; 2] {
     [-reach, reach].map(|reach| (share + pull / 2.0 + reach) / (1.0 + pull))
 }
 
+/// Where to score in f32, as `eval` does. That takes kernels that training did not, and the CPU is
+/// done with a small job before they could be compiled.
+fn after_training(device: &Device, trained: Mode, model: &Model, set: &Dataset) -> Result<(Device, Mode)> {
+    let multiply_adds: usize = model.network.layers.iter().map(|layer| layer.multiply_adds()).sum();
+    let is_small = multiply_adds * set.len() < SMALL_JOB_PRODUCTS;
+    let (device, engine) =
+        if is_small { (Device::cpu(), None) } else { (device.clone(), Some(trained.engine)) };
+    device.scoring_mode(engine).map(|mode| (device, mode))
+}
+
 /// Hands over each sample's logits in turn.
 fn for_each_sample(
-    device: &Device,
-    mode: Mode,
-    model: &Model,
+    predictor: &dyn Predictor,
+    classes: usize,
     set: &Dataset,
     mut take: impl FnMut(usize, &[f32]),
 ) -> Result<()> {
-    let at_once = LOGITS_HELD / model.classes.len();
+    let at_once = LOGITS_HELD / classes;
     for first in (0..set.len()).step_by(at_once) {
         let part = if set.len() <= at_once {
             set.clone()
         } else {
             set.select(first..set.len().min(first + at_once))
         };
-        let logits = engine::logits(device, mode, model, &part)?;
+        let logits = predictor.logits(&part)?;
         if !logits.iter().all(|logit| logit.is_finite()) {
             return Err(Error::new("the model's outputs overflow")
                 .fix("Its training probably diverged: train it again with a lower --lr."));
         }
-        logits.chunks(model.classes.len()).zip(first..).for_each(|(row, sample)| take(sample, row));
+        logits.chunks(classes).zip(first..).for_each(|(row, sample)| take(sample, row));
     }
     Ok(())
 }

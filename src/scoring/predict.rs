@@ -1,14 +1,12 @@
 //! Classifying samples that have no labels.
 
-use mnist_gpu_kernels::reference::{argmax, log_softmax};
-
 use crate::Result;
 use crate::data::{Dataset, Images};
-use crate::device::{Device, Mode};
-use crate::network::Model;
+use crate::engine::Predictor;
+use crate::network::{argmax, log_softmax};
 
 /// An answer with less confidence than this is marked.
-const SURE: f64 = 0.6;
+const SURE: f64 = 0.8;
 
 /// What a model makes of one image.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,7 +14,7 @@ const SURE: f64 = 0.6;
 pub struct Prediction {
     /// The name of the most probable class.
     pub label: String,
-    /// For each class, in the order of [`Model::classes`].
+    /// For each class, in the order of [`Model::classes`](crate::Model::classes).
     pub probabilities: Vec<f64>,
 }
 
@@ -35,21 +33,19 @@ impl Answer {
     }
 }
 
-/// The images as a set of the model's size.
-pub fn as_set(model: &Model, pixels: Vec<u8>) -> Dataset {
-    Images::new("", model.image_size, pixels, None).unlabelled()
+pub fn as_set(image_size: [usize; 2], pixels: Vec<u8>) -> Dataset {
+    Images::new("", image_size, pixels, None).unlabelled()
 }
 
 pub fn classify(
-    device: &Device,
-    mode: Mode,
-    model: &Model,
+    predictor: &dyn Predictor,
+    classes: usize,
     set: &Dataset,
     with_probabilities: bool,
 ) -> Result<Vec<Answer>> {
     let mut answers = Vec::with_capacity(set.len());
-    super::for_each_sample(device, mode, model, set, |_, logits| {
-        let mut shares: Vec<f64> = log_softmax(logits).into_iter().map(f64::exp).collect();
+    super::for_each_sample(predictor, classes, set, |_, logits| {
+        let mut shares: Vec<f64> = (0..classes).map(log_softmax(logits)).map(f64::exp).collect();
         let (class, probabilities) =
             (argmax(logits), if with_probabilities { shares.clone() } else { Vec::new() });
         let confidence = std::mem::replace(&mut shares[class], -1.0);

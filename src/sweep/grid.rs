@@ -81,6 +81,7 @@ pub fn settings(base: &Overrides, axes: &[String], seeds: usize) -> Result<Vec<S
             .collect();
     }
     let base = base.given()?;
+    base.resolve()?.refuse_init("sweep")?;
     let setting = |values: Vec<(String, String)>| {
         let flags = Flags::try_parse_from(values.iter().map(|(flag, value)| format!("--{flag}={value}")))
             .map_err(|error| {

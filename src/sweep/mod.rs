@@ -14,16 +14,16 @@ pub use grid::{Setting, settings};
 pub use journal::Journal;
 
 use crate::checkpoint::settings::write_config;
-use crate::checkpoint::{self, Assumptions, CONFIG_FILE, Fingerprint, MODEL_FILE};
+use crate::checkpoint::{self, CONFIG_FILE, Fingerprint, MODEL_FILE};
 use crate::data::Data;
 use crate::device::Device;
 use crate::document::{Findings, Notify};
-use crate::engine::{self, Plan, Sets};
+use crate::engine::{Plan, Resident, Sets};
 use crate::error::Kind;
 use crate::files::Folder;
 use crate::scoring::Evaluation;
 use crate::train::{self, Watcher};
-use crate::{Config, Engine, Error, Result};
+use crate::{Config, Error, Result};
 use journal::{Score, Trial};
 use ranking::Standing;
 
@@ -39,7 +39,7 @@ impl Journal {
                 )
                 .fix("Give --validation a number above 0."));
             }
-            engine::check_fit(device, device.mode_of(config)?, &Plan::new(config, &sets.train)?)
+            train::checked_mode(device, &Plan::new(config, &sets.train)?).map(drop)
         })
     }
 }
@@ -49,10 +49,10 @@ impl Journal {
 struct Splits(Option<([Option<usize>; 2], Sets)>);
 
 impl Splits {
-    fn of(&mut self, data: &Data, config: &Config) -> Result<&mut Sets> {
+    fn of(&mut self, data: &Data, config: &Config) -> Result<&Sets> {
         let key = [config.limit, config.validation];
         let kept = self.0.take().filter(|(own, _)| *own == key);
-        Ok(&mut self.0.insert(kept.map_or_else(|| train::split(data, config).map(|sets| (key, sets)), Ok)?).1)
+        Ok(&self.0.insert(kept.map_or_else(|| train::split(data, config).map(|sets| (key, sets)), Ok)?).1)
     }
 }
 
@@ -80,6 +80,7 @@ pub fn run(
     let mut standing = Standing::default();
     (1..=journal.trials.len()).for_each(|done| standing.add_last(&journal.trials[..done], journal.seeds));
     let (mut splits, first, started) = (Splits::default(), journal.trials.len(), Instant::now());
+    let mut resident = Resident::new(device);
     for index in first..journal.total() {
         let (setting, earlier) = (index / journal.seeds, standing.contenders());
         let Setting { config, .. } = &journal.settings[setting];
@@ -94,11 +95,9 @@ pub fn run(
             config.seed
         ));
         let sets = splits.of(data, &config)?;
-        if device.mode_of(&config)?.engine == Engine::Fused {
-            sets.keep_on(device)?;
-        }
-        let trained = match train::in_memory(device, &Plan::new(&config, &sets.train)?, sets, watcher) {
-            Ok(None) => {
+        let plan = Plan::new(&config, &sets.train)?;
+        let trained = match train::in_memory(&mut resident, &plan, sets, watcher) {
+            Ok((_, history)) if !history.is_complete(&plan) => {
                 journal.write(folder, &fingerprint)?;
                 return Err(Error::new(format!(
                     "interrupted with {index} of {} trials finished and saved",
@@ -107,7 +106,7 @@ pub fn run(
                 .of_kind(Kind::Interrupted));
             }
             Err(error) if error.kind == Kind::Diverged => None,
-            other => other?,
+            other => Some(other?),
         };
         let score = trained.as_ref().and_then(|(_, history)| {
             Some(Score {
@@ -136,15 +135,19 @@ pub fn run(
 
     journal.write(folder, &fingerprint)?;
 
+    drop(resident);
     let mut test = None;
     if let Some(&winner) = standing.contenders().first() {
         let (Trial { setting, seed, .. }, file) = (&journal.trials[winner], trial_file(folder, winner));
         let config = Config { seed: *seed, ..journal.settings[*setting].config.clone() };
         write_config(&config, &folder.join(CONFIG_FILE))?;
         if file.exists() {
-            std::fs::rename(&file, folder.join(MODEL_FILE)).map_err(|cause| Error::writing(&file, cause))?;
+            let model =
+                train::calibrated(device, &config, splits.of(data, &config)?, checkpoint::load(&file)?)?;
+            checkpoint::save(&model, &folder.join(MODEL_FILE))?;
+            std::fs::remove_file(&file).map_err(|cause| Error::writing(&file, cause))?;
         }
-        let model = checkpoint::load(folder.path(), &Assumptions::default())?.model;
+        let model = checkpoint::load(folder.path())?;
         let mode = device.scoring_mode(config.engine)?;
         test = data.test.as_ref().map(|test| Evaluation::of(device, mode, &model, test)).transpose()?;
     }

@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 
 use serde::Serialize;
+use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::statistics::Statistics;
 
 use super::Trial;
 
@@ -23,20 +25,16 @@ pub struct Rank {
 }
 
 fn mean(values: &[f64]) -> Option<f64> {
-    (!values.is_empty()).then(|| values.iter().sum::<f64>() / values.len() as f64)
+    (!values.is_empty()).then(|| values.mean())
 }
 
 fn deviation(values: &[f64]) -> Option<f64> {
-    let mean = mean(values).filter(|_| values.len() > 1)?;
-    Some((values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (values.len() - 1) as f64).sqrt())
+    (values.len() > 1).then(|| values.std_dev())
 }
 
-/// Student's t that is exceeded, either way, one time in twenty.
+/// Student's t that is exceeded, either way, one time in twenty. Welch's degrees of freedom are not whole.
 fn critical_t(freedom: f64) -> f64 {
-    [12.71, 4.30, 3.18, 2.78, 2.57]
-        .get((freedom as usize).max(1) - 1)
-        .copied()
-        .unwrap_or(1.96 + 2.4 / freedom + 3.2 / freedom.powi(2))
+    StudentsT::new(0.0, 1.0, freedom.max(1.0)).map_or(f64::INFINITY, |t| t.inverse_cdf(0.975))
 }
 
 impl Rank {

@@ -9,7 +9,7 @@ use super::ranking::{Rank, rank};
 use crate::Result;
 use crate::device::Device;
 use crate::document::chart::{Bar, Bars, Chart, Plot};
-use crate::document::{Block, Curve, Document, Findings, Table, curves, figure, or_dash, percent, to_rows};
+use crate::document::{Block, Curve, Document, Findings, Table, curves, figure, or_dash, percent};
 use crate::engine::Tally;
 use crate::files::{self, Folder};
 use crate::scoring::Evaluation;
@@ -177,9 +177,5 @@ pub(super) fn findings(
         counted(journal.seeds, "seed"),
         device.name
     );
-    Ok(Findings {
-        rows: to_rows(&ranks.iter().map(row).collect::<Vec<_>>())?,
-        document: Document { title, blocks },
-        failures: Vec::new(),
-    })
+    Findings::new(&ranks.iter().map(row).collect::<Vec<_>>(), Document { title, blocks })
 }

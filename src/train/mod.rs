@@ -1,16 +1,19 @@
 //! The training loop, which is the same for every engine.
 
+pub mod resume;
 pub mod run;
+mod task;
 
 use std::time::{Duration, Instant};
 
+pub use task::{Task, split};
+
 use crate::checkpoint::History;
-use crate::data::{Data, hold_out};
-use crate::device::{Device, Remarks};
-use crate::engine::{self, Engine, Plan, Sets, State};
+use crate::device::{Device, Mode};
+use crate::engine::{self, Engine, Plan, Resident, Sets, State};
 use crate::error::Kind;
 use crate::network::Model;
-use crate::{Config, Error, Result};
+use crate::{Config, Error, Result, scoring};
 
 /// The loop looks up from its work about this often, to report progress and to heed Ctrl-C.
 const BURST: Duration = Duration::from_millis(100);
@@ -27,22 +30,6 @@ pub trait Watcher {
 /// Nobody is watching.
 impl Watcher for () {}
 
-/// Loads the data while the device starts. The device stays on this thread, which is its stream.
-pub fn open(config: &Config) -> Result<(Data, Device, Remarks)> {
-    config.check()?;
-    let (data, device) = std::thread::scope(|scope| {
-        let data = scope.spawn(|| Data::load(config));
-        let device = Device::open(config.backend, config.device);
-        (data.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), device)
-    });
-    let (device, remarks) = device?;
-    Ok((data?, device, remarks))
-}
-
-pub fn split(data: &Data, config: &Config) -> Result<Sets> {
-    hold_out(&data.train, config).map(|(train, validation)| Sets::new(train, validation))
-}
-
 /// Trains from where `history` stands to the end, or until the watcher stops it; says whether it
 /// reached the end. `save` is called whenever a checkpoint is due.
 pub fn fit(
@@ -50,11 +37,11 @@ pub fn fit(
     plan: &Plan,
     history: &mut History,
     watcher: &mut dyn Watcher,
-    save: &mut dyn FnMut(&mut dyn Engine, &History) -> Result<()>,
+    save: &mut dyn FnMut(&dyn Engine, &History) -> Result<()>,
 ) -> Result<bool> {
     let (start, earlier_seconds, per_epoch) = (Instant::now(), history.seconds, plan.steps_per_epoch());
     let (mut saved, mut strides) = (start, 1);
-    while history.step < plan.total_steps() {
+    while !history.is_complete(plan) {
         if watcher.wants_to_stop() {
             return Ok(false);
         }
@@ -84,7 +71,7 @@ pub fn fit(
         }
         history.seconds = earlier_seconds + start.elapsed().as_secs_f64();
         watcher.advanced(plan, history);
-        if end < plan.total_steps() && saved.elapsed().as_secs_f64() >= plan.config.checkpoint_every {
+        if !history.is_complete(plan) && saved.elapsed().as_secs_f64() >= plan.config.checkpoint_every {
             save(engine, history)?;
             saved = Instant::now();
         }
@@ -93,7 +80,7 @@ pub fn fit(
 }
 
 /// The engine's state, unless the last step has spoiled it.
-pub fn sound_state(engine: &mut dyn Engine, plan: &Plan) -> Result<State> {
+pub fn sound_state(engine: &dyn Engine, plan: &Plan) -> Result<State> {
     let state = engine.state()?;
     if state.moments.iter().chain([&state.weights]).all(|weights| weights.is_finite()) {
         Ok(state)
@@ -117,20 +104,29 @@ fn skipped(step: usize) -> Error {
         .fix("Update its driver, or choose another --backend.")
 }
 
-/// Trains without touching the disk. Gives the best weights, or `None` if the watcher stopped it.
+/// Trains without touching the disk, until the end or until the watcher stops it. Gives the best weights.
 pub fn in_memory(
-    device: &Device,
+    resident: &mut Resident,
     plan: &Plan,
     sets: &Sets,
     watcher: &mut dyn Watcher,
-) -> Result<Option<(Model, History)>> {
+) -> Result<(Model, History)> {
+    let (mode, mut history) = (resident.device().mode_of(&plan.config)?, History::default());
+    let engine = resident.start(mode, plan, sets, &plan.initial_state())?;
+    fit(engine, plan, &mut history, watcher, &mut |_, _| Ok(()))?;
+    Ok((plan.model(sound_state(engine, plan)?.result()), history))
+}
+
+/// The mode of a plan on a device, if the device has room for it.
+pub fn checked_mode(device: &Device, plan: &Plan) -> Result<Mode> {
     let mode = device.mode_of(&plan.config)?;
-    engine::check_fit(device, mode, plan)?;
-    let (mut engine, mut history) =
-        (engine::start(device, mode, plan, sets, &plan.initial_state())?, History::default());
-    if !fit(engine.as_mut(), plan, &mut history, watcher, &mut |_, _| Ok(()))? {
-        return Ok(None);
+    engine::check_fit(device, mode, plan).map(|()| mode)
+}
+
+/// A trained model, calibrated if the settings want that and there is a validation set.
+pub fn calibrated(device: &Device, config: &Config, sets: &Sets, model: Model) -> Result<Model> {
+    match sets.validation.as_ref().filter(|_| !config.no_calibrate) {
+        Some(validation) => scoring::calibrated(device, device.mode_of(config)?, model, validation),
+        None => Ok(model),
     }
-    let state = sound_state(engine.as_mut(), plan)?;
-    Ok(Some((plan.model(state.result()), history)))
 }

@@ -3,75 +3,19 @@
 use std::path::Path;
 use std::time::Instant;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Watcher, fit, sound_state};
+use super::resume::stored_progress;
+use super::{Task, Watcher, calibrated, checked_mode, fit, sound_state};
 use crate::checkpoint::results::{DETAILS_FILE, Details, METRICS_FILE, SUMMARY_FILE, Summary};
-use crate::checkpoint::settings::{check_same, fixed_settings, write_config};
-use crate::checkpoint::{
-    self, Assumptions, CONFIG_FILE, Change, Fingerprint, History, MODEL_FILE, STATE_FILE,
-};
+use crate::checkpoint::settings::{fixed_settings, write_config};
+use crate::checkpoint::state::{self, Progress};
+use crate::checkpoint::{self, CONFIG_FILE, Fingerprint, History, MODEL_FILE, STATE_FILE};
 use crate::config::Config;
 use crate::data::Data;
 use crate::device::{Device, Mode};
 use crate::engine::{self, Plan, Sets, State};
 use crate::files::{self, Folder};
-use crate::network::parameter_count;
 use crate::scoring::Evaluation;
 use crate::{Error, Result, error};
-
-/// What is stored with the state.
-#[derive(Serialize, Deserialize)]
-struct Progress {
-    data_fingerprint: u32,
-    /// The settings that may not change, in case `config.toml` is edited.
-    settings: Vec<(String, String)>,
-    history: History,
-}
-
-/// Where the run in a folder stands; at the start if it has saved nothing.
-fn stored_progress(folder: &Path, plan: &Plan, data: &Data) -> Result<(State, History)> {
-    let (file, has_model) = (folder.join(STATE_FILE), folder.join(MODEL_FILE).exists());
-    match (file.exists(), has_model) {
-        (false, false) => return Ok((plan.initial_state(), History::default())),
-        (false, true) => {
-            return Err(Error::file(folder, format!("has a model, but no {STATE_FILE} to go on from")).fix(
-                "The model is kept. `train --config` with its config.toml repeats the run in a new folder.",
-            ));
-        }
-        (true, _) => {}
-    }
-    let (state, Progress { settings, history, .. }) = checkpoint::state::load(&file)?;
-    check_same(folder, &settings, &plan.config)?;
-    let consistent = state.step == history.step
-        && state.step <= plan.total_steps()
-        && history.epochs.len() == plan.epoch_of(state.step);
-    if state.weights.widths() != plan.widths || !consistent {
-        return Err(
-            Error::file(&file, "does not belong to these settings and classes").fix("Start a new run.")
-        );
-    }
-    // The state does not name the classes, and not every run has a fingerprint that does.
-    let model = checkpoint::load(folder, &Assumptions::default());
-    if model.is_ok_and(|loaded| loaded.model.classes != data.train.classes) {
-        return Err(Change::Classes.error(folder).fix("Give them the names that they had."));
-    }
-    Ok((state, history))
-}
-
-/// Stores the new place of a finished run's data, which must be the same data.
-pub fn relocate(folder: &Path, config: &Config) -> Result<()> {
-    let fix = "A finished run keeps its data. `eval --data` scores it on another set.";
-    if Fingerprint::read(folder)?.is_none() {
-        return Err(
-            Error::usage(format!("{} has no record to check other data against", folder.display())).fix(fix)
-        );
-    }
-    match Fingerprint::of(&Data::load(config)?).change_from(folder)? {
-        Some(change) => Err(change.error(folder).fix(fix)),
-        None => write_config(config, &Folder::open(folder)?.join(CONFIG_FILE)),
-    }
-}
 
 pub struct Run {
     pub plan: Plan,
@@ -94,10 +38,9 @@ pub enum Place<'a> {
 
 impl Run {
     /// Checks all that can be checked before it takes a folder.
-    pub fn new(config: &Config, data: &Data, device: &Device, place: Place) -> Result<Self> {
-        let (mode, sets) = (device.mode_of(config)?, super::split(data, config)?);
-        let plan = Plan::new(config, &sets.train)?;
-        engine::check_fit(device, mode, &plan)?;
+    pub fn new(config: &Config, task: &Task, device: &Device, place: Place) -> Result<Self> {
+        let (data, (plan, sets)) = (&task.data, task.plan(config)?);
+        let mode = checked_mode(device, &plan)?;
         let fingerprint = Fingerprint::of(data);
         let folder = match place {
             Place::Resume(path) => Folder::open(path)?,
@@ -131,21 +74,24 @@ impl Run {
         let mut engine = engine::start(device, self.mode, plan, sets, &self.state)?;
         let (setup_seconds, strategy) = (started.elapsed().as_secs_f64(), engine.strategy());
         let result_of = |state: &State| plan.model(state.result()).trained_on(data);
-        let save = |state: &State, history: &History| {
+        let save_state = |state: &State, history: &History| {
             let progress = Progress {
                 data_fingerprint: self.fingerprint,
                 settings: fixed_settings(&plan.config),
                 history: history.clone(),
             };
-            // The state comes first, since a model without one cannot be resumed.
-            checkpoint::state::save(&folder.join(STATE_FILE), state, &progress)?;
-            checkpoint::save(&result_of(state), &folder.join(MODEL_FILE))?;
+            state::save(&folder.join(STATE_FILE), state, plan.config.optimizer, &progress)?;
             history.write_csv(&folder.join(METRICS_FILE))
+        };
+        // The state comes first, since a model without one cannot be resumed.
+        let save = |state: &State, history: &History| {
+            save_state(state, history)
+                .and_then(|()| checkpoint::save(&result_of(state), &folder.join(MODEL_FILE)))
         };
         let finished = fit(engine.as_mut(), plan, history, watcher, &mut |engine, history| {
             save(&sound_state(engine, plan)?, history)
         })?;
-        let state = sound_state(engine.as_mut(), plan)?;
+        let state = sound_state(engine.as_ref(), plan)?;
         drop(engine);
         if !finished {
             save(&state, history)?;
@@ -159,24 +105,26 @@ impl Run {
 
         let scored = data.test.as_ref().or(sets.validation.as_ref());
         let (mut saved, history) = (Ok(()), &*history);
-        let evaluation = std::thread::scope(|scope| {
-            scope.spawn(|| saved = save(&state, history));
-            scored
-                .map(|set| Evaluation::after_training(device, self.mode, &result_of(&state), set))
-                .transpose()
+        let outcome = std::thread::scope(|scope| {
+            scope.spawn(|| saved = save_state(&state, history));
+            let model = calibrated(device, &plan.config, sets, result_of(&state))?;
+            let evaluation = scored.map(|set| Evaluation::after_training(device, self.mode, &model, set));
+            Ok((evaluation.transpose()?, model))
         });
-        let evaluation = saved.and(evaluation)?;
+        let (evaluation, model) = saved.and(outcome)?;
+        checkpoint::save(&model, &folder.join(MODEL_FILE))?;
         let test = evaluation.as_ref().filter(|_| data.test.is_some());
         let summary = Summary {
             backend: device.backend,
             device: device.name.clone(),
             engine: self.mode.engine,
-            precision: self.mode.precision.into(),
+            precision: self.mode.precision,
             operands: format!("{:?}", self.mode.element).to_lowercase(),
             strategy,
-            parameters: parameter_count(&plan.widths),
+            parameters: plan.network.parameter_count(),
             train_samples: plan.samples,
-            epochs: plan.config.epochs,
+            epochs: history.epochs.len(),
+            stopped_early: history.step < plan.total_steps(),
             steps: history.step,
             setup_seconds,
             train_seconds: history.seconds,
@@ -185,6 +133,8 @@ impl Run {
             validation_accuracy: history.best().map(|(_, tally)| tally.accuracy()),
             test_accuracy: test.map(|test| test.accuracy),
             test_loss: test.map(|test| test.loss),
+            test_calibration_error: test.and_then(|test| test.calibration_error),
+            temperature: model.temperature,
         };
         files::write_json(&folder.join(DETAILS_FILE), &Details { history: history.clone(), evaluation })?;
         files::write_json(&folder.join(SUMMARY_FILE), &summary)?;

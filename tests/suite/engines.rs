@@ -13,7 +13,8 @@ crate::tests! {
     Nothing: a_wrong_result_does_not_agree, schedules_warm_up_and_decay, the_cpus_inputs_match_f64, slices_and_blocks_on_the_cpu_change_nothing;
     Gpu: fused_matches_stock_for_each_optimizer_and_activation, fused_matches_stock_on_odd_batches_and_networks,
         autodiff_and_stock_on_the_gpu_match_the_cpu, ordered_micro_batches_match_one_batch, masks_and_warps_change_from_step_to_step,
-        the_default_model_agrees_with_dropout_and_warps, a_set_past_the_buffer_limit_trains_the_same, eight_buffers_a_kernel_are_enough;
+        the_default_model_agrees_with_dropout_and_warps, a_set_past_the_buffer_limit_trains_the_same, eight_buffers_a_kernel_are_enough,
+        textbook_settings_match_in_every_engine;
     Atomics: atomic_micro_batches_match_one_batch, a_large_batch_is_sliced_and_summed_atomically;
     TensorCores: mixed_precision_agrees;
     F16: f16_agrees_as_bf16_does;
@@ -21,7 +22,7 @@ crate::tests! {
     Hardware: the_benchmarks_workloads_agree, a_busy_device_repeats_itself_bit_for_bit, a_very_deep_network_agrees;
 }
 
-fn config(change: impl FnOnce(&mut Config)) -> Config {
+pub fn config(change: impl FnOnce(&mut Config)) -> Config {
     let mut config = Config::default();
     (config.hidden, config.batch_size, config.epochs, config.lr, config.precision) =
         (vec![37, 19], 100, 7, 2e-3, Precision::F32);
@@ -35,7 +36,7 @@ struct Trained {
     accumulation: Accumulation,
 }
 
-fn prepare(config: &Config, set: &Dataset) -> (Plan, Sets) {
+pub fn prepare(config: &Config, set: &Dataset) -> (Plan, Sets) {
     (Plan::new(config, set).unwrap(), Sets::new(set.clone(), Some(set.select(0..set.len().min(70)))))
 }
 
@@ -60,8 +61,7 @@ fn train(device: &Device, config: &Config, set: &Dataset, steps: usize) -> Train
 #[track_caller]
 fn assert_same(got: &Trained, wanted: &Trained, tolerance: f64, config: &Config) {
     assert_close(&got.losses, &wanted.losses, tolerance, &format!("losses of {config:?}"));
-    for (index, (got, wanted)) in got.state.weights.tensors().zip(wanted.state.weights.tensors()).enumerate()
-    {
+    for (index, (got, wanted)) in got.state.weights.values().zip(wanted.state.weights.values()).enumerate() {
         assert_close(got, wanted, tolerance, &format!("tensor {index} of {config:?}"));
     }
 }
@@ -96,13 +96,13 @@ fn assert_matches_the_cpu_on(device: &Device, config: &Config, set: &Dataset) {
 }
 
 /// 230 samples leave a short last batch.
-fn small_set() -> Dataset {
+pub fn small_set() -> Dataset {
     patterns(230, [7, 9], 10)
 }
 
 fn fused_matches_stock_for_each_optimizer_and_activation() {
     for (optimizer, lr) in [(Optimizer::AdamW, 2e-3), (Optimizer::Sgd, 0.05)] {
-        for activation in [Activation::Relu, Activation::Gelu, Activation::Tanh] {
+        for activation in [Activation::Relu, Activation::Gelu, Activation::Tanh, Activation::Sigmoid] {
             assert_matches_the_cpu(
                 &config(|c| (c.optimizer, c.lr, c.activation, c.dropout) = (optimizer, lr, activation, 0.2)),
                 &small_set(),
@@ -137,6 +137,21 @@ fn autodiff_and_stock_on_the_gpu_match_the_cpu() {
     );
 }
 
+/// With 10 classes the loss is in the fused head, and with 20 in a kernel of its own.
+fn textbook_settings_match_in_every_engine() {
+    for (engine, classes) in
+        [(Engine::Fused, 10), (Engine::Fused, 20), (Engine::Autodiff, 10), (Engine::Stock, 10)]
+    {
+        let all = patterns(900, [7, 9], classes);
+        let unequal = all.select((0..900).filter(|&sample| sample < 60 || all.labels[sample] < 2));
+        let config = config(|c| {
+            (c.engine, c.activation, c.balance) = (Some(engine), Activation::Sigmoid, true);
+            (c.optimizer, c.momentum, c.lr) = (Optimizer::Sgd, 0.0, 0.5);
+        });
+        assert_matches_the_cpu(&config, &unequal);
+    }
+}
+
 fn mixed_precision_agrees_on(device: &Device, engine: Engine) {
     let mixed = |change: fn(&mut Config)| {
         let mut config = config(change);
@@ -145,6 +160,11 @@ fn mixed_precision_agrees_on(device: &Device, engine: Engine) {
     };
     assert_agrees_on(device, &mixed(|_| ()), &small_set());
     assert_matches_the_cpu_on(device, &mixed(|c| c.activation = Activation::Gelu), &small_set());
+    assert_agrees_on(
+        device,
+        &mixed(|c| (c.activation, c.balance) = (Activation::Sigmoid, true)),
+        &small_set(),
+    );
     assert_agrees_on(
         device,
         &mixed(|c| (c.batch_size, c.accumulate) = (25, 4)),
@@ -348,8 +368,8 @@ fn a_wrong_result_does_not_agree() {
         |wrong| wrong.logits[5] += 0.5,
         |wrong| wrong.logits[5] = f32::NAN,
         |wrong| wrong.logits.truncate(10),
-        |wrong| wrong.gradients.layers[1].bias.fill(0.0),
-        |wrong| wrong.gradients.layers[0].weight[3] = f32::NAN,
+        |wrong| wrong.gradients.0[3].values.fill(0.0),
+        |wrong| wrong.gradients.0[0].values[3] = f32::NAN,
         |wrong| wrong.losses[4] *= 1.2,
     ];
     for fault in faults {

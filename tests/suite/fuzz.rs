@@ -128,6 +128,13 @@ fn pictures_of_any_shape_are_read() {
 
 fn checkpoint_readers_never_panic() {
     let sandbox = Sandbox::with_data();
+    for pickled in [
+        &include_bytes!("../fixtures/pytorch/tiny-legacy.pth")[..],
+        include_bytes!("../fixtures/pytorch/tiny.pth"),
+    ] {
+        assert!(Model::load(sandbox.write("file", pickled)).is_ok());
+        for_damaged(pickled, 1500, |bytes| drop(Model::load(sandbox.write("file", bytes))));
+    }
     sandbox.succeeds("train --data data --backend cpu --hidden 1 --epochs 1 --out run");
     for_damaged(&sandbox.read("run/model.safetensors"), 1500, |bytes| {
         if let Ok(model) = Model::load(sandbox.write("file", bytes)) {
@@ -142,7 +149,7 @@ fn checkpoint_readers_never_panic() {
     });
     for_damaged(&sandbox.read("run/state.safetensors"), 500, |bytes| {
         assert!(
-            load_state::<serde_json::Value>(&sandbox.write("file", bytes))
+            load_state(&sandbox.write("file", bytes), mnist_gpu::Optimizer::AdamW)
                 .iter()
                 .all(|(state, _)| state.weights.is_finite())
         );

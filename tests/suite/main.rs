@@ -10,13 +10,18 @@ mod data;
 mod engines;
 mod fuzz;
 mod growth;
+mod interchange;
+mod library;
 mod machines;
 mod ops;
 mod pages;
 mod pictures;
+mod resident;
 mod runs;
+mod structure;
 mod support;
 mod terminal;
+mod training;
 
 use libtest_mimic::{Arguments, Trial};
 use support::Test;
@@ -36,7 +41,12 @@ macro_rules! tests {
 fn main() -> std::process::ExitCode {
     let all = [
         engines::TESTS,
+        resident::TESTS,
         ops::TESTS,
+        library::TESTS,
+        training::TESTS,
+        interchange::TESTS,
+        structure::TESTS,
         cli::TESTS,
         runs::TESTS,
         checkpoints::TESTS,

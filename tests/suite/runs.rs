@@ -19,7 +19,7 @@ const RUN: &str =
     "--data data --hidden 12 --batch-size 16 --dropout 0.1 --deterministic --checkpoint-every 0";
 
 /// Starts the program and waits until `file` is there, or has been written anew.
-fn start(sandbox: &Sandbox, line: &str, file: &str) -> Child {
+pub fn start(sandbox: &Sandbox, line: &str, file: &str) -> Child {
     start_command(sandbox, &mut sandbox.command(line), file)
 }
 
@@ -52,13 +52,13 @@ fn signal(child: &Child, name: &str) {
 }
 
 #[track_caller]
-fn interrupt(child: Child, name: &str, command: &str) {
+pub fn interrupt(child: Child, name: &str, command: &str) {
     signal(&child, name);
     Ran::from(child.wait_with_output().unwrap()).expect(130, &["interrupted", command]);
 }
 
 fn stored_step(sandbox: &Sandbox, run: &str) -> usize {
-    load_state::<serde_json::Value>(&sandbox.path(&format!("{run}/state.safetensors"))).unwrap().0.step
+    load_state(&sandbox.path(&format!("{run}/state.safetensors")), mnist_gpu::Optimizer::Sgd).unwrap().0.step
 }
 
 #[track_caller]

@@ -7,7 +7,8 @@ use std::sync::LazyLock;
 
 use mnist_gpu::internal::{Data, Dataset, Device};
 use mnist_gpu::{Backend, Config};
-use mnist_gpu_kernels::reference::{random, relative_error};
+use mnist_gpu_kernels::reference::random;
+use mnist_gpu_kernels::relative_error;
 use serde_json::Value;
 
 use crate::machines::{can_stand_in, toolkit};
@@ -26,6 +27,8 @@ pub enum Needs {
     /// Mount namespaces that an ordinary user can make.
     Namespaces,
     Browser,
+    /// With the packages of `tests/requirements.txt`.
+    Python,
     /// A way to build and load the libraries in `tests/stand_ins`.
     StandIns,
     /// Those, and the two toolkits of `scripts/fetch_cuda.sh`.
@@ -49,6 +52,7 @@ impl Needs {
             Self::Linux,
             Self::Namespaces,
             Self::Browser,
+            Self::Python,
             Self::StandIns,
             Self::Toolkits,
         ]
@@ -73,6 +77,7 @@ impl Needs {
                 let fetched = toolkit(12).and(toolkit(13)).is_some();
                 return Self::StandIns.unmet().or(lacking(fetched, "the toolkits of scripts/fetch_cuda.sh"));
             }
+            Self::Python => return lacking(python().is_some(), "a Python in MNIST_GPU_TEST_PYTHON"),
             Self::Browser => return lacking(browser().is_some(), "Chromium on the PATH"),
             _ => match gpu() {
                 Ok(device) => device,
@@ -115,6 +120,10 @@ pub fn browser() -> Option<&'static str> {
         })
     });
     *FOUND
+}
+
+pub fn python() -> Option<PathBuf> {
+    std::env::var_os("MNIST_GPU_TEST_PYTHON").map(PathBuf::from)
 }
 
 pub static MNIST: LazyLock<Data> = LazyLock::new(|| Data::load(&Config::default()).unwrap());

@@ -75,6 +75,14 @@ pub struct Recipe {
     pub std: f32,
 }
 
+impl Recipe {
+    /// The sample at `position` of an epoch of `count`.
+    pub fn sample_at(&self, position: usize, count: usize) -> usize {
+        self.shuffle
+            .map_or(position, |key| random::host::shuffle(key, position as u32, count as u32) as usize)
+    }
+}
+
 /// Which samples go where: from position `first` of the epoch on, `batch` of them at the top of
 /// every `batch_rows` rows. Other rows, and those past the end of the epoch, are padding.
 #[derive(Clone, Copy, Debug)]

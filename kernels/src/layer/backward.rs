@@ -9,13 +9,14 @@ use crate::matmul::pipeline::multiply;
 use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads, Shape, Tile};
 use crate::matmul::{Form, Launch, Product, Tiling};
 use crate::narrow::narrow_dithered;
+use crate::step::{Slot, Step};
 use crate::{Gpu, Matrix, Quad};
 
 /// The hidden layer that a gradient flows back into, as its forward pass left it.
 #[derive(Clone, Copy)]
 pub struct Slopes<'a> {
     pub activation: Activation,
-    pub dropout_rate: f32,
+    pub step: Slot<'a>,
     pub output: &'a Matrix,
     /// Overwritten with the layer's delta.
     pub delta: &'a Matrix,
@@ -25,8 +26,7 @@ pub struct Slopes<'a> {
 pub(super) struct Chain<E: Float> {
     pub output: Box<[Quad<E>]>,
     delta: Box<[Quad<E>]>,
-    /// What dropout multiplied the surviving units by.
-    kept: f32,
+    pub step: Step,
     #[cube(comptime)]
     relu: bool,
 }
@@ -34,11 +34,12 @@ pub(super) struct Chain<E: Float> {
 #[cube]
 impl<E: Float> Epilogue for Chain<E> {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
+        let kept = Quad::new(self.step.regularisation().dropout_scale);
         let mut slopes = Array::<Quad<f32>>::new(count);
         #[unroll]
         for i in 0..count {
             slopes[i] = if comptime![self.relu] {
-                positive(Quad::cast_from(self.output[at.index(i)])) * Quad::new(self.kept)
+                positive(Quad::cast_from(self.output[at.index(i)])) * kept
             } else {
                 Quad::<f32>::cast_from(self.delta[at.index(i)])
             };
@@ -54,12 +55,7 @@ impl Slopes<'_> {
     pub(super) fn chain<E: Float, R: Runtime>(&self) -> Result<ChainLaunch<E, R>> {
         let Self { output, delta, .. } = self;
         delta.expect("delta", output.element(), output.rows(), output.cols())?;
-        Ok(ChainLaunch::new(
-            output.arg(),
-            delta.arg(),
-            1.0 / (1.0 - self.dropout_rate),
-            self.activation == Activation::Relu,
-        ))
+        Ok(ChainLaunch::new(output.arg(), delta.arg(), self.step.arg()?, self.activation == Activation::Relu))
     }
 }
 

@@ -9,15 +9,13 @@ use crate::matmul::pipeline::multiply;
 use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads, Shape, Tile};
 use crate::matmul::{Form, Launch, Product, Tiling};
 use crate::narrow::narrow;
-use crate::optimizer::{Cue, dropout_key};
+use crate::step::{Slot, Step};
 use crate::{Buffer, Element, Gpu, Matrix, Quad, random};
 
 /// Which mask to draw. It depends on the step's key, the layer, and the row within the update.
 #[derive(Clone, Copy)]
 pub struct Dropout<'a> {
-    pub rate: f32,
-    pub cues: &'a Buffer,
-    pub slot: usize,
+    pub step: Slot<'a>,
     pub layer: usize,
     pub first_row: usize,
 }
@@ -28,6 +26,8 @@ pub struct Forward<'a> {
     pub weights: &'a Matrix,
     pub bias: &'a Buffer,
     pub activation: Activation,
+    /// The columns of the output that are not padding.
+    pub neurons: usize,
     pub dropout: Dropout<'a>,
     pub output: &'a Matrix,
     /// Gets the derivative of the output by the sums, which the backward pass turns into the
@@ -41,12 +41,10 @@ struct Activate<E: Float> {
     bias: Box<[Quad<f32>]>,
     output: Box<[Quad<E>]>,
     slopes: Box<[Quad<E>]>,
-    cues: Box<[Quad<u32>]>,
-    slot: usize,
+    step: Step,
     layer: u32,
     first_row: usize,
-    rate: f32,
-    survivor: f32,
+    neurons: usize,
     #[cube(comptime)]
     activation: Activation,
 }
@@ -54,17 +52,21 @@ struct Activate<E: Float> {
 #[cube]
 impl<E: Float> Epilogue for Activate<E> {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
-        let bias = self.bias[at.col / 4];
+        let (bias, step) = (self.bias[at.col / 4], self.step.regularisation());
         let mut dropped = 0u32;
-        if self.rate > 0.0f32 {
-            let key = random::draw(dropout_key(&self.cues, self.slot), self.layer);
-            dropped =
-                dropout_bits(key, self.first_row + at.row, comptime![at.row_step], count, at.col, self.rate);
+        if step.dropout_rate > 0.0f32 {
+            let (key, row) = (random::draw(step.dropout_key, self.layer), self.first_row + at.row);
+            dropped = dropout_bits(key, row, comptime![at.row_step], count, at.col, step.dropout_rate);
+        }
+        if comptime![!self.activation.keeps_zero()] {
+            // Padding is dropped too: the same lanes of every quad.
+            let neurons_here = (self.neurons.max(at.col) - at.col).min(4usize) as u32;
+            dropped |= ((15u32 << neurons_here) & 15u32) * 0x1111_1111u32;
         }
         #[unroll]
         for i in 0..count {
             let (value, slope) = activate(sums[i] + bias, comptime![self.activation]);
-            let kept = dropout_factors(dropped >> (4 * i as u32), self.survivor);
+            let kept = dropout_factors(dropped >> (4 * i as u32), step.dropout_scale);
             self.output[at.index(i)] = narrow::<E, Const<4>>(value * kept);
             if comptime![self.activation != Activation::Relu] {
                 self.slopes[at.index(i)] = narrow::<E, Const<4>>(slope * kept);
@@ -98,23 +100,20 @@ fn forward_kernel<E: Float, W: Numeric, N: Size>(
 impl Forward<'_> {
     pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<()> {
         let Self { input, weights, bias, output, delta, tiling, .. } = *self;
-        let Dropout { rate, cues, slot, layer, first_row } = self.dropout;
+        let Dropout { step, layer, first_row } = self.dropout;
         let element = input.element();
         let product = Product { lhs: input, rhs: weights, form: Form::RightTransposed, tiling };
         let Launch { grid, cube, vector, types, shape } = product.launch(gpu, output, element)?;
         delta.expect("delta", element, output.rows(), output.cols())?;
         bias.expect("bias", Element::F32, output.cols())?;
-        cues.expect("cues", Element::U32, (slot + 1) * Cue::WORDS)?;
         let epilogue = ActivateLaunch::new(
             bias.arg(),
             output.arg(),
             delta.arg(),
-            cues.arg(),
-            slot,
+            step.arg()?,
             layer as u32,
             first_row,
-            rate,
-            1.0 / (1.0 - rate),
+            self.neurons,
             self.activation,
         );
         let [input, weights] = product.operands();

@@ -15,13 +15,14 @@ use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads};
 use crate::matmul::{Form, Tiling};
 use crate::optimizer::{Optimizer, Update};
 use crate::reduce::{COLUMN_STRIP, sum_columns};
+use crate::step::Slot;
 use crate::{Buffer, Capabilities, Element, Gpu, PAD, Quad};
 
 /// What becomes of the sums.
 #[derive(Clone, Copy)]
 pub enum Sink<'a> {
-    /// They are whole gradients, and the optimizer takes the step of this cue with them at once.
-    Step(&'a Optimizer, usize),
+    /// They are whole gradients, and the optimizer takes this step with them at once.
+    Step(&'a Optimizer, Slot<'a>),
     /// All slices add to one copy of the gradients, in whatever order they finish.
     Atomic(&'a Buffer),
     /// Each slice adds to a copy of its own, and the optimizer sums the copies in order.

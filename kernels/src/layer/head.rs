@@ -12,7 +12,7 @@ use crate::gpu::units;
 use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads};
 use crate::narrow::narrow_one_dithered;
 use crate::reduce::{Operation, Team, across_team};
-use crate::softmax::{Loss, Target, beats};
+use crate::softmax::{Loss, Target, Wanted, beats};
 use crate::{Buffer, Capabilities, Element, Gpu, Matrix, Quad};
 
 /// A larger team would spend longer adding up its sums than it saves in making them.
@@ -98,10 +98,11 @@ fn classify<E: Float>(input: &[Quad<E>], layer: &Classifier<E>, #[comptime] shar
 fn score(
     logits: &Array<f32>,
     row: usize,
-    label: u32,
+    wanted: &Wanted,
     target: &mut Target,
     #[comptime] classes: usize,
 ) -> Array<f32> {
+    let label = wanted.label;
     let mut largest = logits[0];
     let mut label_logit = 0.0f32;
     #[unroll]
@@ -123,9 +124,9 @@ fn score(
     let inverse = 1.0f32 / sum;
     #[unroll]
     for class in 0..classes {
-        delta[class] = target.gradient(label, class, delta[class] * inverse);
+        delta[class] = target.gradient(wanted, class, delta[class] * inverse);
     }
-    target.record(row, label, largest + sum.ln(), label_logit, logit_sum, ahead);
+    target.record(row, wanted, largest + sum.ln(), label_logit, logit_sum, ahead);
     delta
 }
 
@@ -176,7 +177,7 @@ fn head_kernel<E: Float>(
     let mut all_deltas = Shared::<[f32]>::new_slice(comptime![rows * classes]);
     if first_row < target.rows {
         // These loads travel while the product is summed.
-        let label = target.labels[first_row + unit % rows];
+        let wanted = target.wanted(first_row + unit % rows, below.step.regularisation().smoothing);
         let mut logits = Array::<f32>::new(classes);
         #[unroll]
         for class in 0..classes {
@@ -190,7 +191,7 @@ fn head_kernel<E: Float>(
             for i in 0..comptime![rows * classes] {
                 logits[comptime![i % classes]] += select(unit == comptime![i / classes], sums[i], 0.0f32);
             }
-            let delta = score(&logits, first_row + unit, label, &mut target, classes);
+            let delta = score(&logits, first_row + unit, &wanted, &mut target, classes);
             #[unroll]
             for class in 0..classes {
                 all_logits[unit * classes + class] = logits[class];
@@ -219,7 +220,7 @@ impl Head<'_> {
     /// Each unit keeps a sum for every class of every row in registers.
     const MAX_CLASSES: usize = 16;
     const MOST_ROWS: usize = 4;
-    const BUFFERS: usize = 8;
+    const BUFFERS: usize = 10;
 
     /// Whether one launch can do. If not, it takes a product, a softmax and a `Backward`.
     pub fn suits(can: &Capabilities, classes: usize) -> bool {

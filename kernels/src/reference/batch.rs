@@ -1,14 +1,9 @@
-//! The order and the warps of `batch::gather`, on the host.
+//! The warps of `batch::gather`, on the host.
 
 use std::f64::consts::PI;
 
-use super::random::{draw, shuffle, symmetric, uniform};
+use super::random::{draw, symmetric, uniform};
 use crate::batch::{LATTICE, Recipe, Warp};
-
-/// The sample at `position` of an epoch of `count`.
-pub fn sample_at(recipe: &Recipe, position: usize, count: usize) -> usize {
-    recipe.shuffle.map_or(position, |key| shuffle(key, position as u32, count as u32) as usize)
-}
 
 /// The network's input for `image`, which is sample number `sample`.
 pub fn input(recipe: &Recipe, sample: usize, image: &[u8], size: [usize; 2]) -> Vec<f64> {

@@ -29,7 +29,7 @@ pub fn gathering<R: Runtime>(gpu: &Gpu<R>, element: Element) {
         let (mut wanted, mut wanted_labels) = (vec![0.0; 192 * 128], vec![NO_LABEL; 192]);
         for position in 40..101 {
             let (row, sample) =
-                ((position - 40) / 25 * 64 + (position - 40) % 25, batch::sample_at(&recipe, position, 101));
+                ((position - 40) / 25 * 64 + (position - 40) % 25, recipe.sample_at(position, 101));
             wanted[row * 128..][..117].copy_from_slice(&batch::input(
                 &recipe,
                 sample,

@@ -3,19 +3,33 @@ use mnist_gpu_kernels::activation::Activation;
 use mnist_gpu_kernels::batch::NO_LABEL;
 use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Gradients, Head, LayerPlaces, Sink, Slopes};
 use mnist_gpu_kernels::matmul::Tiling;
-use mnist_gpu_kernels::optimizer::{Cue, Optimizer, Rule};
+use mnist_gpu_kernels::optimizer::{Optimizer, Rule};
 use mnist_gpu_kernels::reference::{argmax, log_softmax, product, random};
 use mnist_gpu_kernels::softmax::Loss;
+use mnist_gpu_kernels::step::{Slot, StepParameters};
 use mnist_gpu_kernels::{Buffer, Element, Gpu, padded};
 
 use crate::support::{Host, assert_close, noise, poisoned, poisoned_matrix, read, tolerance, usable};
 
-const CUE: Cue =
-    Cue { rate: 0.01, gradient_scale: 0.125, corrections: [1.5, 3.0], dropout_key: 77, unused: [0; 3] };
+const DROPOUT_KEY: u32 = 77;
 
-/// `CUE` in slot 1.
-fn cues<R: Runtime>(gpu: &Gpu<R>) -> Buffer {
-    gpu.upload_words(bytemuck::cast_slice(&[Cue::default(), CUE])).unwrap()
+/// A buffer with a step's parameters in slot 1.
+fn steps<R: Runtime>(gpu: &Gpu<R>, dropout_rate: f32) -> Buffer {
+    let step = StepParameters {
+        rate: 0.01,
+        gradient_scale: 0.125,
+        corrections: [1.5, 3.0],
+        betas: [0.9, 0.99],
+        epsilon: 1e-8,
+        weight_decay: 0.1,
+        smoothing: SMOOTHING as f32,
+        ..StepParameters::scoring().with_dropout(DROPOUT_KEY, dropout_rate)
+    };
+    gpu.upload_words(bytemuck::cast_slice(&[StepParameters::scoring(), step])).unwrap()
+}
+
+fn slot(buffer: &Buffer) -> Slot<'_> {
+    Slot { buffer, index: 1 }
 }
 
 /// The value and the slope. The normal distribution is integrated by Simpson's rule.
@@ -24,6 +38,7 @@ fn activate(activation: Activation, x: f64) -> (f64, f64) {
     match activation {
         Activation::Relu => (x.max(0.0), f64::from(x > 0.0)),
         Activation::Tanh => (x.tanh(), x.cosh().powi(-2)),
+        Activation::Sigmoid => ((1.0 + (x / 2.0).tanh()) / 2.0, (x / 2.0).cosh().powi(-2) / 4.0),
         Activation::Gelu => {
             let step = x.clamp(-8.0, 8.0) / 50.0;
             let panel =
@@ -49,19 +64,23 @@ pub fn forward_and_backward<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let chosen = Tiling::choose(&gpu.can, element, x.rows, w.rows);
     let every = usable(gpu, element, Tiling::candidates(&gpu.can, element));
     let cases = every.into_iter().map(|tiling| (Activation::Relu, tiling));
-    for (activation, tiling) in cases.chain([(Activation::Gelu, chosen), (Activation::Tanh, chosen)]) {
+    for (activation, tiling) in
+        cases.chain([Activation::Gelu, Activation::Tanh, Activation::Sigmoid].map(|other| (other, chosen)))
+    {
         for rate in [0.0, 0.3] {
             let (output, delta) = (
                 &poisoned_matrix(gpu, element, rows, outputs),
                 &poisoned_matrix(gpu, element, rows, outputs),
             );
-            let dropout = Dropout { rate, cues: &cues(gpu), slot: 1, layer: 2, first_row: 25 };
+            let steps = steps(gpu, rate);
+            let dropout = Dropout { step: slot(&steps), layer: 2, first_row: 25 };
             let (input, weights) = (&x.upload(gpu, element), &w.upload(gpu, element));
             Forward {
                 input,
                 weights,
                 bias: &gpu.upload(Element::F32, &bias).unwrap(),
                 activation,
+                neurons: outputs,
                 dropout,
                 output,
                 delta,
@@ -69,7 +88,7 @@ pub fn forward_and_backward<R: Runtime>(gpu: &Gpu<R>, element: Element) {
             }
             .launch(gpu)
             .unwrap();
-            let below = Slopes { activation, dropout_rate: rate, output, delta };
+            let below = Slopes { activation, step: slot(&steps), output, delta };
             Backward {
                 delta: &delta_above.upload(gpu, element),
                 weights: &w_above.upload(gpu, element),
@@ -81,12 +100,10 @@ pub fn forward_and_backward<R: Runtime>(gpu: &Gpu<R>, element: Element) {
 
             let both = |at: usize| {
                 let (value, slope) = activate(activation, sums[at] + f64::from(bias[at % w.rows]));
-                let kept = random::dropout_factor(
-                    random::draw(CUE.dropout_key, 2),
-                    25 + at / w.rows,
-                    at % w.rows,
-                    rate,
-                );
+                let kept =
+                    random::dropout_factor(random::draw(DROPOUT_KEY, 2), 25 + at / w.rows, at % w.rows, rate);
+                let kept =
+                    if activation == Activation::Sigmoid && at % w.rows >= outputs { 0.0 } else { kept };
                 (value * kept, incoming[at] * slope * kept)
             };
             let (values, deltas): (Vec<f64>, Vec<f64>) = (0..sums.len()).map(both).unzip();
@@ -115,6 +132,11 @@ fn labels(rows: usize, classes: usize) -> Vec<u32> {
         .collect()
 }
 
+/// Weights for the classes, if their number is even.
+fn class_weights(classes: usize) -> Option<Vec<f32>> {
+    classes.is_multiple_of(2).then(|| noise(8, classes).iter().map(|value| 1.0 + value).collect())
+}
+
 /// The outcomes and the padded delta.
 fn cross_entropy(logits: &[f64], labels: &[u32], classes: usize) -> (Vec<f64>, Vec<f64>) {
     let (mut outcomes, mut delta) = (vec![0.0; labels.len() * 4], vec![0.0; logits.len()]);
@@ -130,13 +152,14 @@ fn cross_entropy(logits: &[f64], labels: &[u32], classes: usize) -> (Vec<f64>, V
             -logs[label],
             1.0,
         ]);
-        (0..classes).for_each(|class| delta[start + class] = SCALE * (logs[class].exp() - target(class)));
+        let weight = SCALE * class_weights(classes).map_or(1.0, |weights| weights[label].into());
+        (0..classes).for_each(|class| delta[start + class] = weight * (logs[class].exp() - target(class)));
     }
     (outcomes, delta)
 }
 
 pub fn softmax<R: Runtime>(gpu: &Gpu<R>) {
-    for (rows, classes, size) in [(1, 2, 1.0), (100, 62, 3.0), (7, 1000, 200.0)] {
+    for (rows, classes, size) in [(1, 2, 1.0), (100, 62, 3.0), (7, 1001, 200.0)] {
         let mut logits = Host::random(1, Element::F32, rows, classes);
         logits.values.iter_mut().for_each(|logit| *logit *= size);
         let labels = labels(rows, classes);
@@ -144,15 +167,17 @@ pub fn softmax<R: Runtime>(gpu: &Gpu<R>) {
             &poisoned(gpu, Element::F32, labels.len() * 4),
             &poisoned_matrix(gpu, Element::F32, rows, classes),
         );
+        let (steps, weights) =
+            (steps(gpu, 0.5), class_weights(classes).map(|all| gpu.upload(Element::F32, &all).unwrap()));
         let loss = Loss {
             labels: &gpu.upload_words(&labels).unwrap(),
             classes,
-            smoothing: SMOOTHING as f32,
+            class_weights: weights.as_ref(),
             scale: SCALE as f32,
             outcomes,
             delta,
         };
-        loss.launch(gpu, &logits.upload(gpu, Element::F32)).unwrap();
+        loss.launch(gpu, &logits.upload(gpu, Element::F32), slot(&steps)).unwrap();
         let wanted = cross_entropy(
             &logits.values.iter().map(|&logit| logit.into()).collect::<Vec<_>>(),
             &labels,
@@ -177,17 +202,19 @@ pub fn head<R: Runtime>(gpu: &Gpu<R>, element: Element) {
             (&poisoned(gpu, Element::F32, labels.len() * 4), &poisoned_matrix(gpu, element, rows, classes));
         let (logits, delta_below) =
             (&poisoned_matrix(gpu, Element::F32, rows, classes), &poisoned_matrix(gpu, element, rows, width));
+        let (steps, weights) =
+            (steps(gpu, 0.5), class_weights(classes).map(|all| gpu.upload(Element::F32, &all).unwrap()));
         let loss = Loss {
             labels: &gpu.upload_words(&labels).unwrap(),
             classes,
-            smoothing: SMOOTHING as f32,
+            class_weights: weights.as_ref(),
             scale: SCALE as f32,
             outcomes,
             delta,
         };
         let below = Slopes {
             activation: Activation::Relu,
-            dropout_rate: 0.5,
+            step: slot(&steps),
             output: &x.upload(gpu, element),
             delta: delta_below,
         };
@@ -286,25 +313,21 @@ pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
         if !sliced && !Sink::can_step(&gpu.can) {
             continue;
         }
-        let [weights, first, second] =
-            start.each_ref().map(|values| gpu.upload(Element::F32, values).unwrap());
+        let upload = |values: &Vec<f32>| gpu.upload(Element::F32, values).unwrap();
         let optimizer = Optimizer {
             rule,
-            betas: [0.9, 0.99],
-            epsilon: 1e-8,
-            decay: 0.1,
-            weights,
-            moments: [first, second],
+            weights: upload(&start[0]),
+            moments: start[1..].iter().take(rule.moments()).map(upload).collect(),
             operands: poisoned(gpu, element, len),
-            cues: cues(gpu),
         };
+        let steps = steps(gpu, 0.0);
         if sliced {
             let sums = gpu.upload(Element::F32, &vec![0.0; 3 * len]).unwrap();
             network.sum_into(gpu, tiling, 3, Sink::Ordered(&sums));
-            optimizer.apply(gpu, &sums, 1).unwrap();
+            optimizer.apply(gpu, &sums, slot(&steps)).unwrap();
             assert!(gpu.download(&sums).unwrap().iter().all(|&sum| sum == 0.0));
         } else {
-            network.sum_into(gpu, tiling, 1, Sink::Step(&optimizer, 1));
+            network.sum_into(gpu, tiling, 1, Sink::Step(&optimizer, slot(&steps)));
         }
         let step = |at: usize| {
             let ([weight, first, second], gradient) =
@@ -324,12 +347,10 @@ pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
             .map(|weight| element.round(weight))
             .collect();
         assert!(gpu.download(&optimizer.operands).unwrap() == rounded);
-        for (part, buffer) in [
-            (0, &optimizer.weights),
-            (1, &optimizer.moments[0]),
-            (2, &optimizer.moments[1]),
-            (0, &optimizer.operands),
-        ] {
+        for (part, buffer) in [(0, &optimizer.weights), (0, &optimizer.operands)]
+            .into_iter()
+            .chain((1..).zip(&optimizer.moments))
+        {
             let wanted: Vec<f64> = (0..len).map(|at| step(at)[part]).collect();
             assert_close(
                 &gpu.download(buffer).unwrap(),

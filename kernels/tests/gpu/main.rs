@@ -22,7 +22,7 @@ type Typed<R> = (&'static str, &'static [Need], fn(&Gpu<R>, Element));
 
 const ATOMICS: Need = ("float atomics", |can| can.float_atomics);
 const PLANES: Need = ("plane operations", |can| can.plane.is_some());
-const HEAD: Need = ("eight buffers a kernel", |can| Head::suits(can, 1));
+const HEAD: Need = ("ten buffers a kernel", |can| Head::suits(can, 1));
 
 /// A type of operands, and the paths that it takes once the device has hidden some features.
 struct Variant {

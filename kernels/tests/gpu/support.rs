@@ -2,7 +2,8 @@
 
 use cubecl::Runtime;
 use mnist_gpu_kernels::matmul::Tiling;
-use mnist_gpu_kernels::reference::{random, relative_error};
+use mnist_gpu_kernels::reference::random;
+use mnist_gpu_kernels::relative_error;
 use mnist_gpu_kernels::{Buffer, Element, Gpu, Matrix, padded};
 
 /// Uniform in [-1, 1).

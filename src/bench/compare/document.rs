@@ -2,10 +2,11 @@
 
 use super::Row;
 use crate::bench::agreement::FLIPPED_RELU_TOLERANCE;
-use crate::bench::{build, verdict};
+use crate::bench::build;
+use crate::bench::rows::{Measured, bar_chart};
 use crate::config::Engine;
-use crate::document::chart::{Bar, Bars, Chart, Lines, Plot, Series};
-use crate::document::{Block, Document, Table, figure, network, or_dash, percent};
+use crate::document::chart::{Bar, Chart, Lines, Plot, Series};
+use crate::document::{Block, Document, Table, figure, number, or_dash, percent};
 use crate::engine::Plan;
 use crate::text::count;
 
@@ -13,41 +14,23 @@ const STOCK_BURN: &str = "Stock Burn gets its batches on the device, but its fus
     they would double the build time, and autotuning even the smallest model takes over a minute. On CUDA its matmul rounds to TF32.";
 
 fn speed(rows: &[Row]) -> Table {
-    let cells = rows.iter().map(|row| {
-        let number = |value: Option<f64>, digits| or_dash(value, |value| figure(value, digits));
-        vec![
-            row.backend.to_string(),
-            or_dash(row.engine, |engine| engine.to_string()),
-            or_dash(row.precision, String::from),
-            number(row.setup_seconds, 2),
-            number(row.train_seconds, 3),
-            number(row.us_per_step, 3),
-            number(row.us_per_step_spread, 2),
-            or_dash(row.samples_per_second, |rate| count(rate as usize)),
-            or_dash(row.speed_up, |factor| format!("{}×", figure(factor, 3))),
-            or_dash(row.device_bytes, |bytes| (bytes >> 20).to_string()),
-            or_dash(row.test_accuracy, percent),
-            or_dash(row.agrees, verdict),
-            row.unavailable.clone().unwrap_or_default(),
-        ]
-    });
-    Table::new(
-        [
-            "backend",
-            "engine",
-            "precision",
-            "set-up s",
-            "train s",
-            "µs a step",
-            "±",
-            "samples/s",
-            "speed-up",
-            "MiB",
-            "accuracy",
-            "agrees",
-            "",
+    Table::of(
+        rows,
+        &[
+            ("backend", |row| row.backend.to_string()),
+            ("engine", |row| or_dash(row.engine, |engine| engine.to_string())),
+            ("precision", |row| or_dash(row.precision, |precision| precision.to_string())),
+            ("set-up s", |row| number(row.setup_seconds, 2)),
+            ("train s", |row| number(row.train_seconds, 3)),
+            ("µs a step", |row| number(row.us_per_step, 3)),
+            ("±", |row| number(row.us_per_step_spread, 2)),
+            ("samples/s", |row| or_dash(row.samples_per_second, |rate| count(rate as usize))),
+            ("speed-up", |row| or_dash(row.speed_up, |factor| format!("{}×", figure(factor, 3)))),
+            ("MiB", |row| or_dash(row.device_bytes, |bytes| (bytes >> 20).to_string())),
+            ("accuracy", |row| or_dash(row.test_accuracy, percent)),
+            ("agrees", Row::verdict),
+            ("", |row| row.unavailable.clone().unwrap_or_default()),
         ],
-        cells,
     )
 }
 
@@ -87,7 +70,7 @@ fn charts(rows: &[Row]) -> Vec<Block> {
         });
         let lines = Lines {
             x_label,
-            y_label: "cross-entropy (log scale)",
+            y_label: "cross-entropy",
             log_x,
             log_y: true,
             series: series.collect(),
@@ -95,21 +78,17 @@ fn charts(rows: &[Row]) -> Vec<Block> {
         };
         Chart { title: title.into(), plot: Plot::Lines(lines) }
     };
-    let bar = |(colour, row): (usize, &Row)| {
-        Some(Bar { name: row.name(), value: row.samples_per_second? / 1e3, spread: 0.0, colour })
-    };
-    let bars = Bars {
-        label: "thousand samples a second",
-        as_dots: false,
-        bars: trained().enumerate().filter_map(bar).collect(),
-    };
+    let bar =
+        |(colour, row): (usize, &Row)| Some(Bar::new(row.name(), row.samples_per_second? / 1e3, colour));
+    let speed =
+        bar_chart("Training speed", "thousand samples a second", trained().enumerate().filter_map(bar));
     vec![
-        Block::Charts("speed", vec![Chart { title: "Training speed".into(), plot: Plot::Bars(bars) }]),
+        Block::Charts("speed", vec![speed]),
         Block::Charts(
             "loss",
             vec![
                 loss("Training loss by step", "step", false, &|_, step| step as f64),
-                loss("Training loss by time", "seconds (log scale)", true, &seconds_at),
+                loss("Training loss by time", "seconds", true, &seconds_at),
             ],
         ),
     ]
@@ -119,7 +98,7 @@ pub(super) fn document(rows: &[Row], plan: &Plan, notes: Vec<String>) -> Documen
     let mut devices: Vec<String> =
         rows.iter().filter_map(|row| Some(format!("{}: {}", row.backend, row.device.as_ref()?))).collect();
     devices.dedup();
-    let (model, steps, samples) = (network(&plan.widths), count(plan.total_steps()), count(plan.samples));
+    let (model, steps, samples) = (&plan.network, count(plan.total_steps()), count(plan.samples));
     let budget = format!(
         "Every row trains {model} from the same weights on the same batches: {steps} steps of {} on {samples} samples.",
         plan.batch * plan.micro_batches

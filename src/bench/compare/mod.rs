@@ -7,9 +7,10 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::agreement::{Agreement, Reference};
-use super::{Findings, Notify, Spread, to_rows, wake};
+use super::rows::{Measured, findings};
+use super::{Findings, Notify, Spread, wake};
 use crate::checkpoint::History;
-use crate::config::{Backend, Config, Engine, Precision};
+use crate::config::{Arithmetic, Backend, Config, Engine, Precision};
 use crate::data::Data;
 use crate::device::{Device, Mode};
 use crate::engine::{self, Plan, Sets};
@@ -32,7 +33,7 @@ struct Row {
     backend: Backend,
     device: Option<String>,
     engine: Option<Engine>,
-    precision: Option<&'static str>,
+    precision: Option<Arithmetic>,
     steps: Option<usize>,
     setup_seconds: Option<f64>,
     train_seconds: Option<f64>,
@@ -54,9 +55,13 @@ struct Row {
     clock: Vec<(usize, f64)>,
 }
 
-impl Row {
+impl Measured for Row {
     fn name(&self) -> String {
         format!("{} {} {}", self.backend, self.engine.unwrap_or_default(), self.precision.unwrap_or_default())
+    }
+
+    fn agrees(&self) -> Option<bool> {
+        self.agrees
     }
 }
 
@@ -123,7 +128,7 @@ fn train_row(
     row.clock.push((0, 0.0));
     train::fit(engine.as_mut(), plan, &mut history, row, &mut |_, _| Ok(()))?;
     row.device_bytes = device.bytes_in_use().zip(before).map(|(now, before)| now.saturating_sub(before));
-    let state = train::sound_state(engine.as_mut(), plan)?;
+    let state = train::sound_state(engine.as_ref(), plan)?;
     let model = plan.model(state.result());
     row.test_accuracy = data
         .test
@@ -208,6 +213,5 @@ pub fn run(
     let slowest = rows.iter().filter_map(|row| row.us_per_step).fold(0.0, f64::max);
     rows.iter_mut().for_each(|row| row.speed_up = row.us_per_step.map(|own| slowest / own));
     rows.extend(missing);
-    let failures = rows.iter().filter(|row| row.agrees == Some(false)).map(Row::name).collect();
-    Ok(Findings { rows: to_rows(&rows)?, document: document::document(&rows, &plan, notes), failures })
+    findings(&rows, document::document(&rows, &plan, notes))
 }

@@ -6,8 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::console::Console;
 use super::eval::{open, scoring_mode};
-use crate::checkpoint::Assumptions;
-use crate::config::{Backend, DataFlags, DeviceFlags, Prepare};
+use crate::config::{Backend, DataFlags, DeviceFlags, ImportFlags, Prepare};
 use crate::data::{Dataset, Notes};
 use crate::eval::input::{self, Input, Layout};
 use crate::network::Model;
@@ -16,7 +15,7 @@ use crate::report::pictures;
 use crate::report::preview::{self, Photo};
 use crate::scoring::predict;
 use crate::text::count;
-use crate::{Error, Result, files};
+use crate::{Error, Result, engine, files};
 use readings::Readings;
 
 /// Fewer samples than this are done on the CPU before a GPU has started.
@@ -34,7 +33,7 @@ const PREVIEWED_PHOTOS: usize = 48;
   mnist-gpu predict my-run test.csv --csv submission.csv"
 )]
 pub struct Args {
-    /// A run's folder or a safetensors file
+    /// A run's folder, a checkpoint or a PyTorch state dict
     #[arg(value_name = "CHECKPOINT_OR_RUN")]
     checkpoint: PathBuf,
     /// PNG, JPEG, BMP or WebP pictures, folders of them, or data files
@@ -52,7 +51,7 @@ pub struct Args {
     /// A column of a table to leave out, as `train` names its label
     #[arg(long, value_name = "NAME|first|last")]
     label_column: Option<String>,
-    /// How pictures become samples [default: auto]
+    /// How pictures become samples
     #[arg(long)]
     prepare: Option<Prepare>,
     /// Names for numbered classes, or `fashion` for Fashion-MNIST's
@@ -70,7 +69,7 @@ pub struct Args {
     #[command(flatten)]
     device: DeviceFlags,
     #[command(flatten)]
-    assumptions: Assumptions,
+    import: ImportFlags,
 }
 
 impl Args {
@@ -99,7 +98,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     args.csv.iter().try_for_each(|path| check_output(path, |bytes| bytes.starts_with(b"ImageId,Label")))?;
     args.preview.iter().try_for_each(|path| check_output(path, preview::is_preview))?;
     let data_flags = args.data_flags();
-    let model = open(&args.checkpoint, &args.assumptions, &data_flags, console)?.model;
+    let model = open(&args.checkpoint, &args.import, &data_flags, console)?.model;
     let mut read =
         input::read_all(&[args.files.as_slice(), args.data.as_slice()].concat(), &model, &data_flags);
     let with_split = DataFlags { split: args.split.clone(), ..data_flags };
@@ -119,15 +118,17 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let (mut notes, mut pixels, mut lengths) = (Notes::default(), Vec::new(), Vec::new());
     for input in &mut inputs {
         notes.gather(&mut input.notes);
-        lengths.push(input.pixels.len() / model.image_size.iter().product::<usize>());
-        pixels.extend(std::mem::take(&mut input.pixels));
+        lengths.push(input.pixels.len() / model.image_size().iter().product::<usize>());
+        // The first file's are taken over, since a large table would otherwise be held twice.
+        let own = std::mem::take(&mut input.pixels);
+        if pixels.is_empty() { pixels = own } else { pixels.extend(own) }
     }
     if args.label_column.is_some()
         && inputs.iter().all(|input| matches!(input.layout, Layout::Picture { .. }))
     {
         notes.warn("--label-column is ignored: it is for tables");
     }
-    let set = predict::as_set(&model, pixels);
+    let set = predict::as_set(model.image_size(), pixels);
     let mut flags = args.device.clone();
     if set.len() < WORTH_A_GPU
         && flags.device.is_none()
@@ -138,7 +139,8 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     }
     let device = console.open_device(&flags)?;
     console.notes(&notes);
-    let answers = predict::classify(&device, scoring_mode(&device, &flags)?, &model, &set, console.json)?;
+    let predictor = engine::predictor(&device, scoring_mode(&device, &flags)?, &model, set.len())?;
+    let answers = predict::classify(predictor.as_ref(), model.classes.len(), &set, console.json)?;
     let readings = Readings::new(&model.classes, &inputs, &lengths, &answers);
 
     let mut written = None;

@@ -1,14 +1,14 @@
 //! Horizontal bars, each with its name on the left and its value on the right.
 
 use plotters::prelude::*;
-use plotters::style::text_anchor::HPos;
+use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-use super::{Canvas, Drawn, INK, PALETTE, RULE, TEXT, WIDTH, fitted, tick_step, width_of};
+use super::{Canvas, Drawn, INK, PALETTE, RULE, TEXT, WIDTH, failed, fitted, span, width_of};
 use crate::document::figure;
 
 const LINE: i32 = 27;
 const AXIS_HEIGHT: i32 = 56;
-const VALUE_WIDTH: i32 = 76;
+const VALUE_WIDTH: i32 = 86;
 const NAME_TEXT: i32 = 16;
 
 #[derive(Clone, Debug)]
@@ -19,6 +19,12 @@ pub struct Bar {
     pub spread: f64,
     /// A place in the palette.
     pub colour: usize,
+}
+
+impl Bar {
+    pub fn new(name: String, value: f64, colour: usize) -> Self {
+        Self { name, value, spread: 0.0, colour }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -35,52 +41,55 @@ impl Bars {
     }
 
     pub(super) fn draw<B: DrawingBackend>(&self, canvas: &Canvas<B>) -> Drawn {
+        let (scale, last) = (canvas.scale, self.bars.len().max(1) as f64 - 1.0);
         let names =
             self.bars.iter().map(|bar| width_of(&bar.name, NAME_TEXT) + 2).max().unwrap_or(0).min(WIDTH / 2);
-        let (left, right, bottom) = (names + 16, WIDTH - VALUE_WIDTH - 10, self.bars.len() as i32 * LINE);
-        let high = self.bars.iter().map(|bar| bar.value + bar.spread).fold(1e-30, f64::max);
-        let low = self.bars.iter().map(|bar| bar.value - bar.spread).fold(high, f64::min);
-        let room = ((high - low) * 0.08).max(high * 1e-4);
-        let (low, high) = if self.as_dots { (low - room, high + room) } else { (0.0, high) };
-        let x = |value: f64| left + ((value - low) / (high - low) * f64::from(right - left)).max(0.0) as i32;
+        let ends = || self.bars.iter().flat_map(|bar| [bar.value - bar.spread, bar.value + bar.spread]);
+        let values = if self.as_dots { span(ends(), 0.08) } else { 0.0..span(ends(), 0.0).end.max(1e-30) };
+        // Row i lies at the height -i, so that the first is on top.
+        let mut chart = ChartBuilder::on(&canvas.area)
+            .margin_right(VALUE_WIDTH * scale)
+            .x_label_area_size(AXIS_HEIGHT * scale)
+            .y_label_area_size((names + 20) * scale)
+            .build_cartesian_2d(values, -last - 0.5..0.5)
+            .map_err(failed)?;
+        let name = |height: &f64| {
+            let bar = self.bars.get(-height as usize).filter(|_| height.fract() == 0.0);
+            bar.map_or(String::new(), |bar| fitted(&bar.name, NAME_TEXT, names))
+        };
+        chart
+            .configure_mesh()
+            .disable_y_mesh()
+            .max_light_lines(0)
+            .bold_line_style(RULE)
+            .axis_style(RULE)
+            .x_labels(5)
+            .y_labels(self.bars.len() + 1)
+            .x_label_formatter(&|&tick| figure(tick, 5))
+            .y_label_formatter(&name)
+            .label_style(canvas.font(NAME_TEXT))
+            .x_desc(self.label)
+            .axis_desc_style(canvas.font(TEXT))
+            .draw()
+            .map_err(failed)?;
 
-        let step = tick_step(high - low, 4.0);
-        for tick in
-            (0..6).map(|index| ((low / step).ceil() + f64::from(index)) * step).filter(|&tick| tick <= high)
-        {
-            canvas.fill((x(tick), 0), (x(tick) + 1, bottom), RULE)?;
-            canvas.write(&figure(tick, 5), (x(tick), bottom + 12), HPos::Center, &canvas.font(NAME_TEXT))?;
-        }
-        let half = width_of(self.label, TEXT) / 2;
-        canvas.write(
-            self.label,
-            (((left + right) / 2).min(WIDTH - half - 4), bottom + 38),
-            HPos::Center,
-            &canvas.font(TEXT),
-        )?;
-
-        for (bar, row) in self.bars.iter().zip(0..) {
-            let (y, end, colour) = (row * LINE + LINE / 2, x(bar.value), PALETTE[bar.colour % PALETTE.len()]);
-            canvas.write(
-                &fitted(&bar.name, NAME_TEXT, names),
-                (left - 8, y),
-                HPos::Right,
-                &canvas.font(NAME_TEXT),
-            )?;
+        let (area, style) =
+            (chart.plotting_area(), canvas.font(NAME_TEXT).pos(Pos::new(HPos::Left, VPos::Center)));
+        for (&Bar { value, spread, colour, .. }, row) in self.bars.iter().zip(0..) {
+            let (y, colour) = (-f64::from(row), PALETTE[colour % PALETTE.len()].filled());
             if self.as_dots {
-                canvas.fill((end - 5, y - 5), (end + 5, y + 5), colour)
+                area.draw(&Circle::new((value, y), 6 * scale, colour))
             } else {
-                canvas.fill((left, y - 9), (end.max(left + 1), y + 9), colour)
-            }?;
-            if bar.spread > 0.0 {
-                canvas.fill((x(bar.value - bar.spread), y - 1), (x(bar.value + bar.spread), y + 1), INK)?;
+                area.draw(&Rectangle::new([(0.0, y + 0.33), (value, y - 0.33)], colour))
             }
-            canvas.write(
-                &figure(bar.value, if self.as_dots { 4 } else { 3 }),
-                (x(bar.value + bar.spread) + 10, y),
-                HPos::Left,
-                &canvas.font(NAME_TEXT),
-            )?;
+            .map_err(failed)?;
+            let whisker = PathElement::new(
+                [(value - spread, y), (value + spread, y)],
+                INK.stroke_width(2 * scale as u32),
+            );
+            (spread > 0.0).then(|| area.draw(&whisker)).transpose().map_err(failed)?;
+            let text = Text::new(figure(value, if self.as_dots { 4 } else { 3 }), (10 * scale, 0), &style);
+            area.draw(&(EmptyElement::at((value + spread, y)) + text)).map_err(failed)?;
         }
         Ok(())
     }

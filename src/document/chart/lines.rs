@@ -1,13 +1,18 @@
 //! Curves, with the legend below them, where it can hide nothing.
 
-use plotters::prelude::*;
-use plotters::style::text_anchor::HPos;
+use std::ops::Range;
 
-use super::{Canvas, Drawn, PALETTE, RULE, TEXT, WIDTH, failed, fitted, tick_step, width_of};
+use plotters::coord::combinators::WithKeyPoints;
+use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
+use plotters::prelude::*;
+
+use super::{Canvas, Drawn, PALETTE, RULE, TEXT, WIDTH, failed, fitted, span};
 use crate::document::figure;
 
 const PLOT_HEIGHT: i32 = 330;
 const LEGEND_LINE: i32 = 22;
+/// Room for the vertical axis's figures and label.
+const LEFT: i32 = 90;
 /// Up to this many points are each marked with a dot.
 const MARKED_POINTS: usize = 30;
 
@@ -28,138 +33,151 @@ pub struct Lines {
     pub series: Vec<Series>,
 }
 
-/// The range of an axis and the places of its ticks, in the coordinates that are drawn.
-fn axis(values: impl Iterator<Item = f64>, log: bool, margin: f64) -> (f64, f64, Vec<f64>) {
-    let (low, high) = values
-        .fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), value| (low.min(value), high.max(value)));
-    let (low, high) = if low > high { (0.0, 1.0) } else { (low, high) };
-    let room = if high > low { (high - low) * margin } else { (low.abs() * 0.1).max(1e-9) };
-    let (low, high) = (low - room, high + room);
-    let within =
-        |ticks: Vec<f64>| ticks.into_iter().filter(|tick| (low..=high).contains(tick)).collect::<Vec<_>>();
-    let even = |low: f64, high: f64| {
-        let step = tick_step(high - low, 7.0);
-        (0..9).map(move |index| ((low / step).floor() + f64::from(index)) * step)
-    };
-    let decades = |factors: &[f64]| {
-        (low.floor() as i32..=high.ceil() as i32)
-            .flat_map(|power| factors.iter().map(move |factor| f64::from(power) + factor.log10()))
-            .collect()
-    };
-    let ticks = match high - low {
-        _ if !log => even(low, high).collect(),
-        ..0.9 => even(10f64.powf(low), 10f64.powf(high)).map(f64::log10).collect(),
-        ..2.5 => decades(&[1.0, 2.0, 5.0]),
-        ..8.0 => decades(&[1.0]),
-        _ => even(low, high).collect(),
-    };
-    (low, high, within(ticks))
+struct Axis {
+    range: Range<f64>,
+    is_log: bool,
+}
+
+impl Axis {
+    /// A range of less than a decade is linear, which has more ticks and looks much the same.
+    fn of(values: impl Iterator<Item = f64> + Clone, wants_log: bool, margin: f64) -> Self {
+        let decades = span(values.clone().map(f64::log10), margin);
+        if wants_log && decades.end - decades.start > 1.0 && values.clone().next().is_some() {
+            Self { range: 10f64.powf(decades.start)..10f64.powf(decades.end), is_log: true }
+        } else {
+            Self { range: span(values, margin), is_log: false }
+        }
+    }
+
+    /// Plotters' own ticks begin at the first power of ten, which can leave most of the axis bare.
+    fn logarithmic(self) -> WithKeyPoints<LogCoord<f64>> {
+        let [low, high] = [self.range.start, self.range.end].map(|end| end.log10().floor() as i32);
+        let factors = if high - low > 3 { &[1.0][..] } else { &[1.0, 2.0, 5.0] };
+        let powers = (low..=high).step_by(1 + (high - low) as usize / 8);
+        let ticks = powers.flat_map(|power| factors.iter().map(move |factor| factor * 10f64.powi(power)));
+        let ticks = ticks.filter(|tick| self.range.contains(tick)).collect();
+        self.range.log_scale().with_key_points(ticks)
+    }
+
+    fn label(&self, label: &str) -> String {
+        format!("{label}{}", if self.is_log { " (log scale)" } else { "" })
+    }
+}
+
+/// Past the palette's end, the colours come round again in dashes.
+fn style(series: usize, scale: i32) -> (ShapeStyle, bool) {
+    (PALETTE[series % PALETTE.len()].stroke_width(2 * scale as u32), series >= PALETTE.len())
 }
 
 impl Lines {
-    fn legend_columns(&self) -> usize {
-        let widest = self.series.iter().map(|series| width_of(&series.name, TEXT)).max().unwrap_or(0);
-        (((WIDTH - 90) / (widest + 50)).max(1) as usize).min(self.series.len().max(1))
-    }
-
     pub(super) fn height(&self) -> i32 {
-        PLOT_HEIGHT + self.series.len().div_ceil(self.legend_columns()) as i32 * LEGEND_LINE + 10
+        PLOT_HEIGHT + self.series.len() as i32 * LEGEND_LINE + 14
     }
 
-    /// What is drawn for a series: finite, on the axes' scales, and within the floor.
-    fn points(&self, series: &Series) -> Vec<(f64, f64)> {
-        let scaled = |value: f64, log: bool| if log { value.log10() } else { value };
-        let shown = series.points.iter().filter(|(_, y)| self.y_floor.is_none_or(|floor| *y >= floor));
-        shown
-            .map(|&(x, y)| (scaled(x, self.log_x), scaled(y, self.log_y)))
-            .filter(|(x, y)| x.is_finite() && y.is_finite())
-            .collect()
+    /// What is drawn for a series: what the axes can show, above the floor.
+    fn points<'a>(&'a self, series: &'a Series) -> impl Iterator<Item = (f64, f64)> + Clone + 'a {
+        let fits = |value: f64, is_log: bool| value.is_finite() && (value > 0.0 || !is_log);
+        let is_shown = move |&(x, y): &(f64, f64)| {
+            fits(x, self.log_x) && fits(y, self.log_y) && self.y_floor.is_none_or(|floor| y >= floor)
+        };
+        series.points.iter().copied().filter(is_shown)
     }
 
     pub(super) fn draw<B: DrawingBackend>(&self, canvas: &Canvas<B>) -> Drawn {
+        let points = self.series.iter().flat_map(|series| self.points(series));
+        let x = Axis::of(
+            points.clone().map(|point| point.0).chain((!self.log_x).then_some(0.0)),
+            self.log_x,
+            0.02,
+        );
+        let y = Axis::of(points.map(|point| point.1), self.log_y, 0.04);
+        let labels = [x.label(self.x_label), y.label(self.y_label)];
+        let (plot, legend) = canvas.area.split_vertically(PLOT_HEIGHT * canvas.scale);
+        let [plot, legend] = [plot, legend].map(|area| Canvas { area, scale: canvas.scale });
+        match (x.is_log, y.is_log) {
+            (false, false) => self.draw_plot(&plot, x.range, y.range, labels),
+            (false, true) => self.draw_plot(&plot, x.range, y.logarithmic(), labels),
+            (true, false) => self.draw_plot(&plot, x.logarithmic(), y.range, labels),
+            (true, true) => self.draw_plot(&plot, x.logarithmic(), y.logarithmic(), labels),
+        }?;
+        self.draw_legend(&legend)
+    }
+
+    fn draw_plot<B: DrawingBackend, X, Y>(
+        &self,
+        canvas: &Canvas<B>,
+        x: X,
+        y: Y,
+        [x_label, y_label]: [String; 2],
+    ) -> Drawn
+    where
+        X: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
+        Y: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
+    {
         let scale = canvas.scale;
-        let curves: Vec<_> = self.series.iter().map(|series| self.points(series)).collect();
-        let origin = (!self.log_x).then_some(0.0);
-        let (left, right, x_ticks) =
-            axis(curves.iter().flatten().map(|point| point.0).chain(origin), self.log_x, 0.02);
-        let (bottom, top, y_ticks) = axis(curves.iter().flatten().map(|point| point.1), self.log_y, 0.04);
-        let (plot, _) = canvas.area.split_vertically(PLOT_HEIGHT * scale);
-        let mut chart = ChartBuilder::on(&plot)
+        let mut chart = ChartBuilder::on(&canvas.area)
             .margin(6 * scale)
             .margin_right(26 * scale)
             .x_label_area_size(48 * scale)
-            .y_label_area_size(84 * scale)
-            .build_cartesian_2d(left..right, bottom..top)
+            .y_label_area_size((LEFT - 6) * scale)
+            .build_cartesian_2d(x, y)
             .map_err(failed)?;
-        let mut mesh = chart.configure_mesh();
-        mesh.disable_mesh()
-            .x_labels(0)
-            .y_labels(0)
-            .x_desc(self.x_label)
-            .y_desc(self.y_label)
+        chart
+            .configure_mesh()
+            .max_light_lines(0)
+            .light_line_style(TRANSPARENT)
+            .bold_line_style(RULE)
+            .x_labels(8)
+            .y_labels(8)
+            .x_label_formatter(&|&tick| figure(tick, 4))
+            .y_label_formatter(&|&tick| figure(tick, 4))
+            .label_style(canvas.font(TEXT))
+            .x_desc(x_label)
+            .y_desc(y_label)
             .axis_desc_style(canvas.font(TEXT))
             .draw()
             .map_err(failed)?;
-
-        let label = |tick: f64, log: bool| figure(if log { 10f64.powf(tick) } else { tick }, 4);
-        let base = canvas.area.get_base_pixel();
-        let place = |pixel: (i32, i32), dx: i32, dy: i32| {
-            ((pixel.0 - base.0) / scale + dx, (pixel.1 - base.1) / scale + dy)
-        };
-        for tick in x_ticks {
-            chart.draw_series([PathElement::new([(tick, bottom), (tick, top)], RULE)]).map_err(failed)?;
-            canvas.write(
-                &label(tick, self.log_x),
-                place(chart.backend_coord(&(tick, bottom)), 0, 14),
-                HPos::Center,
-                &canvas.font(TEXT),
-            )?;
-        }
-        for tick in y_ticks {
-            chart.draw_series([PathElement::new([(left, tick), (right, tick)], RULE)]).map_err(failed)?;
-            canvas.write(
-                &label(tick, self.log_y),
-                place(chart.backend_coord(&(left, tick)), -7, 0),
-                HPos::Right,
-                &canvas.font(TEXT),
-            )?;
-        }
-
-        let columns = self.legend_columns();
-        let column_width = (WIDTH - 90) / columns as i32;
-        for (index, (series, points)) in self.series.iter().zip(curves).enumerate() {
-            let colour = PALETTE[index % PALETTE.len()];
-            // Past the palette's end, the colours come round again in dashes.
-            let (dashed, stroke) = (index >= PALETTE.len(), colour.stroke_width(2 * scale as u32));
+        for (index, series) in self.series.iter().enumerate() {
+            let (points, (stroke, is_dashed)) =
+                (self.points(series).collect::<Vec<_>>(), style(index, scale));
             if points.len() <= MARKED_POINTS {
                 chart
-                    .draw_series(points.iter().map(|&point| Circle::new(point, 3 * scale, colour.filled())))
+                    .draw_series(points.iter().map(|&point| Circle::new(point, 3 * scale, stroke.filled())))
                     .map_err(failed)?;
             }
-            // Plotters mitres the corners of a PNG's paths, which grow spikes where they are sharp.
-            let piece = if scale > 1 { 2 } else { points.len().max(2) };
-            if dashed {
-                let run = (points.len() / 50).max(1);
-                let dashes = points.windows(2).enumerate().filter(|(at, _)| at / run % 3 < 2);
-                chart.draw_series(dashes.map(|(_, pair)| PathElement::new(pair, stroke)))
+            if is_dashed {
+                chart.draw_series(DashedLineSeries::new(points, 9 * scale, 5 * scale, stroke))
             } else {
+                // Plotters mitres the corners of a PNG's paths, which grow spikes where they are sharp.
+                let piece = if scale > 1 { 2 } else { points.len().max(2) };
                 chart.draw_series(points.windows(piece).map(|path| PathElement::new(path, stroke)))
             }
             .map_err(failed)?;
-
-            let (x, y) = (
-                84 + (index % columns) as i32 * column_width,
-                PLOT_HEIGHT + (index / columns) as i32 * LEGEND_LINE + LEGEND_LINE / 2,
-            );
-            canvas.fill((x, y - 2), (x + if dashed { 9 } else { 14 }, y + 2), colour)?;
-            canvas.fill((x + 14, y - 2), (x + 23, y + 2), colour)?;
-            canvas.write(
-                &fitted(&series.name, TEXT, column_width - 34),
-                (x + 30, y),
-                HPos::Left,
-                &canvas.font(TEXT),
-            )?;
         }
         Ok(())
+    }
+
+    /// Plotters puts a legend within a chart, so it gets an empty one.
+    fn draw_legend<B: DrawingBackend>(&self, canvas: &Canvas<B>) -> Drawn {
+        let scale = canvas.scale;
+        let mut chart = ChartBuilder::on(&canvas.area)
+            .margin_left(LEFT * scale)
+            .build_cartesian_2d(0..1, 0..1)
+            .map_err(failed)?;
+        for (index, series) in self.series.iter().enumerate() {
+            let (stroke, is_dashed) = style(index, scale);
+            let dash =
+                move |from: i32, to: i32| PathElement::new([(from * scale, 0), (to * scale, 0)], stroke);
+            chart
+                .draw_series(LineSeries::new([], stroke))
+                .map_err(failed)?
+                .label(fitted(&series.name, TEXT, WIDTH - LEFT - 40))
+                .legend(move |at| {
+                    EmptyElement::at(at) + dash(0, if is_dashed { 9 } else { 14 }) + dash(14, 23)
+                });
+        }
+        let mut legend = chart.configure_series_labels();
+        legend.position(SeriesLabelPosition::Coordinate(0, 0)).margin(2 * scale).legend_area_size(30 * scale);
+        legend.label_font(canvas.font(TEXT)).draw().map_err(failed)
     }
 }

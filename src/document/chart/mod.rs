@@ -4,6 +4,7 @@ mod bars;
 mod grid;
 mod lines;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Once;
 
@@ -92,6 +93,15 @@ pub fn font(size: i32) -> TextStyle<'static> {
     (FONT, size).into_font().color(&INK)
 }
 
+/// The range of some values, with a margin that is this share of it.
+fn span(values: impl Iterator<Item = f64>, margin: f64) -> Range<f64> {
+    let (low, high) = values
+        .fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), value| (low.min(value), high.max(value)));
+    let (low, high) = if low > high { (0.0, 1.0) } else { (low, high) };
+    let room = ((high - low) * margin).max(low.abs() * 1e-3).max(1e-9);
+    low - room..high + room
+}
+
 fn failed(cause: impl std::fmt::Display) -> String {
     cause.to_string()
 }
@@ -175,12 +185,6 @@ pub fn write_png(charts: &[Chart], path: &Path) -> Result<()> {
     let mut image = RgbImage::new(width, height);
     draw_all(charts, BitMapBackend::with_buffer(&mut image, (width, height)), PNG_SCALE)?;
     files::write(path, encode_png(&image)?)
-}
-
-/// The smallest of 1, 2 or 5 times a power of ten that cuts `span` into at most `parts`.
-fn tick_step(span: f64, parts: f64) -> f64 {
-    let unit = 10f64.powf((span / parts).log10().floor());
-    [unit, 2.0 * unit, 5.0 * unit].into_iter().find(|step| span / step <= parts).unwrap_or(10.0 * unit)
 }
 
 pub fn encode_png(image: &RgbImage) -> Result<Vec<u8>> {

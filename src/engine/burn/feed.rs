@@ -4,12 +4,14 @@ use std::ops::Range;
 
 use burn::tensor::{Int, Tensor, TensorData};
 use mnist_gpu_kernels::batch::{Recipe, Samples, Window, gather};
-use mnist_gpu_kernels::{Element, activation, padded, reference};
+use mnist_gpu_kernels::random::host::dropout_factor;
+use mnist_gpu_kernels::{Element, activation, padded};
 
 use super::sample::write_input;
 use crate::Result;
 use crate::data::Dataset;
 use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
+use crate::engine::sets::Uploads;
 
 pub trait Feed: Sync {
     /// The inputs and labels at `positions` of an epoch.
@@ -20,10 +22,14 @@ pub trait Feed: Sync {
 }
 
 /// On a GPU our kernels feed Burn, so that its engines do not wait for the host.
-pub fn feed(device: &Device, set: &Dataset) -> Result<Box<dyn Feed>> {
+pub(in crate::engine) fn feed(
+    device: &Device,
+    uploads: &mut Uploads,
+    set: &Dataset,
+) -> Result<Box<dyn Feed>> {
     with_accelerator!(
         device,
-        on => Ok(Box::new(DeviceFeed { on: on.clone(), samples: set.upload(&on.gpu)?, pixels: set.pixels_each() })),
+        on => Ok(Box::new(DeviceFeed { on: on.clone(), samples: uploads.of(&on.gpu, set)?, pixels: set.pixels_each() })),
         cpu => Ok(Box::new(HostFeed { set: set.clone(), device: device.burn() }))
     )
 }
@@ -36,8 +42,7 @@ struct HostFeed {
 impl Feed for HostFeed {
     fn batch(&self, recipe: &Recipe, positions: Range<usize>) -> Result<(Tensor<2>, Tensor<1, Int>)> {
         let (set, rows) = (&self.set, positions.len());
-        let samples: Vec<usize> =
-            positions.map(|position| reference::batch::sample_at(recipe, position, set.len())).collect();
+        let samples: Vec<usize> = positions.map(|position| recipe.sample_at(position, set.len())).collect();
         let mut inputs = vec![0.0; rows * set.pixels_each()];
         for (input, &sample) in inputs.chunks_mut(set.pixels_each()).zip(&samples) {
             write_input(recipe, sample, set.image(sample), set.size, input);
@@ -50,9 +55,7 @@ impl Feed for HostFeed {
     }
 
     fn mask(&self, layer_key: u32, rows: Range<usize>, width: usize, rate: f32) -> Result<Tensor<2>> {
-        let row = |row| {
-            (0..width).map(move |col| reference::random::dropout_factor(layer_key, row, col, rate) as f32)
-        };
+        let row = |row| (0..width).map(move |col| dropout_factor(layer_key, row, col, rate) as f32);
         let factors: Vec<f32> = rows.clone().flat_map(row).collect();
         Ok(Tensor::from_data(TensorData::new(factors, [rows.len(), width]), &self.device))
     }

@@ -11,13 +11,14 @@ pub mod sample;
 use std::ops::Range;
 
 use burn::tensor::Tensor;
-use mnist_gpu_kernels::reference::{batch::sample_at, random::draw};
+use mnist_gpu_kernels::random::host::draw;
 use rayon::prelude::*;
 
-use super::{Accumulation, Engine, Plan, Sets, State, Strategy, Tally};
+use super::sets::Uploads;
+use super::{Accumulation, Engine, Plan, Predictor, Sets, State, Strategy, Tally, moment_names};
 use crate::data::Dataset;
 use crate::device::{Device, Mode};
-use crate::network::{Mlp, Model, parameter_count};
+use crate::network::{BurnModel, Model, Pair};
 use crate::{Error, Result};
 use feed::{Feed, feed};
 use operations::Operations;
@@ -33,15 +34,7 @@ const DETERMINISTIC_SLICES: usize = 4;
 /// The slices of a batch that the CPU works on at once.
 pub fn cpu_slices(plan: &Plan) -> usize {
     let wanted = if plan.config.deterministic { DETERMINISTIC_SLICES } else { rayon::current_num_threads() };
-    wanted.min(plan.batch / THINNEST_SLICE).min(MOST_GRADIENT_VALUES / parameter_count(&plan.widths)).max(1)
-}
-
-/// What a step changes. Tensors are immutable, so a clone is a snapshot.
-#[derive(Clone)]
-struct Parameters {
-    step: usize,
-    mlp: Mlp,
-    moments: Vec<(Moments<2>, Moments<1>)>,
+    wanted.min(plan.batch / THINNEST_SLICE).min(MOST_GRADIENT_VALUES / plan.network.parameter_count()).max(1)
 }
 
 /// What one slice of an update gives.
@@ -49,7 +42,7 @@ struct Parameters {
 struct Outcome {
     logits: Vec<Tensor<2>>,
     /// Of each layer's weight and bias.
-    gradients: Vec<(Tensor<2>, Tensor<1>)>,
+    gradients: Vec<Pair>,
 }
 
 pub struct Burn {
@@ -58,46 +51,54 @@ pub struct Burn {
     plan: Plan,
     slices: usize,
     optimizer: Optimizer,
-    now: Parameters,
-    best: Option<Mlp>,
+    module: BurnModel,
+    moments: Vec<(Moments<2>, Moments<1>)>,
+    /// Tensors are immutable, so a clone is a snapshot.
+    best: Option<BurnModel>,
+    steps_taken: usize,
+    class_weights: Option<Tensor<1>>,
     sets: Sets,
     train: Box<dyn Feed>,
     validation: Option<Box<dyn Feed>>,
 }
 
 impl Burn {
-    pub fn new(device: &Device, mode: Mode, plan: &Plan, sets: &Sets, state: &State) -> Result<Self> {
-        let (on_cpu, on) = (device.capabilities().is_none(), device.burn());
-        let optimizer = Optimizer::new(plan, on_cpu);
-        let [first, second] = state.moments.each_ref().map(|moment| Mlp::new(moment, &on));
-        let moments = first.tensors().zip(second.tensors());
-        let moments = moments.map(|(first, second)| {
-            (
-                optimizer.moments(state.step, first.0, second.0),
-                optimizer.moments(state.step, first.1, second.1),
-            )
-        });
-        let now =
-            Parameters { step: state.step, mlp: Mlp::new(&state.weights, &on), moments: moments.collect() };
+    /// It must be reset before use. `state` serves only to warm it up.
+    pub(super) fn new(
+        device: &Device,
+        uploads: &mut Uploads,
+        mode: Mode,
+        plan: &Plan,
+        sets: &Sets,
+        state: &State,
+    ) -> Result<Self> {
+        let on_cpu = device.capabilities().is_none();
         let mut engine = Self {
             device: device.clone(),
             operations: Operations(mode),
             plan: plan.clone(),
             slices: if on_cpu { cpu_slices(plan) } else { 1 },
-            optimizer,
-            now,
-            best: state.best.as_ref().map(|best| Mlp::new(best, &on)),
+            optimizer: Optimizer::new(plan, on_cpu),
+            module: BurnModel::new(&plan.network, plan.normalisation, []),
+            moments: Vec::new(),
+            best: None,
+            steps_taken: 0,
+            class_weights: plan
+                .class_weights
+                .as_deref()
+                .map(|weights| Tensor::from_data(weights, &device.burn())),
             sets: sets.clone(),
-            train: feed(device, &sets.train)?,
-            validation: sets.validation.as_ref().map(|set| feed(device, set)).transpose()?,
+            train: feed(device, uploads, &sets.train)?,
+            validation: sets.validation.as_ref().map(|set| feed(device, uploads, set)).transpose()?,
         };
         if !on_cpu {
             // Burn compiles by shape and by what it may overwrite: meet each case before the clock starts.
-            let (start, steps) = (engine.now.clone(), plan.steps_per_epoch());
+            engine.reset(plan, state)?;
+            engine.keep_best()?;
+            let steps = plan.steps_per_epoch();
             engine.advance(0..steps.min(2))?;
             engine.advance(steps - 1..steps)?;
             engine.validate()?;
-            engine.now = start;
         }
         Ok(engine)
     }
@@ -113,24 +114,20 @@ impl Burn {
             slices => (0..slices).into_par_iter().map(slice).collect::<Result<_>>()?,
         };
 
-        let (mut logits, mut gradients) =
-            (Vec::new(), vec![(Vec::new(), Vec::new()); self.now.moments.len()]);
+        let (mut logits, mut gradients) = (Vec::new(), vec![(Vec::new(), Vec::new()); self.moments.len()]);
         for outcome in outcomes {
             logits.extend(outcome.logits);
             gradients.iter_mut().zip(outcome.gradients).for_each(|(all, own)| all.extend([own]));
         }
         let (optimizer, rate) = (&self.optimizer, self.plan.rate(step));
-        // The module lets go of its tensors first, so that Burn can update them in place.
-        let tensors: Vec<_> =
-            std::mem::replace(&mut self.now.mlp, Mlp { layers: Vec::new() }).tensors().collect();
-        let layers = tensors.into_iter().zip(gradients).zip(&mut self.now.moments);
-        self.now.mlp = Mlp::from_tensors(layers.map(|(((weight, bias), gradients), moments)| {
+        let layers = self.module.take_pairs().into_iter().zip(gradients).zip(&mut self.moments);
+        self.module = self.module.with(layers.map(|(((weight, bias), gradients), moments)| {
             (
                 optimizer.step(rate, weight, gradients.0, &mut moments.0),
                 optimizer.step(rate, bias, gradients.1, &mut moments.1),
             )
         }));
-        self.now.step = step + 1;
+        self.steps_taken = step + 1;
         Ok(logits)
     }
 
@@ -139,13 +136,13 @@ impl Burn {
         let (plan, operations) = (&self.plan, self.operations);
         let (recipe, update, config) = (plan.recipe(plan.epoch_of(step)), plan.positions(step), &plan.config);
         // Leaves of its own keep this slice's graph apart from the others'.
-        let leaves = self.now.mlp.tensors().map(|(weight, bias)| {
+        let leaves = self.module.pairs().map(|(weight, bias)| {
             (Tensor::from_inner(weight).require_grad(), Tensor::from_inner(bias).require_grad())
         });
-        let (mlp, mut outcome) = (Mlp::from_tensors(leaves), Outcome::default());
+        let (module, mut outcome) = (self.module.with(leaves), Outcome::default());
         let at_once = plan.batch.div_ceil(self.slices);
         for rows in slice.clone().step_by(at_once).map(|first| first..slice.end.min(first + at_once)) {
-            let dropout = |layer: usize, x: Tensor<2>| {
+            let dropout = |layer: usize, x: Tensor<2>| -> Result<Tensor<2>> {
                 if config.dropout == 0.0 {
                     return Ok(x);
                 }
@@ -156,15 +153,20 @@ impl Burn {
             let (inputs, labels) =
                 self.train.batch(&recipe, update.start + rows.start..update.start + rows.end)?;
             let linear = |x, w, b| operations.linear(x, w, b);
-            let logits = mlp.forward(Tensor::from_inner(inputs), config.activation, linear, dropout)?;
+            let logits = module.forward_with(Tensor::from_inner(inputs), linear, dropout)?;
             outcome.logits.push(logits.clone().inner());
-            let mut loss = operations.loss(logits, labels, config.label_smoothing as f32)?;
+            let mut loss = operations.loss(
+                logits,
+                labels,
+                config.label_smoothing as f32,
+                self.class_weights.as_ref(),
+            )?;
             if rows.len() < update.len() {
                 loss = loss * (rows.len() as f32 / update.len() as f32);
             }
 
             let mut gradients = loss.backward();
-            let found = mlp.tensors().map(|(weight, bias)| {
+            let found = module.pairs().map(|(weight, bias)| {
                 weight.grad_remove(&mut gradients).zip(bias.grad_remove(&mut gradients))
             });
             let found: Vec<_> =
@@ -185,6 +187,24 @@ impl Burn {
 }
 
 impl Engine for Burn {
+    fn reset(&mut self, plan: &Plan, state: &State) -> Result<()> {
+        let on = self.device.burn();
+        let module =
+            |tensors| BurnModel::new(&plan.network, plan.normalisation, BurnModel::upload(tensors, &on));
+        (self.module, self.best) = (module(&state.weights), state.best.as_ref().map(module));
+        self.optimizer = Optimizer::new(plan, self.device.capabilities().is_none());
+        let moments: Vec<Vec<Pair>> =
+            state.moments.iter().map(|moment| BurnModel::upload(moment, &on).collect()).collect();
+        let of_layer = |layer: usize| {
+            let (weights, biases): (Vec<_>, Vec<_>) =
+                moments.iter().map(|pairs| pairs[layer].clone()).unzip();
+            (self.optimizer.moments(state.step, &weights), self.optimizer.moments(state.step, &biases))
+        };
+        self.moments = (0..plan.network.layers.len()).map(of_layer).collect();
+        (self.plan, self.steps_taken) = (plan.clone(), state.step);
+        Ok(())
+    }
+
     fn advance(&mut self, steps: Range<usize>) -> Result<Vec<Tally>> {
         // Logits are read only after all steps are under way, so the device never waits for us.
         let logits: Vec<_> = steps.clone().map(|step| self.step(step)).collect::<Result<_>>()?;
@@ -194,7 +214,7 @@ impl Engine for Burn {
             let recipe = plan.recipe(plan.epoch_of(step));
             let labels: Vec<u32> = plan
                 .positions(step)
-                .map(|position| train.labels[sample_at(&recipe, position, train.len())])
+                .map(|position| train.labels[recipe.sample_at(position, train.len())])
                 .collect();
             Tally::of_logits(&read.by_ref().take(pieces.len()).collect::<Vec<_>>().concat(), &labels)
         };
@@ -206,36 +226,32 @@ impl Engine for Burn {
     }
 
     fn validate(&mut self) -> Result<Option<Tally>> {
-        let (Some(feed), Some(set), plan) = (&self.validation, &self.sets.validation, &self.plan) else {
-            return Ok(None);
-        };
-        let logits = self.operations.logits(
-            &self.device,
-            &self.now.mlp,
-            plan.config.activation,
-            plan.normalisation,
-            feed.as_ref(),
-            set.len(),
-        )?;
+        let (Some(feed), Some(set)) = (&self.validation, &self.sets.validation) else { return Ok(None) };
+        let logits = self.operations.logits(&self.device, &self.module, feed.as_ref(), set.len())?;
         Ok(Some(Tally::of_logits(&logits, &set.labels)))
     }
 
     fn keep_best(&mut self) -> Result<()> {
-        self.best = Some(self.now.mlp.clone());
+        self.best = Some(self.module.clone());
         Ok(())
     }
 
-    fn state(&mut self) -> Result<State> {
+    fn module(&self) -> &BurnModel {
+        &self.module
+    }
+
+    fn state(&self) -> Result<State> {
         let moment = |index: usize| {
-            let layers =
-                self.now.moments.iter().map(|(weight, bias)| (weight.tensor(index), bias.tensor(index)));
-            Mlp::from_tensors(layers).weights(&self.device)
+            let pairs = self.moments.iter().map(|(weight, bias)| (weight.tensor(index), bias.tensor(index)));
+            self.module.with(pairs).download(&self.device)
         };
         Ok(State {
-            step: self.now.step,
-            weights: self.now.mlp.weights(&self.device)?,
-            moments: [moment(0)?, moment(1)?],
-            best: self.best.as_ref().map(|best| best.weights(&self.device)).transpose()?,
+            step: self.steps_taken,
+            weights: self.module.download(&self.device)?,
+            moments: (0..moment_names(self.plan.config.optimizer).len())
+                .map(moment)
+                .collect::<Result<_>>()?,
+            best: self.best.as_ref().map(|best| best.download(&self.device)).transpose()?,
         })
     }
 
@@ -249,14 +265,27 @@ impl Engine for Burn {
     }
 }
 
-pub fn logits(device: &Device, mode: Mode, model: &Model, samples: &Dataset) -> Result<Vec<f32>> {
-    let mlp = Mlp::new(&model.weights, &device.burn());
-    Operations(mode).logits(
-        device,
-        &mlp,
-        model.activation,
-        model.normalisation,
-        feed(device, samples)?.as_ref(),
-        samples.len(),
-    )
+/// The forward pass alone.
+pub struct Scorer {
+    device: Device,
+    operations: Operations,
+    module: BurnModel,
+}
+
+impl Scorer {
+    pub fn new(device: &Device, mode: Mode, model: &Model) -> Self {
+        let module = BurnModel::new(
+            &model.network,
+            model.normalisation,
+            BurnModel::upload(&model.weights, &device.burn()),
+        );
+        Self { device: device.clone(), operations: Operations(mode), module }
+    }
+}
+
+impl Predictor for Scorer {
+    fn logits(&self, samples: &Dataset) -> Result<Vec<f32>> {
+        let feed = feed(&self.device, &mut Uploads::default(), samples)?;
+        self.operations.logits(&self.device, &self.module, feed.as_ref(), samples.len())
+    }
 }

@@ -5,11 +5,11 @@ use mnist_gpu_kernels::Element;
 use rayon::prelude::*;
 
 use super::feed::Feed;
-use crate::config::{Activation, Engine as Kind, Precision};
-use crate::data::Normalisation;
+use crate::config::{Engine as Kind, Precision};
 use crate::device::{Device, Mode};
 use crate::engine::scoring_rows;
-use crate::network::Mlp;
+use crate::engine::sets::plain;
+use crate::network::BurnModel;
 use crate::{Result, ops};
 
 /// Samples that one thread of the CPU scores at once.
@@ -27,11 +27,23 @@ impl Operations {
         }
     }
 
-    pub fn loss(self, logits: Tensor<2>, labels: Tensor<1, Int>, smoothing: f32) -> Result<Tensor<1>> {
+    /// The mean loss. `class_weights` need only show in its gradient.
+    pub fn loss(
+        self,
+        logits: Tensor<2>,
+        labels: Tensor<1, Int>,
+        smoothing: f32,
+        class_weights: Option<&Tensor<1>>,
+    ) -> Result<Tensor<1>> {
+        let weights = class_weights
+            .map(|all| Tensor::<2>::from_inner(all.clone().select(0, labels.clone()).unsqueeze_dim(1)));
         if self.0.engine != Kind::Stock {
-            return ops::cross_entropy(logits, labels, smoothing);
+            // Our operation takes no weights. This adds zero to the logits, and weighs their gradient.
+            let fixed = || logits.clone().detach();
+            let weighed = weights.map(|weights| fixed() + (logits.clone() - fixed()) * weights);
+            return ops::cross_entropy(weighed.unwrap_or(logits), labels, smoothing);
         }
-        let logs = activation::log_softmax(logits, 1);
+        let logs = weights.into_iter().fold(activation::log_softmax(logits, 1), Tensor::mul);
         let plain = logs.clone().gather(1, labels.unsqueeze_dim(1)).mean();
         Ok(if smoothing > 0.0 { plain * (smoothing - 1.0) - logs.mean() * smoothing } else { -plain })
     }
@@ -39,19 +51,17 @@ impl Operations {
     pub fn logits(
         self,
         device: &Device,
-        mlp: &Mlp,
-        activation: Activation,
-        normalisation: Normalisation,
+        module: &BurnModel,
         feed: &dyn Feed,
         samples: usize,
     ) -> Result<Vec<f32>> {
-        let widths: Vec<usize> = mlp.tensors().flat_map(|(weight, _)| weight.dims()).collect();
         let on_cpu = device.capabilities().is_none();
-        let rows = scoring_rows(&widths, samples).min(if on_cpu { CPU_SCORING_ROWS } else { usize::MAX });
+        let rows =
+            scoring_rows(module.network(), samples).min(if on_cpu { CPU_SCORING_ROWS } else { usize::MAX });
         let score = |lot: usize| {
             let (inputs, _) =
-                feed.batch(&normalisation.recipe(), lot * rows..samples.min((lot + 1) * rows))?;
-            let logits = mlp.forward(inputs, activation, |x, w, b| self.linear(x, w, b), |_, x| Ok(x))?;
+                feed.batch(&plain(module.normalisation()), lot * rows..samples.min((lot + 1) * rows))?;
+            let logits = module.forward_with(inputs, |x, w, b| self.linear(x, w, b), |_, x| Ok(x))?;
             Ok(device.read([logits])?.concat())
         };
         let lots = 0..samples.div_ceil(rows);

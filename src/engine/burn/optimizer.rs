@@ -67,19 +67,21 @@ impl Optimizer {
         Self { rule, block_values: if on_cpu { CPU_BLOCK } else { usize::MAX } }
     }
 
-    /// The state after `time` steps.
-    pub fn moments<const D: usize>(&self, time: usize, first: Tensor<D>, second: Tensor<D>) -> Moments<D> {
-        let (rows, row_values) = (first.dims()[0], first.dims()[1..].iter().product::<usize>());
+    /// One tensor's state after `time` steps, from the moments that the rule keeps.
+    pub fn moments<const D: usize>(&self, time: usize, moments: &[Tensor<D>]) -> Moments<D> {
+        let dims = moments[0].dims();
+        let (rows, row_values) = (dims[0], dims[1..].iter().product::<usize>());
         let block_rows = (self.block_values / row_values).clamp(1, rows);
         let block = |first_row: usize| {
-            let [first, second] =
-                [&first, &second].map(|moment| rows_of(moment, first_row, block_rows.min(rows - first_row)));
-            let (shape, device) = (first.dims(), first.device());
+            let moment = |index: usize| rows_of(&moments[index], first_row, block_rows.min(rows - first_row));
+            let (shape, device) = (moment(0).dims(), moment(0).device());
             let state = match self.rule {
-                Rule::AdamW(_) => {
-                    State::AdamW(Some(AdamWState::new(AdaptiveMomentumState::new(time, first, second))))
-                }
-                Rule::Sgd(_) => State::Sgd(Some(SgdState::new(Some(MomentumState::new(first))))),
+                Rule::AdamW(_) => State::AdamW(Some(AdamWState::new(AdaptiveMomentumState::new(
+                    time,
+                    moment(0),
+                    moment(1),
+                )))),
+                Rule::Sgd(_) => State::Sgd(Some(SgdState::new(Some(MomentumState::new(moment(0)))))),
             };
             Block { first_row, shape, device, state }
         };
@@ -120,7 +122,9 @@ impl Optimizer {
             (Rule::Sgd(rule), State::Sgd(state)) => {
                 (stepped, *state) = rule.step(rate, tensor, gradient, state.take())
             }
-            _ => unreachable!("moments are made by the optimizer that uses them"),
+            (Rule::AdamW(_) | Rule::Sgd(_), _) => {
+                unreachable!("moments are made by the optimizer that uses them")
+            }
         }
         stepped
     }
@@ -131,7 +135,7 @@ fn rows_of<const D: usize>(tensor: &Tensor<D>, first: usize, count: usize) -> Te
 }
 
 impl<const D: usize> Moments<D> {
-    /// The first moment for an `index` of 0, and the second for 1.
+    /// One of the moments that the rule keeps.
     pub fn tensor(&self, index: usize) -> Tensor<D> {
         let mut parts: Vec<_> = self.0.iter().map(|block| block.tensor(index)).collect();
         if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, 0) }
@@ -145,10 +149,10 @@ impl<const D: usize> Block<D> {
             (State::AdamW(Some(state)), 0) => state.momentum.moment_1,
             (State::AdamW(Some(state)), _) => state.momentum.moment_2,
             // The velocity is private, but a frictionless step without a gradient hands it back.
-            (State::Sgd(Some(state)), 0) => {
+            (State::Sgd(Some(state)), _) => {
                 Momentum::new(&momentum(1.0)).transform(zeros(), state.momentum).0
             }
-            _ => zeros(),
+            (State::AdamW(None) | State::Sgd(None), _) => zeros(),
         }
     }
 }

@@ -4,18 +4,19 @@ use cubecl::Runtime;
 use mnist_gpu_kernels::batch::{Recipe, Samples, Window, gather};
 use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Head, Slopes};
 use mnist_gpu_kernels::matmul::{Form, Product, Tiling};
-use mnist_gpu_kernels::optimizer::Cue;
 use mnist_gpu_kernels::softmax::Loss;
+use mnist_gpu_kernels::step::{Slot, StepParameters};
 use mnist_gpu_kernels::{Buffer, Element, Gpu, Matrix, Result, activation, padded};
 
 use super::layout::Layout;
 use crate::config::Activation;
+use crate::network::{Layer, Tensors};
 
 /// f16 loses precision below 6e-5, so its gradients are scaled up on their way down the network.
 const F16_GRADIENT_SCALE: f32 = 256.0;
 
 #[derive(Clone)]
-pub struct Network {
+pub struct Passes {
     pub layout: Layout,
     /// The master weights, and the copy that products read.
     pub weights: Buffer,
@@ -25,10 +26,10 @@ pub struct Network {
     /// A label and an outcome for each row of prepared inputs.
     pub labels: Buffer,
     pub outcomes: Buffer,
-    /// A cue for each prepared step.
-    pub cues: Buffer,
+    /// The parameters of each prepared step, and last those of scoring.
+    pub steps: Buffer,
+    pub class_weights: Option<Buffer>,
     logits: Buffer,
-    activation: activation::Activation,
     /// For each layer, the tiling of products as wide as its output. Scoring uses the same ones
     /// as training, so that it compiles nothing new.
     tilings: Vec<Tiling>,
@@ -46,20 +47,18 @@ pub struct Pass {
     /// Its step among the prepared steps, and the samples of that step's earlier micro-batches.
     pub slot: usize,
     pub samples_before: usize,
-    pub dropout: f32,
-    pub smoothing: f32,
 }
 
-impl Network {
+impl Passes {
     /// The weights are left for the caller to write. Tiles are chosen for batches of `tuned_rows`.
     pub fn new<R: Runtime>(
         gpu: &Gpu<R>,
         element: Element,
         layout: Layout,
-        activation: Activation,
         tuned_rows: usize,
         slots: usize,
     ) -> Result<Self> {
+        let classes = layout.network.classes();
         Ok(Self {
             weights: gpu.empty(Element::F32, layout.parameters)?,
             operands: gpu.empty(element, layout.parameters)?,
@@ -67,27 +66,28 @@ impl Network {
             deltas: gpu.empty(element, layout.deltas)?,
             labels: gpu.empty(Element::U32, layout.input_rows)?,
             outcomes: gpu.empty(Element::F32, layout.input_rows * 4)?,
-            cues: gpu.upload_words(&vec![0; slots * Cue::WORDS])?,
-            logits: gpu.empty(Element::F32, layout.rows * padded(layout.classes()))?,
-            activation: match activation {
-                Activation::Relu => activation::Activation::Relu,
-                Activation::Gelu => activation::Activation::Gelu,
-                Activation::Tanh => activation::Activation::Tanh,
-            },
+            steps: gpu.upload_words(bytemuck::cast_slice(&vec![StepParameters::scoring(); slots + 1]))?,
+            class_weights: None,
+            logits: gpu.empty(Element::F32, layout.rows * padded(classes))?,
             tilings: layout
-                .layers
+                .places
                 .iter()
                 .map(|layer| Tiling::choose(&gpu.can, element, tuned_rows, layer.outputs))
                 .collect(),
             head_rows: Head::rows_a_cube(&gpu.can, tuned_rows),
-            has_fused_head: layout.layers.len() > 1 && Head::suits(&gpu.can, layout.classes()),
+            has_fused_head: layout.places.len() > 1 && Head::suits(&gpu.can, classes),
             layout,
         })
     }
 
-    pub fn load<R: Runtime>(&self, gpu: &Gpu<R>, flat: &[f32]) -> Result<()> {
-        gpu.overwrite(&self.weights, flat)?;
-        gpu.overwrite(&self.operands, flat)
+    pub fn load<R: Runtime>(&self, gpu: &Gpu<R>, weights: &Tensors) -> Result<()> {
+        let flat = self.layout.flatten(weights);
+        gpu.overwrite(&self.weights, &flat)?;
+        gpu.overwrite(&self.operands, &flat)
+    }
+
+    pub fn slot(&self, index: usize) -> Slot<'_> {
+        Slot { buffer: &self.steps, index }
     }
 
     pub fn gradient_scale(&self) -> f32 {
@@ -115,11 +115,12 @@ impl Network {
         recipe: &Recipe,
         mut done: impl FnMut(usize, usize) -> Result<()>,
     ) -> Result<()> {
+        let slot = self.steps.len() / StepParameters::WORDS - 1;
         for (lot, first) in (0..samples.len()).step_by(self.layout.rows).enumerate() {
             let count = self.layout.rows.min(samples.len() - first);
             let rows = padded(count);
             self.prepare(gpu, samples, recipe, Window { first, batch: rows, batch_rows: rows }, rows)?;
-            self.forward(gpu, Pass { rows, ..Pass::default() })?;
+            self.forward(gpu, Pass { rows, slot, ..Pass::default() })?;
             done(lot, count)?;
         }
         Ok(())
@@ -127,92 +128,110 @@ impl Network {
 
     /// The logits of the last pass.
     pub fn logits(&self, rows: usize) -> Result<Matrix> {
-        self.logits.matrix(0, rows, padded(self.layout.classes()))
+        self.logits.matrix(0, rows, padded(self.layout.network.classes()))
     }
 
     /// Up to the loss. That leaves the top layer's delta, and with a fused head the next one's too.
     pub fn forward<R: Runtime>(&self, gpu: &Gpu<R>, pass: Pass) -> Result<()> {
-        let top = self.layout.layers.len() - 1;
-        for layer in 0..top {
-            Forward {
-                input: &self.input(layer, pass)?,
-                weights: &self.weight(layer)?,
-                bias: &self.bias(layer)?,
-                activation: self.activation,
-                dropout: Dropout {
-                    rate: pass.dropout,
-                    cues: &self.cues,
-                    slot: pass.slot,
-                    layer,
-                    first_row: pass.samples_before,
-                },
-                output: &self.input(layer + 1, pass)?,
-                delta: &self.delta(layer, pass)?,
-                tiling: self.tilings[layer],
+        for (index, layer) in self.layout.network.layers.iter().enumerate() {
+            match *layer {
+                Layer::Dense { outputs, activation: Some(activation), .. } => Forward {
+                    input: &self.input(index, pass)?,
+                    weights: &self.weight(index)?,
+                    bias: &self.bias(index)?,
+                    activation: in_kernels(activation),
+                    neurons: outputs,
+                    dropout: Dropout {
+                        step: self.slot(pass.slot),
+                        layer: index,
+                        first_row: pass.samples_before,
+                    },
+                    output: &self.input(index + 1, pass)?,
+                    delta: &self.delta(index, pass)?,
+                    tiling: self.tilings[index],
+                }
+                .launch(gpu)?,
+                Layer::Dense { outputs, activation: None, .. } => self.classify(gpu, index, outputs, pass)?,
             }
-            .launch(gpu)?;
         }
+        Ok(())
+    }
+
+    fn classify<R: Runtime>(&self, gpu: &Gpu<R>, top: usize, classes: usize, pass: Pass) -> Result<()> {
         let (input, weights, bias, logits) =
             (&self.input(top, pass)?, &self.weight(top)?, &self.bias(top)?, &self.logits(pass.rows)?);
         let loss = Loss {
             labels: &self.labels.slice(pass.first_row, pass.rows)?,
-            classes: self.layout.classes(),
-            smoothing: pass.smoothing,
+            classes,
+            class_weights: self.class_weights.as_ref(),
             scale: self.gradient_scale(),
             outcomes: &self.outcomes.slice(pass.first_row * 4, pass.rows * 4)?,
             delta: &self.delta(top, pass)?,
         };
         if self.has_fused_head {
-            let below = Slopes {
-                activation: self.activation,
-                dropout_rate: pass.dropout,
-                output: input,
-                delta: &self.delta(top - 1, pass)?,
-            };
+            let delta = self.delta(top - 1, pass)?;
+            let below = self.slopes(top - 1, pass, input, &delta);
             return Head { below, weights, bias, loss, logits, rows_a_cube: self.head_rows }.launch(gpu);
         }
-        Product { lhs: input, rhs: weights, form: Form::RightTransposed, tiling: self.tilings[top] }.store(
-            gpu,
-            Some(bias),
-            logits,
-        )?;
-        loss.launch(gpu, logits)
+        let product =
+            Product { lhs: input, rhs: weights, form: Form::RightTransposed, tiling: self.tilings[top] };
+        product.store(gpu, Some(bias), logits)?;
+        loss.launch(gpu, logits, self.slot(pass.slot))
     }
 
     /// The deltas that `forward` did not leave.
     pub fn backward<R: Runtime>(&self, gpu: &Gpu<R>, pass: Pass) -> Result<()> {
-        for layer in (1..self.layout.layers.len() - usize::from(self.has_fused_head)).rev() {
-            let (output, delta) = (&self.input(layer, pass)?, &self.delta(layer - 1, pass)?);
-            let below = Slopes { activation: self.activation, dropout_rate: pass.dropout, output, delta };
-            Backward {
-                delta: &self.delta(layer, pass)?,
-                weights: &self.weight(layer)?,
-                below,
-                tiling: self.tilings[layer - 1],
+        let layers = &self.layout.network.layers;
+        for index in (1..layers.len() - usize::from(self.has_fused_head)).rev() {
+            let (output, delta) = (&self.input(index, pass)?, &self.delta(index - 1, pass)?);
+            match layers[index] {
+                Layer::Dense { .. } => Backward {
+                    delta: &self.delta(index, pass)?,
+                    weights: &self.weight(index)?,
+                    below: self.slopes(index - 1, pass, output, delta),
+                    tiling: self.tilings[index - 1],
+                }
+                .launch(gpu)?,
             }
-            .launch(gpu)?;
         }
         Ok(())
     }
 
+    /// What a gradient meets on its way back into a hidden layer.
+    fn slopes<'a>(&'a self, layer: usize, pass: Pass, output: &'a Matrix, delta: &'a Matrix) -> Slopes<'a> {
+        let activation = match self.layout.network.layers[layer] {
+            Layer::Dense { activation, .. } => in_kernels(activation.unwrap_or_default()),
+        };
+        Slopes { activation, step: self.slot(pass.slot), output, delta }
+    }
+
     fn input(&self, layer: usize, pass: Pass) -> Result<Matrix> {
-        let places = &self.layout.layers[layer];
+        let places = &self.layout.places[layer];
         let first_row = if layer == 0 { pass.first_row } else { 0 };
         self.activations.matrix(places.input + first_row * places.inputs, pass.rows, places.inputs)
     }
 
     fn delta(&self, layer: usize, pass: Pass) -> Result<Matrix> {
-        let places = &self.layout.layers[layer];
+        let places = &self.layout.places[layer];
         self.deltas.matrix(places.delta, pass.rows, places.outputs)
     }
 
     fn weight(&self, layer: usize) -> Result<Matrix> {
-        let places = &self.layout.layers[layer];
+        let places = &self.layout.places[layer];
         self.operands.matrix(places.weights, places.outputs, places.inputs)
     }
 
     fn bias(&self, layer: usize) -> Result<Buffer> {
-        let places = &self.layout.layers[layer];
+        let places = &self.layout.places[layer];
         self.weights.slice(places.bias, places.outputs)
+    }
+}
+
+fn in_kernels(activation: Activation) -> activation::Activation {
+    match activation {
+        Activation::Relu => activation::Activation::Relu,
+        Activation::Gelu => activation::Activation::Gelu,
+        Activation::Tanh => activation::Activation::Tanh,
+        Activation::Sigmoid => activation::Activation::Sigmoid,
     }
 }

@@ -6,7 +6,7 @@ use mnist_gpu_kernels::matmul::Tiling;
 use mnist_gpu_kernels::optimizer::{Optimizer, Rule};
 use mnist_gpu_kernels::{Buffer, Element, Gpu, Result, padded};
 
-use super::passes::{Network, Pass};
+use super::passes::{Pass, Passes};
 use crate::config;
 use crate::engine::{Accumulation, Plan};
 
@@ -15,7 +15,7 @@ const THINNEST_SLICE: usize = 512;
 
 #[derive(Clone)]
 pub struct Step {
-    pub network: Network,
+    pub passes: Passes,
     pub optimizer: Optimizer,
     pub gradients: Gradients,
     pub accumulation: Accumulation,
@@ -23,21 +23,19 @@ pub struct Step {
     sums: Buffer,
     batch: usize,
     micro_batches: usize,
-    dropout: f32,
-    smoothing: f32,
 }
 
 impl Step {
-    pub fn new<R: Runtime>(gpu: &Gpu<R>, network: Network, plan: &Plan) -> Result<Self> {
-        let (config, layout, element) = (&plan.config, &network.layout, network.operands.element());
+    pub fn new<R: Runtime>(gpu: &Gpu<R>, passes: Passes, plan: &Plan) -> Result<Self> {
+        let (config, layout, element) = (&plan.config, &passes.layout, passes.operands.element());
         let (rows, parameters) = (padded(plan.batch), layout.parameters);
 
         // A small network has too few tiles to fill the device, but a large batch can be sliced.
-        let shapes: Vec<_> = layout.layers.iter().map(|layer| (layer.outputs, layer.inputs)).collect();
+        let shapes: Vec<_> = layout.places.iter().map(|layer| (layer.outputs, layer.inputs)).collect();
         let tiles = parameters.div_ceil(64 * 64);
         let slices = (2 * gpu.can.processors / tiles).min(rows / THINNEST_SLICE).max(1);
         let tiling = Tiling::for_gradients(&gpu.can, element, &shapes, slices).for_depth(rows);
-        let gradients = Gradients::plan(gpu, &layout.layers, rows, slices, tiling)?;
+        let gradients = Gradients::plan(gpu, &layout.places, rows, slices, tiling)?;
 
         let (accumulation, copies) = match gradients.slices() {
             1 if plan.micro_batches == 1 && Sink::can_step(&gpu.can) => (Accumulation::None, 0),
@@ -45,56 +43,49 @@ impl Step {
             _ if gpu.can.float_atomics && !config.deterministic => (Accumulation::Atomic, 1),
             slices => (Accumulation::Ordered, slices),
         };
+        let rule = match config.optimizer {
+            config::Optimizer::AdamW => Rule::AdamW,
+            config::Optimizer::Sgd => Rule::Sgd,
+        };
         let optimizer = Optimizer {
-            rule: if config.optimizer == config::Optimizer::Sgd { Rule::Sgd } else { Rule::AdamW },
-            betas: plan.betas,
-            epsilon: Plan::EPSILON,
-            decay: config.weight_decay as f32,
-            weights: network.weights.clone(),
-            moments: [gpu.empty(Element::F32, parameters)?, gpu.empty(Element::F32, parameters)?],
-            operands: network.operands.clone(),
-            cues: network.cues.clone(),
+            rule,
+            weights: passes.weights.clone(),
+            moments: (0..rule.moments())
+                .map(|_| gpu.empty(Element::F32, parameters))
+                .collect::<Result<_>>()?,
+            operands: passes.operands.clone(),
         };
         Ok(Self {
             sums: gpu.upload(Element::F32, &vec![0.0; copies * parameters])?,
-            network,
+            passes,
             optimizer,
             gradients,
             accumulation,
             batch: plan.batch,
             micro_batches: plan.micro_batches,
-            dropout: config.dropout as f32,
-            smoothing: config.label_smoothing as f32,
         })
     }
 
     /// Takes the first `count` prepared steps.
     pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>, count: usize) -> Result<()> {
-        let Self { network, optimizer, dropout, smoothing, .. } = self;
+        let Self { passes, optimizer, .. } = self;
         let rows = padded(self.batch);
         for slot in 0..count {
             for micro_batch in 0..self.micro_batches {
                 let first_row = (slot * self.micro_batches + micro_batch) * rows;
-                let pass = Pass {
-                    first_row,
-                    rows,
-                    slot,
-                    samples_before: micro_batch * self.batch,
-                    dropout: *dropout,
-                    smoothing: *smoothing,
-                };
-                network.forward(gpu, pass)?;
-                network.backward(gpu, pass)?;
+                let pass = Pass { first_row, rows, slot, samples_before: micro_batch * self.batch };
+                passes.forward(gpu, pass)?;
+                passes.backward(gpu, pass)?;
                 let sink = match self.accumulation {
-                    Accumulation::None => Sink::Step(optimizer, slot),
+                    Accumulation::None => Sink::Step(optimizer, passes.slot(slot)),
                     Accumulation::Atomic => Sink::Atomic(&self.sums),
                     Accumulation::Ordered => Sink::Ordered(&self.sums),
                 };
-                let batch_start = first_row * network.layout.layers[0].inputs;
-                self.gradients.launch(gpu, &network.activations, batch_start, &network.deltas, sink)?;
+                let batch_start = first_row * passes.layout.places[0].inputs;
+                self.gradients.launch(gpu, &passes.activations, batch_start, &passes.deltas, sink)?;
             }
             if self.accumulation != Accumulation::None {
-                optimizer.apply(gpu, &self.sums, slot)?;
+                optimizer.apply(gpu, &self.sums, passes.slot(slot))?;
             }
         }
         Ok(())

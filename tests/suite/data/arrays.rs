@@ -215,7 +215,8 @@ fn emnist_is_upright_in_every_format() {
 fn arrays_in_pairs_of_files() {
     let (train, test) = (digits(), MNIST.train.select(1..31));
     let one_array = |set: &Dataset| npy_pair(set).map(|array| npz(&[("arr_0", array)]));
-    let forms: [(_, fn(&Dataset) -> _); 3] = [
+    type Files = fn(&Dataset) -> [Vec<u8>; 2];
+    let forms: [(_, Files); 3] = [
         (["X_{}.npy", "y_{}.npy"], npy_pair),
         (["kmnist-{}-imgs.npz", "kmnist-{}-labels.npz"], one_array),
         (["X_{}", "y_{}"], idx_pair),
@@ -248,7 +249,8 @@ fn medmnist_archives() {
 fn arrays_in_fortran_order() {
     let (sandbox, set) = (Sandbox::new(), patterns(9, [4, 4], 3));
     sandbox.write("y_train.npy", &npy_pair(&set)[1]);
-    let layouts: [(&[usize], fn(_) -> _); 2] =
+    type Pixel = fn(usize) -> usize;
+    let layouts: [(&[usize], Pixel); 2] =
         [(&[9, 16], |column| column), (&[9, 4, 4], |column| column % 4 * 4 + column / 4)];
     for (shape, pixel) in layouts {
         let stored: Vec<u8> = (0..9 * 16).map(|at| set.image(at % 9)[pixel(at / 9)]).collect();

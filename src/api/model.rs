@@ -1,0 +1,116 @@
+//! A model's ways in and out: files, Burn modules and predictions.
+
+use std::path::Path;
+
+use burn::nn::Linear;
+use burn::tensor::{Device, Tensor};
+
+use super::{Predictor, class_names};
+use crate::config::{Activation, Backend, DataFlags, ImportFlags};
+use crate::eval::input::Input;
+use crate::network::{BurnModel, Network, Tensors};
+use crate::{Error, Model, Normalisation, Prediction, Result, checkpoint, interchange};
+
+impl Model {
+    /// Opens a `model.safetensors`, or the folder of a run. A PyTorch state dict is taken to have
+    /// ReLU and no normalisation.
+    ///
+    /// # Errors
+    ///
+    /// If the file is missing, damaged, or of a newer format.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        interchange::open(path.as_ref(), &ImportFlags::default()).map(|loaded| loaded.model)
+    }
+
+    /// Writes the model as safetensors, replacing `path` in one step.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be written.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        checkpoint::save(self, path.as_ref())
+    }
+
+    /// Writes the model as ONNX, as the `export` command does.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be written.
+    pub fn export_onnx(&self, path: impl AsRef<Path>) -> Result<()> {
+        interchange::onnx::write(self, path.as_ref())
+    }
+
+    /// A copy as a Burn module on any device. With autodiff, Burn's optimizers can train it on.
+    pub fn to_burn(&self, device: &Device) -> BurnModel {
+        let pairs = BurnModel::upload(&self.weights, device)
+            .map(|(weight, bias)| (weight.require_grad(), bias.require_grad()));
+        BurnModel::new(&self.network, self.normalisation, pairs)
+    }
+
+    /// Copies an MLP of Burn's layers, from the input to the classes, with `activation` after all
+    /// but the last. Its classes are numbered from 0.
+    ///
+    /// # Errors
+    ///
+    /// If a layer does not feed the next, the first does not take images of this height and width,
+    /// or a number is not finite.
+    pub fn from_linears(
+        layers: &[Linear],
+        activation: Activation,
+        normalisation: Normalisation,
+        image_size: [usize; 2],
+    ) -> Result<Self> {
+        fn read<const D: usize>(tensor: Tensor<D>) -> Result<Vec<f32>> {
+            let data = tensor.try_into_data().map_err(|cause| Error::device(&cause.to_string()))?;
+            Ok(data.iter::<f32>().collect())
+        }
+        let layer = |layer: &Linear| {
+            let [inputs, outputs] = layer.weight.val().dims();
+            let bias = layer.bias.as_ref().map_or(Ok(vec![0.0; outputs]), |bias| read(bias.val()))?;
+            Ok((vec![outputs, inputs], read(layer.weight.val().transpose())?, bias))
+        };
+        let weights = Tensors::of_layers(layers.iter().map(layer).collect::<Result<Vec<_>>>()?);
+        let network = Network::of_dense(&weights, image_size, activation).ok_or_else(|| {
+            let shapes: Vec<_> = layers.iter().map(|layer| layer.weight.val().dims()).collect();
+            Error::new(format!("layers of {shapes:?} do not form an MLP on images of {image_size:?}"))
+                .fix("The first must take height × width inputs, and each must feed the next.")
+        })?;
+        let model = Self::new(network, weights, normalisation);
+        model.check().map(|()| model).map_err(|problem| Error::new(format!("the model {problem}")))
+    }
+
+    /// Names its classes, in the order of its outputs.
+    ///
+    /// # Errors
+    ///
+    /// Unless there is one name for each, and all differ.
+    pub fn with_classes(self, names: impl IntoIterator<Item = impl Into<String>>) -> Result<Self> {
+        let model = Self {
+            classes: class_names(names)?,
+            class_numbers: self.class_numbers.or(Some(self.classes)),
+            ..self
+        };
+        model.check().map(|()| model).map_err(|problem| Error::new(format!("the model {problem}")))
+    }
+
+    /// Classifies images of [`Model::image_size`], given one after the other as rows of grey
+    /// bytes. It runs on the CPU, which is done before a GPU has started. For many calls, a
+    /// [`Predictor`] is quicker.
+    ///
+    /// # Errors
+    ///
+    /// If `pixels` is not one or more whole images.
+    pub fn predict(&self, pixels: &[u8]) -> Result<Vec<Prediction>> {
+        Predictor::new(self, Backend::Cpu)?.predict(pixels)
+    }
+
+    /// Classifies the digits in a picture in reading order, or the samples of a data file.
+    /// Pictures are prepared as they were in training.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, does not fit the model, or shows no digit.
+    pub fn predict_file(&self, path: impl AsRef<Path>) -> Result<Vec<Prediction>> {
+        self.predict(&Input::read(path.as_ref(), self, &DataFlags::default())?.pixels)
+    }
+}

@@ -1,0 +1,51 @@
+//! `export`.
+
+use std::path::PathBuf;
+
+use super::console::Console;
+use super::eval::open;
+use crate::config::{DataFlags, ImportFlags};
+use crate::interchange::onnx;
+use crate::{Error, Result};
+
+/// Write a model as ONNX
+#[derive(clap::Args)]
+#[command(
+    allow_negative_numbers = true,
+    after_help = "The input is f32 [N, 1, height, width], with pixels from 0 to 1. The output is the logits [N, classes].
+
+Example:
+  mnist-gpu export my-run digits.onnx"
+)]
+pub struct Args {
+    /// A run's folder, a checkpoint or a PyTorch state dict
+    model: PathBuf,
+    #[arg(value_name = "FILE.onnx")]
+    file: PathBuf,
+    #[command(flatten)]
+    import: ImportFlags,
+}
+
+pub fn run(Args { model, file, import }: &Args, console: Console) -> Result<()> {
+    if !file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
+        return Err(Error::usage(format!(
+            "{} does not end in .onnx, the format that `export` writes",
+            file.display()
+        ))
+        .fix("Name the model first, and then the new file."));
+    }
+    if file.exists() && !onnx::is_export(file) {
+        return Err(Error::usage(format!("{} exists, and is not an earlier export", file.display()))
+            .fix("Give a new file name."));
+    }
+    let model = open(model, import, &DataFlags::default(), console)?.model;
+    onnx::write(&model, file)?;
+    let ([height, width], classes, name) = (model.image_size(), model.classes(), file.display().to_string());
+    let json = serde_json::json!({ "file": name, "image_size": [height, width], "classes": classes });
+    console.result(&json, |_| {
+        format!(
+            "{name} takes `images` of [N, 1, {height}, {width}] from 0 to 1, and gives `logits` of [N, {}]",
+            classes.len()
+        )
+    })
+}

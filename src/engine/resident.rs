@@ -1,0 +1,49 @@
+//! Keeps an engine, and the data, on a device from one run to the next.
+
+use super::sets::Uploads;
+use super::{Engine, Plan, Sets, State, build};
+use crate::Result;
+use crate::device::{Device, Mode};
+
+pub struct Resident {
+    device: Device,
+    uploads: Uploads,
+    last: Option<Built>,
+}
+
+/// An engine, and what it was built for.
+struct Built {
+    engine: Box<dyn Engine>,
+    mode: Mode,
+    plan: Plan,
+    sets: Sets,
+}
+
+impl Resident {
+    pub fn new(device: &Device) -> Self {
+        Self { device: device.clone(), uploads: Uploads::default(), last: None }
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// An engine that stands at `state`: the last one if it has this shape, and else a new one.
+    pub fn start(&mut self, mode: Mode, plan: &Plan, sets: &Sets, state: &State) -> Result<&mut dyn Engine> {
+        // Whatever does not fit is freed before its successor is allocated.
+        let last = self.last.take().filter(|last| last.sets.share_samples(sets));
+        if last.is_none() {
+            self.uploads = Uploads::default();
+        }
+        let built = match last.filter(|last| last.mode == mode && last.plan.has_shape_of(plan)) {
+            Some(mut last) => last.engine.reset(plan, state).map(|()| last)?,
+            None => Built {
+                engine: build(&self.device, &mut self.uploads, mode, plan, sets, state)?,
+                mode,
+                plan: plan.clone(),
+                sets: sets.clone(),
+            },
+        };
+        Ok(self.last.insert(built).engine.as_mut())
+    }
+}

@@ -1,0 +1,58 @@
+//! A trained `BatchNorm1d` scales and shifts each feature, so it folds into a neighbouring layer.
+
+use super::state_dict::Linear;
+use crate::config::Activation;
+
+/// PyTorch's default. A state dict does not record it.
+const EPSILON: f64 = 1e-5;
+
+/// All of one length.
+pub struct BatchNorm {
+    pub weight: Vec<f32>,
+    pub bias: Vec<f32>,
+    pub means: Vec<f32>,
+    pub variances: Vec<f32>,
+}
+
+impl BatchNorm {
+    /// For each feature, y = scale · x + shift.
+    fn scales_and_shifts(&self) -> impl Iterator<Item = (f64, f64)> {
+        (0..self.means.len()).map(|at| {
+            let scale = f64::from(self.weight[at]) / (f64::from(self.variances[at]) + EPSILON).sqrt();
+            (scale, f64::from(self.bias[at]) - scale * f64::from(self.means[at]))
+        })
+    }
+
+    pub fn fold_into_outputs(&self, layer: &mut Linear) {
+        let inputs = layer.weight.len() / layer.bias.len();
+        for ((row, bias), (scale, shift)) in
+            layer.weight.chunks_mut(inputs).zip(&mut layer.bias).zip(self.scales_and_shifts())
+        {
+            row.iter_mut().for_each(|weight| *weight = (f64::from(*weight) * scale) as f32);
+            *bias = (f64::from(*bias) * scale + shift) as f32;
+        }
+    }
+
+    pub fn fold_into_inputs(&self, layer: &mut Linear) {
+        let features: Vec<_> = self.scales_and_shifts().collect();
+        for (row, bias) in layer.weight.chunks_mut(features.len()).zip(&mut layer.bias) {
+            let mut sum = f64::from(*bias);
+            for (weight, (scale, shift)) in row.iter_mut().zip(&features) {
+                sum += f64::from(*weight) * shift;
+                *weight = (f64::from(*weight) * scale) as f32;
+            }
+            *bias = sum as f32;
+        }
+    }
+
+    /// Whether the means that it saw in training are ones that this activation can give.
+    pub fn may_follow(&self, activation: Activation) -> bool {
+        let range = match activation {
+            Activation::Relu => 0.0..=f32::INFINITY,
+            Activation::Gelu => -0.17..=f32::INFINITY,
+            Activation::Tanh => -1.0..=1.0,
+            Activation::Sigmoid => 0.0..=1.0,
+        };
+        self.means.iter().all(|mean| range.contains(mean))
+    }
+}

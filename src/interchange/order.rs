@@ -1,0 +1,77 @@
+//! The order of a state dict's layers, which the file does not record.
+//!
+//! Not even `torch.save` does: it keeps the order in which they were made, not that of `forward`.
+
+use super::state_dict::{Kind, Part};
+use crate::data::numbers_in;
+
+/// A search that takes more steps than this has too many choices to be sure.
+const MOST_STEPS: usize = 200_000;
+
+pub enum Order {
+    /// Places in the list of parts.
+    Certain(Vec<usize>),
+    /// Several would fit.
+    Open,
+    Impossible,
+}
+
+/// Each layer must feed the next, and names that differ only in their numbers go by those.
+pub fn find(parts: &[Part]) -> Order {
+    let stem = |part: &Part| part.name.replace(|c: char| c.is_ascii_digit(), "");
+    let keys: Vec<_> = parts.iter().map(|part| (stem(part), numbers_in(&part.name))).collect();
+    let predecessor = |own: &(String, Vec<u64>)| {
+        (0..parts.len())
+            .filter(|&other| keys[other].0 == own.0 && keys[other].1 < own.1)
+            .max_by_key(|&other| &keys[other].1)
+    };
+    match Search::run(parts, keys.iter().map(predecessor).collect()) {
+        // The shapes may still leave only one way.
+        Order::Impossible => Search::run(parts, vec![None; parts.len()]),
+        order => order,
+    }
+}
+
+pub fn feeds(below: &Part, above: &Part) -> bool {
+    below.outputs == above.inputs && !matches!((&below.kind, &above.kind), (Kind::Norm(_), Kind::Norm(_)))
+}
+
+struct Search<'a> {
+    parts: &'a [Part],
+    predecessors: Vec<Option<usize>>,
+    is_placed: Vec<bool>,
+    found: Vec<Vec<usize>>,
+    steps: usize,
+}
+
+impl<'a> Search<'a> {
+    fn run(parts: &'a [Part], predecessors: Vec<Option<usize>>) -> Order {
+        let mut search =
+            Self { parts, predecessors, is_placed: vec![false; parts.len()], found: Vec::new(), steps: 0 };
+        search.extend(&mut Vec::new());
+        match (search.found.len(), search.steps < MOST_STEPS) {
+            (0, true) => Order::Impossible,
+            (1, true) => Order::Certain(search.found.remove(0)),
+            _ => Order::Open,
+        }
+    }
+
+    fn extend(&mut self, order: &mut Vec<usize>) {
+        self.steps += 1;
+        if order.len() == self.parts.len() {
+            self.found.push(order.clone());
+        }
+        for next in 0..self.parts.len() {
+            let is_due = !self.is_placed[next]
+                && self.predecessors[next].is_none_or(|earlier| self.is_placed[earlier]);
+            let fits = order.last().is_none_or(|&last| feeds(&self.parts[last], &self.parts[next]));
+            if is_due && fits && self.found.len() < 2 && self.steps < MOST_STEPS {
+                order.push(next);
+                self.is_placed[next] = true;
+                self.extend(order);
+                self.is_placed[next] = false;
+                order.pop();
+            }
+        }
+    }
+}
