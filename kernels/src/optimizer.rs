@@ -6,7 +6,7 @@
 use cubecl::prelude::*;
 
 use crate::error::{Result, expect_eq, expect_multiple};
-use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads};
+use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::narrow::narrow;
 use crate::step::{Slot, Step};
 use crate::{Buffer, Element, Gpu, Quad};

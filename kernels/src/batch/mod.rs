@@ -3,17 +3,17 @@
 //! The data set stays in memory as packed bytes. One launch prepares the batches of many steps,
 //! so a step pays for no launch of its own here.
 
-mod warp;
+mod distortion;
 
 use cubecl::prelude::*;
 
-pub use warp::{LATTICE, Warp};
+pub use distortion::{LATTICE, Warp};
 
 use crate::error::{Result, expect_at_least, expect_eq};
 use crate::gpu::units;
 use crate::narrow::narrow;
 use crate::{Buffer, Element, Gpu, Matrix, Quad, random};
-use warp::{Strength, StrengthLaunch, Warper};
+use distortion::{Strength, StrengthLaunch, Warper};
 
 /// The label of a row that only pads a batch.
 pub const NO_LABEL: u32 = u32::MAX;

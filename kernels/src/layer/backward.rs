@@ -4,9 +4,10 @@ use cubecl::prelude::*;
 
 use crate::activation::{Activation, positive};
 use crate::error::Result;
-use crate::matmul::operand::Operand;
-use crate::matmul::pipeline::multiply;
-use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads, Shape, Tile};
+use crate::matmul::body::multiply;
+use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
+use crate::matmul::load::operand::Operand;
+use crate::matmul::tile::{Shape, Tile};
 use crate::matmul::{Form, Launch, Product, Tiling};
 use crate::narrow::narrow_dithered;
 use crate::step::{Slot, Step};

@@ -9,7 +9,7 @@ use cubecl::prelude::*;
 use super::backward::{Chain, Slopes};
 use crate::error::{Result, expect_at_most, expect_multiple};
 use crate::gpu::units;
-use crate::matmul::tile::{Epilogue, EpilogueExpand, Quads};
+use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::narrow::narrow_one_dithered;
 use crate::reduce::{Operation, Team, across_team};
 use crate::softmax::{Loss, Target, Wanted, beats};

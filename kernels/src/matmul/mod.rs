@@ -12,20 +12,12 @@
 //! Numbers go from an `operand`, by a `porter` or in bulk, to a `stage`; an `accumulator` sums their
 //! products, which `drain` into the epilogue of their `tile`. `tiling` holds the sizes, and `choice` picks them.
 
-mod accumulator;
-mod bulk;
+pub(crate) mod body;
 mod choice;
-mod drain;
-mod fragments;
-mod mma;
-pub(crate) mod operand;
-pub(crate) mod pipeline;
-mod porter;
-mod registers;
-mod ring;
-mod rounds;
+pub(crate) mod epilogue;
+pub(crate) mod load;
+mod multiply;
 pub mod simple;
-mod stage;
 pub(crate) mod tile;
 mod tiling;
 
@@ -35,10 +27,10 @@ pub use tiling::{Core, Loading, Tiling};
 
 use crate::error::{Result, expect_eq};
 use crate::gpu::units;
-use crate::{Buffer, Element, Gpu, Matrix, Quad};
-use operand::{Operand, OperandLaunch, moved_as, operand};
-use pipeline::multiply;
-use tile::{Epilogue, EpilogueExpand, Quads, Shape, ShapeLaunch, Tile};
+use crate::{Buffer, Element, Gpu, Matrix};
+use epilogue::store::{Store, StoreLaunch};
+use load::operand::{Operand, OperandLaunch, moved_as, operand};
+use tile::{Shape, ShapeLaunch, Tile};
 
 /// Which operands are stored transposed. A layer needs each form once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -134,27 +126,6 @@ impl Product<'_> {
     }
 }
 
-#[derive(CubeLaunch, CubeType)]
-struct Store {
-    output: Box<[Quad<f32>]>,
-    bias: ComptimeOption<Box<[Quad<f32>]>>,
-}
-
-#[cube]
-impl Epilogue for Store {
-    fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
-        #[comptime]
-        let bias = match &self.bias {
-            ComptimeOption::Some(bias) => bias[at.col / 4],
-            ComptimeOption::None => Quad::new(0.0f32),
-        };
-        #[unroll]
-        for i in 0..count {
-            self.output[at.index(i)] = sums[i] + bias;
-        }
-    }
-}
-
 #[cube(launch_unchecked)]
 fn matmul_kernel<E: Float, W: Numeric, N: Size>(
     lhs: Operand<W, N>,
@@ -167,6 +138,6 @@ fn matmul_kernel<E: Float, W: Numeric, N: Size>(
 ) {
     let tile = Tile::of_cube(&shape, tiling);
     if tile.row < shape.m {
-        multiply::<E, W, N, Store>(&lhs, &rhs, &tile, &mut store, form, tiling);
+        body::multiply::<E, W, N, Store>(&lhs, &rhs, &tile, &mut store, form, tiling);
     }
 }

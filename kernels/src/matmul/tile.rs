@@ -3,6 +3,7 @@
 use cubecl::prelude::*;
 
 use super::Tiling;
+use super::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::Quad;
 
 /// An m×k matrix times a k×n one.
@@ -67,35 +68,4 @@ impl Tile {
             epilogue.finish(&Quads { row, col, first, step: row_step * self.n / 4, row_step }, sums, count);
         }
     }
-}
-
-/// A few quads of the output, one below the other. An epilogue gets several at once so that it can
-/// start all of its loads before it waits for any.
-#[derive(CubeType)]
-pub struct Quads {
-    pub row: usize,
-    pub col: usize,
-    pub first: usize,
-    pub step: usize,
-    #[cube(comptime)]
-    pub row_step: usize,
-}
-
-#[cube]
-impl Quads {
-    /// One quad, for epilogues that need only its place in the buffer.
-    pub fn single(index: usize) -> Quads {
-        Quads { row: 0usize, col: 0usize, first: index, step: 0usize, row_step: 0usize }
-    }
-
-    /// Where quad `i` lies in the output buffer.
-    pub fn index(&self, i: usize) -> usize {
-        self.first + i * self.step
-    }
-}
-
-/// What becomes of finished sums while they are still on the chip.
-#[cube]
-pub trait Epilogue: CubeType {
-    fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize);
 }

@@ -1,8 +1,8 @@
 //! Tile shapes: what they imply and what they need.
 
 use super::Form;
-use super::drain::Band;
-use super::stage::{ALIGNMENT, Banks, Layout, VECTOR_BYTES};
+use super::epilogue::staging::Band;
+use super::load::stage::{ALIGNMENT, Banks, Layout, VECTOR_BYTES};
 use crate::capabilities::FRAGMENT;
 use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_eq, expect_multiple};
 use crate::{Capabilities, Element, PAD};

@@ -3,8 +3,8 @@
 use cubecl::prelude::barrier::copy_async;
 use cubecl::prelude::*;
 
-use super::stage::{Layout, Stage};
 use crate::Quad;
+use crate::matmul::load::stage::{Layout, Stage};
 
 /// Where a cube's strip of an operand lies in global memory, in elements.
 #[derive(CubeType)]

@@ -7,9 +7,10 @@
 use cubecl::prelude::barrier::Barrier;
 use cubecl::prelude::*;
 
-use super::Tiling;
-use super::accumulator::{Accumulator, AccumulatorExpand, Feed};
-use super::porter::Porter;
+use crate::matmul::Tiling;
+use crate::matmul::load::Feed;
+use crate::matmul::load::tile_loader::Porter;
+use crate::matmul::multiply::{Accumulator, AccumulatorExpand};
 
 /// A barrier for each slot. It opens when the slot's copies have landed and all units have arrived.
 #[derive(CubeType)]

@@ -6,9 +6,10 @@
 
 use cubecl::prelude::*;
 
-use super::accumulator::{Accumulator, AccumulatorExpand, Feed, crew};
-use super::porter::Porter;
-use super::{Loading, Tiling};
+use crate::matmul::load::Feed;
+use crate::matmul::load::tile_loader::Porter;
+use crate::matmul::multiply::{Accumulator, AccumulatorExpand, crew};
+use crate::matmul::{Loading, Tiling};
 
 #[cube]
 pub fn sum_in_rounds<W: Numeric, N: Size, A: Accumulator<W, N>>(

@@ -6,7 +6,8 @@
 
 use cubecl::prelude::*;
 
-use super::tile::{Epilogue, Tile};
+use crate::matmul::epilogue::Epilogue;
+use crate::matmul::tile::Tile;
 use crate::{PAD, Quad};
 
 /// Whole rows of a tile in shared memory, once for each crew.

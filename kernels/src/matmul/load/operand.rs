@@ -2,7 +2,7 @@
 
 use cubecl::prelude::*;
 
-use super::stage::{Layout, VECTOR_BYTES};
+use crate::matmul::load::stage::{Layout, VECTOR_BYTES};
 use crate::{Buffer, Capabilities, Element, Matrix};
 
 #[derive(CubeLaunch, CubeType)]

@@ -7,12 +7,13 @@
 use cubecl::cmma::{MatrixIdent, MmaDefinition};
 use cubecl::prelude::*;
 
-use super::Tiling;
-use super::accumulator::{Accumulator, AccumulatorExpand, corner, crew};
-use super::drain::drain;
-use super::stage::Stage;
-use super::tile::{Epilogue, Tile};
 use crate::capabilities::FRAGMENT;
+use crate::matmul::Tiling;
+use crate::matmul::epilogue::Epilogue;
+use crate::matmul::epilogue::staging::drain;
+use crate::matmul::load::stage::Stage;
+use crate::matmul::multiply::{Accumulator, AccumulatorExpand, corner, crew};
+use crate::matmul::tile::Tile;
 
 /// Two neighbours in a row, as a lane holds them.
 type Pair<E> = Vector<E, Const<2>>;

@@ -5,11 +5,12 @@
 
 use cubecl::prelude::*;
 
-use super::Tiling;
-use super::accumulator::{Accumulator, AccumulatorExpand};
-use super::stage::Stage;
-use super::tile::{Epilogue, Tile};
 use crate::Quad;
+use crate::matmul::Tiling;
+use crate::matmul::epilogue::Epilogue;
+use crate::matmul::load::stage::Stage;
+use crate::matmul::multiply::{Accumulator, AccumulatorExpand};
+use crate::matmul::tile::Tile;
 
 #[derive(CubeType)]
 pub struct Registers {

@@ -6,13 +6,14 @@
 use cubecl::cmma::{self, Matrix, MatrixIdent, MatrixLayout};
 use cubecl::prelude::*;
 
-use super::Tiling;
-use super::accumulator::{Accumulator, AccumulatorExpand, corner, crew};
-use super::drain::drain;
-use super::stage::Stage;
-use super::tile::{Epilogue, Tile};
 use crate::Quad;
 use crate::capabilities::FRAGMENT;
+use crate::matmul::Tiling;
+use crate::matmul::epilogue::Epilogue;
+use crate::matmul::epilogue::staging::drain;
+use crate::matmul::load::stage::Stage;
+use crate::matmul::multiply::{Accumulator, AccumulatorExpand, corner, crew};
+use crate::matmul::tile::Tile;
 
 #[derive(CubeType)]
 pub struct Fragments<E: Float> {

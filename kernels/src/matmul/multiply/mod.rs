@@ -1,12 +1,16 @@
 //! What the loops over k and the arithmetic know of each other.
 
+pub mod mma;
+pub mod registers;
+pub mod wmma;
+
 use cubecl::prelude::*;
 
-use super::Tiling;
-use super::porter::Source;
-use super::stage::Stage;
-use super::tile::{Epilogue, Tile};
 use crate::capabilities::FRAGMENT;
+use crate::matmul::Tiling;
+use crate::matmul::epilogue::Epilogue;
+use crate::matmul::load::stage::Stage;
+use crate::matmul::tile::Tile;
 
 /// A unit's running sums, and the arithmetic that feeds them.
 ///
@@ -26,16 +30,6 @@ pub trait Accumulator<W: Numeric, N: Size>: CubeType + Sized {
     fn multiply(&mut self, #[comptime] set: usize);
     /// The stages' `memory` is free to use by then.
     fn finish<P: Epilogue>(this: &Self, memory: &mut Shared<[Vector<W, N>]>, tile: &Tile, epilogue: &mut P);
-}
-
-/// What a loop over k works with: each operand's strip, its stage, and the tiles in a strip.
-#[derive(CubeType)]
-pub struct Feed<W: Numeric, N: Size> {
-    pub lhs_source: Source,
-    pub rhs_source: Source,
-    pub lhs: Stage<W, N>,
-    pub rhs: Stage<W, N>,
-    pub steps: usize,
 }
 
 /// This unit's crew.

@@ -6,11 +6,12 @@
 use cubecl::prelude::barrier::Barrier;
 use cubecl::prelude::*;
 
-use super::Tiling;
-use super::accumulator::{Accumulator, AccumulatorExpand, Feed};
-use super::operand::Operand;
-use super::stage::{Stage, VECTOR_BYTES};
-use super::tile::Tile;
+use crate::matmul::Tiling;
+use crate::matmul::load::Feed;
+use crate::matmul::load::operand::Operand;
+use crate::matmul::load::stage::{Stage, VECTOR_BYTES};
+use crate::matmul::multiply::{Accumulator, AccumulatorExpand};
+use crate::matmul::tile::Tile;
 
 /// Asks for the tile at depth `k` of the strip at `corner`, one panel at a time.
 #[cube]

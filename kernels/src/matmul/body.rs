@@ -2,17 +2,19 @@
 
 use cubecl::prelude::*;
 
-use super::accumulator::{Accumulator, Feed};
-use super::bulk::sum_in_bulk;
-use super::fragments::Fragments;
-use super::mma::Mma;
-use super::operand::Operand;
-use super::porter::Source;
-use super::registers::Registers;
-use super::ring::sum_through_ring;
-use super::rounds::sum_in_rounds;
-use super::stage::{ALIGNMENT, Stage};
-use super::tile::{Epilogue, Tile};
+use super::epilogue::Epilogue;
+use super::load::Feed;
+use super::load::cp_async::sum_through_ring;
+use super::load::operand::Operand;
+use super::load::prefetch::sum_in_rounds;
+use super::load::stage::{ALIGNMENT, Stage};
+use super::load::tile_loader::Source;
+use super::load::tma::sum_in_bulk;
+use super::multiply::Accumulator;
+use super::multiply::mma::Mma;
+use super::multiply::registers::Registers;
+use super::multiply::wmma::Fragments;
+use super::tile::Tile;
 use super::{Core, Form, Loading, Tiling};
 
 /// Computes one tile of a product of `E`s. Every unit of the cube must call it.
