@@ -58,7 +58,7 @@ pub(crate) fn positive(x: Quad<f32>) -> Quad<f32> {
     Quad::cast_from(x.greater_than(&Quad::new(0.0f32)))
 }
 
-/// Which units are dropped, of a few quads one below the other: four bits a quad. The loop stays
+/// Which neurons are dropped, of a few quads one below the other: four bits a quad. The loop stays
 /// rolled up because an epilogue is inlined many times over.
 #[cube]
 pub(crate) fn dropout_bits(
@@ -70,11 +70,11 @@ pub(crate) fn dropout_bits(
     rate: f32,
 ) -> u32 {
     let mut bits = 0u32;
-    let mut unit = 0usize;
-    while unit < quads * 4 {
-        let row_key = random::draw(layer_key, (row + unit / 4 * row_step) as u32);
-        bits |= u32::cast_from(random::uniform(row_key, (col + unit % 4) as u32) < rate) << unit as u32;
-        unit += 1;
+    let mut neuron = 0usize;
+    while neuron < quads * 4 {
+        let row_key = random::draw(layer_key, (row + neuron / 4 * row_step) as u32);
+        bits |= u32::cast_from(random::uniform(row_key, (col + neuron % 4) as u32) < rate) << neuron as u32;
+        neuron += 1;
     }
     bits
 }

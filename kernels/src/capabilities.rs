@@ -29,9 +29,9 @@ pub struct Capabilities {
     /// Whether the tensor cores take `ldmatrix` and the 16×8×16 `mma`.
     pub mma: bool,
     pub float_atomics: bool,
-    pub async_copies: bool,
+    pub cp_async: bool,
     /// Whether a copy engine moves whole tiles (Hopper's TMA).
-    pub bulk_copies: bool,
+    pub tma: bool,
     pub graphs: bool,
     /// Whether the clock sinks when the device idles, so that it starts new work slowly.
     pub dozes: bool,
@@ -74,8 +74,8 @@ impl Capabilities {
                     .any(|mma| (mma.m, mma.n, mma.k, mma.a_type) == (16, 8, 16, Element::Bf16.storage())),
             tensor_cores: TensorCores { bf16: multiplies(Element::Bf16), f16: multiplies(Element::F16) },
             float_atomics: adds_atomically(client, Element::F32.storage(), 1),
-            async_copies: features.copy_async,
-            bulk_copies: features.tma.contains(Tma::Base),
+            cp_async: features.copy_async,
+            tma: features.tma.contains(Tma::Base),
             graphs: false,
             dozes: false,
             shared_bytes: hardware.max_shared_memory_size,
@@ -96,7 +96,7 @@ impl Capabilities {
     fn on_cuda(mut self, architecture: u32) -> Self {
         // CubeCL lists bf16 for Volta and Turing too, where it does not compile.
         self.tensor_cores.bf16 &= architecture >= 80;
-        self.bulk_copies &= has_copy_engine(architecture);
+        self.tma &= has_copy_engine(architecture);
         // Before Volta each launch allocates a buffer for its scalars, which a graph cannot record.
         self.graphs = architecture >= 70;
         // CubeCL stages a transfer in pinned pages of up to 32 times its size, which are slow to get.
@@ -145,8 +145,8 @@ impl Capabilities {
             tensor_cores: TensorCores::default(),
             mma: false,
             float_atomics: false,
-            async_copies: false,
-            bulk_copies: false,
+            cp_async: false,
+            tma: false,
             graphs: false,
             dozes: false,
             shared_bytes: 16 << 10,
@@ -165,8 +165,8 @@ impl Capabilities {
             plane: Some(32),
             tensor_cores: TensorCores { bf16: architecture >= 70, f16: architecture >= 70 },
             mma: architecture >= 80,
-            async_copies: architecture >= 80,
-            bulk_copies: architecture >= 90,
+            cp_async: architecture >= 80,
+            tma: architecture >= 90,
             shared_bytes: shared_kib << 10,
             max_vector: usize::MAX,
             processors,

@@ -23,14 +23,14 @@ pub fn contains(feature: &str) -> bool {
 }
 
 /// Bulk copies need the tensor cores' `mma`, and are asynchronous.
-pub fn hides_bulk_copies() -> bool {
+pub fn hides_tma() -> bool {
     ["bulk-copies", "async-copies", "mma"].into_iter().any(contains)
 }
 
 pub(crate) fn hide(can: &mut Capabilities, on_wgpu: bool) {
     can.float_atomics &= !contains("atomics");
-    can.async_copies &= !contains("async-copies");
-    can.bulk_copies &= !hides_bulk_copies();
+    can.cp_async &= !contains("async-copies");
+    can.tma &= !hides_tma();
     can.mma &= !contains("mma");
     can.graphs &= !contains("graphs");
     can.tensor_cores.bf16 &= !contains("bf16");

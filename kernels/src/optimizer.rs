@@ -51,7 +51,7 @@ pub(crate) struct Update<E: Float> {
 }
 
 /// m / (√v + ε) with the hardware's approximate root and quotient. The exact ones take a slow
-/// path at zero, which is where the moments of every idle unit sit.
+/// path at zero, which is where the moments of every idle neuron sit.
 #[cube(fast_math = FastMath::AllowReciprocal | FastMath::ReducedPrecision | FastMath::UnsignedZero | FastMath::NotInf)]
 fn adam_direction(mean: Quad<f32>, square: Quad<f32>, epsilon: f32) -> Quad<f32> {
     mean / (root(square) + Quad::new(epsilon))

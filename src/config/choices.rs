@@ -28,7 +28,7 @@ choice! {
         /// 784-1024-512-10 for 10 epochs: 99%
         #[default]
         Default,
-        /// A long run with elastic warps, for a large GPU
+        /// A long run with elastic distortions, for a large GPU
         Record,
     }
 }
@@ -80,7 +80,7 @@ choice! {
         /// Rotated, scaled and shifted
         #[default]
         Affine,
-        /// Stronger affine warps, and a smooth random displacement
+        /// Stronger affine distortions, and a smooth random displacement
         Elastic,
     }
 }

@@ -44,7 +44,7 @@ pub struct Config {
     pub weight_decay: f64,
     /// The share of each target that is spread over all classes.
     pub label_smoothing: f64,
-    /// The share of hidden units dropped in each sample.
+    /// The share of hidden neurons dropped in each sample.
     pub dropout: f64,
     /// Weigh each sample by the rarity of its class, so that all classes count alike.
     #[serde(default)]

@@ -152,7 +152,7 @@ pub struct Overrides {
     /// The share of each target spread over all classes
     #[arg(long, value_name = "X")]
     pub label_smoothing: Option<f64>,
-    /// The share of hidden units dropped
+    /// The share of hidden neurons dropped
     #[arg(long, value_name = "X")]
     pub dropout: Option<f64>,
     /// Weigh each sample by the rarity of its class, so that all classes count alike

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use mnist_gpu_kernels::batch::{Recipe, Warp};
+use mnist_gpu_kernels::batch::{Distortion, Recipe};
 use mnist_gpu_kernels::random::host::draw;
 
 use super::State;
@@ -18,7 +18,7 @@ use crate::{Error, Result, limits};
 enum Stream {
     Weights = 1,
     Order,
-    Warps,
+    Distortions,
     Dropout,
 }
 
@@ -149,17 +149,18 @@ impl Plan {
         self.config.lr * share
     }
 
-    /// The order and the warps of an epoch.
+    /// The order and the distortions of an epoch.
     pub fn recipe(&self, epoch: usize) -> Recipe {
-        let warp = self.warp().map(|warp| (self.key(Stream::Warps, epoch), warp));
-        Recipe { shuffle: Some(self.key(Stream::Order, epoch)), warp, ..plain(self.normalisation) }
+        let distortion =
+            self.distortion().map(|distortion| (self.key(Stream::Distortions, epoch), distortion));
+        Recipe { shuffle: Some(self.key(Stream::Order, epoch)), distortion, ..plain(self.normalisation) }
     }
 
     pub fn dropout_key(&self, step: usize) -> u32 {
         self.key(Stream::Dropout, step)
     }
 
-    fn warp(&self) -> Option<Warp> {
+    fn distortion(&self) -> Option<Distortion> {
         // Degrees, relative scale, and two lengths in pixels of a 28×28 image.
         let sizes: [f32; 4] = match self.config.augment {
             Augment::None => return None,
@@ -170,7 +171,7 @@ impl Plan {
         let [height, width] = self.network.image_size;
         let pixel = height.min(width) as f32 / 28.0;
         // A row of numbers that is not a picture has no neighbours to mix.
-        (height > 1).then_some(Warp {
+        (height > 1).then_some(Distortion {
             rotation: degrees.to_radians(),
             zoom,
             shift: shift * pixel,

@@ -48,5 +48,5 @@ pub(super) fn upload<R: Runtime>(gpu: &Gpu<R>, set: &Dataset) -> Result<Samples>
 
 /// Samples in their stored order, undistorted.
 pub(super) fn plain(Normalisation { mean, std }: Normalisation) -> Recipe {
-    Recipe { shuffle: None, warp: None, mean, std }
+    Recipe { shuffle: None, distortion: None, mean, std }
 }

@@ -21,7 +21,7 @@ pub fn grey(pixels: &[u8], [height, width]: [usize; 2]) -> RgbImage {
     })
 }
 
-/// A unit's incoming weights: orange where positive, blue where negative.
+/// A neuron's incoming weights: orange where positive, blue where negative.
 pub fn weights(row: &[f32], [height, width]: [usize; 2]) -> RgbImage {
     let largest = row.iter().fold(f32::MIN_POSITIVE, |most, weight| most.max(weight.abs()));
     RgbImage::from_fn(width as u32, height as u32, |x, y| {

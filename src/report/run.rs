@@ -16,7 +16,7 @@ use crate::scoring::Evaluation;
 use crate::text::count;
 use crate::{Config, Error, Result, files};
 
-const UNITS_SHOWN: usize = 36;
+const NEURONS_SHOWN: usize = 36;
 
 /// A finished run.
 pub struct Record {
@@ -176,23 +176,23 @@ impl Record {
     fn first_layer(&self) -> [Block; 3] {
         let Layer::Dense { inputs, outputs, .. } = self.model.network.layers[0];
         let rows: Vec<&[f32]> = self.model.tensors()[0].values.chunks(inputs).collect();
-        // Units that training has left near zero show only noise, so the strongest are taken.
-        let mut units: Vec<(f32, usize)> =
+        // Neurons that training has left near zero show only noise, so the strongest are taken.
+        let mut neurons: Vec<(f32, usize)> =
             rows.iter().map(|row| row.iter().map(|weight| weight * weight).sum()).zip(0..).collect();
-        units.sort_by(|a, b| b.0.total_cmp(&a.0));
-        units.truncate(UNITS_SHOWN);
+        neurons.sort_by(|a, b| b.0.total_cmp(&a.0));
+        neurons.truncate(NEURONS_SHOWN);
         [
             Block::Heading("The first layer's weights".into()),
             Block::Text(format!(
-                "The {} of its {} units with the largest weights. Orange is positive and blue is negative.",
-                units.len(),
+                "The {} of its {} neurons with the largest weights. Orange is positive and blue is negative.",
+                neurons.len(),
                 count(outputs)
             )),
             Block::Pictures(
-                units
+                neurons
                     .iter()
-                    .map(|&(_, unit)| {
-                        (pictures::weights(rows[unit], self.model.image_size()), format!("unit {unit}"))
+                    .map(|&(_, neuron)| {
+                        (pictures::weights(rows[neuron], self.model.image_size()), format!("neuron {neuron}"))
                     })
                     .collect(),
             ),

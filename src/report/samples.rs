@@ -22,10 +22,10 @@ pub fn write(folder: &Path, plan: &Plan, train: &Dataset) -> Result<()> {
     };
     let samples: Vec<_> = spread(4 * COLUMNS).map(labelled).collect();
     write_sheet(&folder.join("samples.png"), "Training samples and their labels", COLUMNS, &samples)?;
-    if plan.recipe(0).warp.is_none() {
+    if plan.recipe(0).distortion.is_none() {
         return Ok(());
     }
-    let warped = |sample: usize, epoch: usize| {
+    let distorted = |sample: usize, epoch: usize| {
         let recipe = Recipe { mean: 0.0, std: 1.0 / 255.0, ..plan.recipe(epoch) };
         let mut input = vec![0.0; train.pixels_each()];
         host_input(&recipe, sample, train.image(sample), train.size, &mut input);
@@ -34,7 +34,7 @@ pub fn write(folder: &Path, plan: &Plan, train: &Dataset) -> Result<()> {
     };
     let row = |sample| {
         std::iter::once((labelled(sample).0, "original".into()))
-            .chain((0..COLUMNS - 1).map(move |epoch| warped(sample, epoch)))
+            .chain((0..COLUMNS - 1).map(move |epoch| distorted(sample, epoch)))
     };
     let rows: Vec<_> = spread(5).flat_map(row).collect();
     write_sheet(

@@ -4,7 +4,7 @@ use mnist_gpu::internal::agreement::{Agreement, Evidence, Reference};
 use mnist_gpu::internal::{Accumulation, Dataset, Device, Plan, Runtime, Sets, State, host_input, start};
 use mnist_gpu::{Activation, Augment, Config, Engine, Optimizer, Precision, Schedule};
 use mnist_gpu_kernels::Element;
-use mnist_gpu_kernels::batch::{Recipe, Warp};
+use mnist_gpu_kernels::batch::{Distortion, Recipe};
 use mnist_gpu_kernels::reference::batch;
 
 use crate::support::{MNIST, Ran, Sandbox, assert_close, gpu, patterns};
@@ -12,8 +12,8 @@ use crate::support::{MNIST, Ran, Sandbox, assert_close, gpu, patterns};
 crate::tests! {
     Nothing: a_wrong_result_does_not_agree, schedules_warm_up_and_decay, the_cpus_inputs_match_f64, slices_and_blocks_on_the_cpu_change_nothing;
     Gpu: fused_matches_stock_for_each_optimizer_and_activation, fused_matches_stock_on_odd_batches_and_networks,
-        autodiff_and_stock_on_the_gpu_match_the_cpu, ordered_micro_batches_match_one_batch, masks_and_warps_change_from_step_to_step,
-        the_default_model_agrees_with_dropout_and_warps, a_set_past_the_buffer_limit_trains_the_same, eight_buffers_a_kernel_are_enough,
+        autodiff_and_stock_on_the_gpu_match_the_cpu, ordered_micro_batches_match_one_batch, masks_and_distortions_change_from_step_to_step,
+        the_default_model_agrees_with_dropout_and_distortions, a_set_past_the_buffer_limit_trains_the_same, eight_buffers_a_kernel_are_enough,
         textbook_settings_match_in_every_engine;
     Atomics: atomic_micro_batches_match_one_batch, a_large_batch_is_sliced_and_summed_atomically;
     TensorCores: mixed_precision_agrees;
@@ -181,7 +181,7 @@ fn mixed_precision_agrees() {
 /// On the paths of a T4. Burn's operations ask the device afresh, so they need a process of their own.
 fn f16_agrees_as_bf16_does() {
     let t4 = changed(gpu().unwrap(), |can| {
-        (can.tensor_cores.bf16, can.mma, can.async_copies, can.bulk_copies) = (false, false, false, false);
+        (can.tensor_cores.bf16, can.mma, can.cp_async, can.tma) = (false, false, false, false);
     });
     assert_eq!(t4.mode(None, Precision::Auto).unwrap().element, Element::F16);
     mixed_precision_agrees_on(&t4, Engine::Fused);
@@ -204,11 +204,11 @@ fn eight_buffers_a_kernel_are_enough() {
 }
 
 fn the_cpus_inputs_match_f64() {
-    let affine = Warp { rotation: 0.3, zoom: 0.2, shift: 4.5, elastic: 0.0 };
+    let affine = Distortion { rotation: 0.3, zoom: 0.2, shift: 4.5, elastic: 0.0 };
     for size in [[9, 13], [28, 28], [2, 1]] {
         let set = patterns(20, size, 5);
-        for warp in [None, Some((7, affine)), Some((9, Warp { elastic: 1.0, ..affine }))] {
-            let recipe = Recipe { shuffle: None, warp, mean: 0.2, std: 0.4 };
+        for distortion in [None, Some((7, affine)), Some((9, Distortion { elastic: 1.0, ..affine }))] {
+            let recipe = Recipe { shuffle: None, distortion, mean: 0.2, std: 0.4 };
             for sample in 0..set.len() {
                 let mut got = vec![f32::NAN; set.pixels_each()];
                 host_input(&recipe, sample, set.image(sample), size, &mut got);
@@ -272,8 +272,8 @@ fn a_large_batch_is_sliced_and_summed_atomically() {
     }
 }
 
-/// With the weights held still and one batch an epoch, only a new mask or warp can move the loss.
-fn masks_and_warps_change_from_step_to_step() {
+/// With the weights held still and one batch an epoch, only a new mask or distortion can move the loss.
+fn masks_and_distortions_change_from_step_to_step() {
     let losses = |dropout, augment| {
         let config = config(|c| {
             (c.lr, c.dropout, c.augment, c.epochs, c.precision) =
@@ -289,7 +289,7 @@ fn masks_and_warps_change_from_step_to_step() {
 }
 
 /// In mixed precision where there are tensor cores.
-fn the_default_model_agrees_with_dropout_and_warps() {
+fn the_default_model_agrees_with_dropout_and_distortions() {
     let (mut config, software) = (Config::default(), gpu().unwrap().software);
     (config.dropout, config.batch_size, config.epochs) =
         (0.1, if software { 64 } else { 512 }, if software { 1 } else { 10 });
@@ -347,7 +347,7 @@ fn a_busy_device_repeats_itself_bit_for_bit() {
     let run = |device| train(&device, &config, &MNIST.train, 150).state;
     let first = run(gpu().unwrap());
     assert!(first == run(gpu().unwrap()));
-    assert!(first == run(changed(gpu().unwrap(), |can| can.bulk_copies = false)));
+    assert!(first == run(changed(gpu().unwrap(), |can| can.tma = false)));
 }
 
 /// More layers than one launch can describe to the copy engine, and the most that it can.

@@ -1,4 +1,4 @@
-//! Random warps: for each pixel of the output, the point of the original that it shows.
+//! Random distortions: for each pixel of the output, the point of the original that it shows.
 
 use cubecl::prelude::*;
 
@@ -13,7 +13,7 @@ const BORDERED: usize = LATTICE + 3;
 
 /// The largest distortions. Each image draws its own, uniformly within them.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Warp {
+pub struct Distortion {
     /// Radians.
     pub rotation: f32,
     /// The relative change of scale, drawn for each axis.
@@ -37,7 +37,7 @@ pub(super) struct Strength {
     bends: bool,
 }
 
-/// One axis of a warp: source = `by_row` · row + `by_col` · col + `offset`.
+/// One axis of a distortion: source = `by_row` · row + `by_col` · col + `offset`.
 #[derive(CubeType)]
 struct Axis {
     by_row: f32,
@@ -48,7 +48,7 @@ struct Axis {
 }
 
 #[derive(CubeType)]
-pub(super) struct Warper {
+pub(super) struct Distorter {
     y: Axis,
     x: Axis,
     /// Each lattice point's displacement, down and across.
@@ -58,9 +58,9 @@ pub(super) struct Warper {
 }
 
 #[cube]
-impl Warper {
-    /// Draws the warp of `sample`. Every unit of the cube must call it.
-    pub fn new(strength: &Strength, sample: usize, unit: usize, height: usize, width: usize) -> Warper {
+impl Distorter {
+    /// Draws the distortion of `sample`. Every unit of the cube must call it.
+    pub fn new(strength: &Strength, sample: usize, unit: usize, height: usize, width: usize) -> Distorter {
         let key = random::draw(strength.key, sample as u32);
         let angle = strength.rotation * random::symmetric(key, 0u32);
         let zoom_y = 1.0f32 + strength.zoom * random::symmetric(key, 1u32);
@@ -81,7 +81,7 @@ impl Warper {
             }
             sync_cube();
         }
-        Warper { y, x, field, elastic }
+        Distorter { y, x, field, elastic }
     }
 
     pub fn source(&self, row: usize, col: usize) -> (f32, f32) {

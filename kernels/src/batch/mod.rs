@@ -1,4 +1,4 @@
-//! Builds batches on the device: shuffle, unpack, warp and normalise, one cube a sample.
+//! Builds batches on the device: shuffle, unpack, distort and normalise, one cube a sample.
 //!
 //! The data set stays in memory as packed bytes. One launch prepares the batches of many steps,
 //! so a step pays for no launch of its own here.
@@ -7,13 +7,13 @@ mod distortion;
 
 use cubecl::prelude::*;
 
-pub use distortion::{LATTICE, Warp};
+pub use distortion::{Distortion, LATTICE};
 
 use crate::error::{Result, expect_at_least, expect_eq};
 use crate::gpu::units;
 use crate::narrow::narrow;
 use crate::{Buffer, Element, Gpu, Matrix, Quad, random};
-use distortion::{Strength, StrengthLaunch, Warper};
+use distortion::{Distorter, Strength, StrengthLaunch};
 
 /// The label of a row that only pads a batch.
 pub const NO_LABEL: u32 = u32::MAX;
@@ -68,8 +68,8 @@ impl Samples {
 pub struct Recipe {
     /// The key of the epoch's order, or `None` for the stored order.
     pub shuffle: Option<u32>,
-    /// The key and strength of the epoch's warps.
-    pub warp: Option<(u32, Warp)>,
+    /// The key and strength of the epoch's distortions.
+    pub distortion: Option<(u32, Distortion)>,
     /// An input is (pixel / 255 - mean) / std.
     pub mean: f32,
     pub std: f32,
@@ -158,7 +158,7 @@ fn write_sample<E: Float>(
 ) {
     let size = piece.height * piece.width;
     let image = (sample - piece.first) * size;
-    let warper = Warper::new(strength, sample, unit, piece.height, piece.width);
+    let distorter = Distorter::new(strength, sample, unit, piece.height, piece.width);
     for quad in range_stepped(unit, inputs.quads, UNITS) {
         let mut values = Quad::new(0.0f32);
         #[unroll]
@@ -167,7 +167,7 @@ fn write_sample<E: Float>(
             if at < size {
                 let mut grey = piece.byte(image + at);
                 if strength.enabled != 0 {
-                    let (y, x) = warper.source(at / piece.width, at % piece.width);
+                    let (y, x) = distorter.source(at / piece.width, at % piece.width);
                     grey = piece.bilinear(image, y, x);
                 }
                 values.insert(lane, grey * inputs.gain + inputs.offset);
@@ -229,7 +229,7 @@ pub fn gather<R: Runtime>(
     expect_at_least("rows of a batch", window.batch.max(1), window.batch_rows)?;
     labels.expect("labels", Element::U32, rows)?;
     let half_bits = recipe.shuffle.map_or(0, |_| random::host::half_bits(count as u32));
-    let (key, warp) = recipe.warp.unwrap_or_default();
+    let (key, distortion) = recipe.distortion.unwrap_or_default();
     for (index, words) in samples.pieces.iter().enumerate() {
         let piece = PieceLaunch::new(
             words.arg(),
@@ -249,13 +249,13 @@ pub fn gather<R: Runtime>(
             rows,
         );
         let strength = StrengthLaunch::new(
-            u32::from(recipe.warp.is_some()),
+            u32::from(recipe.distortion.is_some()),
             key,
-            warp.rotation,
-            warp.zoom,
-            warp.shift,
-            warp.elastic,
-            warp.elastic > 0.0,
+            distortion.rotation,
+            distortion.zoom,
+            distortion.shift,
+            distortion.elastic,
+            distortion.elastic > 0.0,
         );
         let target = InputsLaunch::new(
             inputs.arg(),

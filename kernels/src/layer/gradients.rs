@@ -176,7 +176,7 @@ impl Gradients {
     ) -> Result<Self> {
         expect_at_least("layers, rows and slices", 1, layers.len() * rows * slices)?;
         expect_at_least("sides of a tile", 1, tiling.m.min(tiling.n))?;
-        if tiling.in_bulk() {
+        if tiling.by_tma() {
             expect_at_most("layers with bulk copies", Tiling::MOST_PRODUCTS_IN_BULK, layers.len())?;
         }
         for size in
@@ -220,7 +220,7 @@ impl Gradients {
             let input = layer.input + if index == 0 { batch_start } else { 0 };
             activations.expect("activations", element, input + self.rows * layer.inputs)?;
             deltas.expect("deltas", element, layer.delta + self.rows * layer.outputs)?;
-            if tiling.in_bulk() {
+            if tiling.by_tma() {
                 input_maps.push(activations.matrix(input, self.rows, layer.inputs)?);
                 delta_maps.push(deltas.matrix(layer.delta, self.rows, layer.outputs)?);
             }

@@ -4,16 +4,16 @@ use cubecl::prelude::*;
 
 use super::epilogue::Epilogue;
 use super::load::Feed;
-use super::load::cp_async::sum_through_ring;
+use super::load::cp_async::sum_with_cp_async;
 use super::load::operand::Operand;
-use super::load::prefetch::sum_in_rounds;
+use super::load::prefetch::sum_with_loads;
 use super::load::stage::{ALIGNMENT, Stage};
 use super::load::tile_loader::Source;
-use super::load::tma::sum_in_bulk;
+use super::load::tma::sum_with_tma;
 use super::multiply::Accumulator;
 use super::multiply::mma::Mma;
 use super::multiply::registers::Registers;
-use super::multiply::wmma::Fragments;
+use super::multiply::wmma::Wmma;
 use super::tile::Tile;
 use super::{Core, Form, Loading, Tiling};
 
@@ -32,7 +32,7 @@ pub fn multiply<E: Float, W: Numeric, N: Size, P: Epilogue>(
     } else if comptime![matches!(tiling.core, Core::Mma { .. })] {
         multiply_on::<W, N, Mma, P>(lhs, rhs, tile, epilogue, form, tiling);
     } else {
-        multiply_on::<W, N, Fragments<E>, P>(lhs, rhs, tile, epilogue, form, tiling);
+        multiply_on::<W, N, Wmma<E>, P>(lhs, rhs, tile, epilogue, form, tiling);
     }
 }
 
@@ -51,15 +51,15 @@ fn multiply_on<W: Numeric, N: Size, A: Accumulator<W, N>, P: Epilogue>(
         rhs_source: Source { start: tile.rhs_start, corner: tile.col, extent: tile.n, depth: tile.k },
         lhs: Stage::<W, N> { memory: memory.clone(), layout: comptime![tiling.lhs_layout(form)] },
         rhs: Stage::<W, N> { memory: memory.clone(), layout: comptime![tiling.rhs_layout(form)] },
-        steps: tile.k / tiling.k,
+        k_tiles: tile.k / tiling.k,
     };
     let mut sums = A::zeroed(&feed.lhs, &feed.rhs, tiling);
-    if comptime![tiling.in_bulk()] {
-        sum_in_bulk::<W, N, A>(lhs, rhs, tile, &mut feed, &mut sums, tiling);
-    } else if comptime![matches!(tiling.loading, Loading::Async(_))] {
-        sum_through_ring::<W, N, A>(&lhs.vectors, &rhs.vectors, &mut feed, &mut sums, tiling);
+    if comptime![tiling.by_tma()] {
+        sum_with_tma::<W, N, A>(lhs, rhs, tile, &mut feed, &mut sums, tiling);
+    } else if comptime![matches!(tiling.loading, Loading::CpAsync(_))] {
+        sum_with_cp_async::<W, N, A>(&lhs.vectors, &rhs.vectors, &mut feed, &mut sums, tiling);
     } else {
-        sum_in_rounds::<W, N, A>(&lhs.vectors, &rhs.vectors, &mut feed, &mut sums, tiling);
+        sum_with_loads::<W, N, A>(&lhs.vectors, &rhs.vectors, &mut feed, &mut sums, tiling);
     }
     A::finish::<P>(&sums, &mut memory, tile, epilogue);
 }

@@ -35,10 +35,8 @@ impl Tiling {
         outputs: &[(usize, usize)],
         slices: usize,
     ) -> Self {
-        let can = &Capabilities {
-            bulk_copies: can.bulk_copies && outputs.len() <= Self::MOST_PRODUCTS_IN_BULK,
-            ..can.clone()
-        };
+        let can =
+            &Capabilities { tma: can.tma && outputs.len() <= Self::MOST_PRODUCTS_IN_BULK, ..can.clone() };
         let plentiful = |tiling: &&Self| {
             let tiles: usize = outputs.iter().map(|&(m, n)| tiling.tiles(m, n)).sum();
             (tiles * slices) as f64 >= GRADIENT_TILES_A_PROCESSOR * can.processors as f64
@@ -59,7 +57,7 @@ impl Tiling {
                 k,
                 core: Core::Registers { side },
                 loading: Loading::Prefetch,
-                crews: 1,
+                split_k: 1,
                 spread: true,
             };
             return vec![
@@ -69,7 +67,8 @@ impl Tiling {
                 tiling([32, 32, 32], 4),
             ];
         }
-        let tiling = |size, planes, loading, crews| Self::on_tensor_cores(can, size, planes, loading, crews);
+        let tiling =
+            |size, planes, loading, split_k| Self::on_tensor_cores(can, size, planes, loading, split_k);
         // Fragments drain through memory of their own, which leaves room for only a shallow stage.
         let (deep, planes) = if can.mma { (64, [2, 2]) } else { (32, [2, 4]) };
         vec![
@@ -83,7 +82,7 @@ impl Tiling {
         ]
     }
 
-    /// The same for gradients, which are too shallow for crews.
+    /// The same for gradients, which are too shallow for split-K groups.
     pub fn gradient_candidates(can: &Capabilities, element: Element) -> Vec<Self> {
         let mut tilings = Self::candidates(can, element);
         if element != Element::F32 {
@@ -99,14 +98,14 @@ impl Tiling {
         [m, n, k]: [usize; 3],
         [down, across]: [usize; 2],
         loading: Loading,
-        crews: usize,
+        split_k: usize,
     ) -> Self {
         let core = if can.mma {
             Core::Mma { down, across }
         } else {
-            Core::Fragments { down, across, plane: can.plane.unwrap_or(0) }
+            Core::Wmma { down, across, plane: can.plane.unwrap_or(0) }
         };
-        Self { m, n, k, core, loading, crews, spread: true }
+        Self { m, n, k, core, loading, split_k, spread: true }
     }
 }
 
@@ -120,10 +119,10 @@ fn usable(can: &Capabilities, element: Element, mut tilings: Vec<Tiling>) -> Vec
 /// The best way that a device has to keep tensor cores fed. With three slots, two cubes of the
 /// largest tile fit a multiprocessor.
 fn pipelined(can: &Capabilities) -> Loading {
-    if can.bulk_copies && can.mma {
-        Loading::Bulk(3)
-    } else if can.async_copies {
-        Loading::Async(3)
+    if can.tma && can.mma {
+        Loading::Tma(3)
+    } else if can.cp_async {
+        Loading::CpAsync(3)
     } else {
         Loading::Prefetch
     }
@@ -146,10 +145,10 @@ mod tests {
             (Capabilities::card(61, 20, 48), Element::F32, Loading::Prefetch),
             (Capabilities::card(70, 80, 96), Element::F16, Loading::Prefetch),
             (Capabilities::card(75, 40, 64), Element::F16, Loading::Prefetch),
-            (Capabilities::card(80, 108, 163), Element::Bf16, Loading::Async(3)),
-            (Capabilities::card(86, 82, 99), Element::Bf16, Loading::Async(3)),
-            (h100(), Element::Bf16, Loading::Bulk(3)),
-            (Capabilities::card(120, 170, 99), Element::Bf16, Loading::Async(3)),
+            (Capabilities::card(80, 108, 163), Element::Bf16, Loading::CpAsync(3)),
+            (Capabilities::card(86, 82, 99), Element::Bf16, Loading::CpAsync(3)),
+            (h100(), Element::Bf16, Loading::Tma(3)),
+            (Capabilities::card(120, 170, 99), Element::Bf16, Loading::CpAsync(3)),
         ]
     }
 
@@ -170,7 +169,7 @@ mod tests {
             for element in [Element::F32, *mixed] {
                 let layers: Vec<_> = (0..=key % 16).map(|layer| (side(layer), side(layer + 1))).collect();
                 let gradients = Tiling::for_gradients(can, element, &layers, 1 + key as usize % 3);
-                assert!(!gradients.in_bulk() || layers.len() <= Tiling::MOST_PRODUCTS_IN_BULK);
+                assert!(!gradients.by_tma() || layers.len() <= Tiling::MOST_PRODUCTS_IN_BULK);
                 for tiling in
                     [Tiling::choose(can, element, side(20), side(21)), gradients, gradients.for_depth(64)]
                 {

@@ -90,11 +90,7 @@ impl Product<'_> {
     pub(crate) fn operands<W: Numeric, N: Size, R: Runtime>(&self) -> [OperandLaunch<W, N, R>; 2] {
         let Self { lhs, rhs, form, tiling } = *self;
         [(lhs, tiling.lhs_layout(form)), (rhs, tiling.rhs_layout(form))].map(|(matrix, layout)| {
-            operand(
-                matrix.buffer(),
-                if tiling.in_bulk() { std::slice::from_ref(matrix) } else { &[] },
-                layout,
-            )
+            operand(matrix.buffer(), if tiling.by_tma() { std::slice::from_ref(matrix) } else { &[] }, layout)
         })
     }
 

@@ -1,7 +1,7 @@
 //! Tile shapes: what they imply and what they need.
 
 use super::Form;
-use super::epilogue::staging::Band;
+use super::epilogue::staging::Staging;
 use super::load::stage::{ALIGNMENT, Banks, Layout, VECTOR_BYTES};
 use crate::capabilities::FRAGMENT;
 use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_eq, expect_multiple};
@@ -18,7 +18,7 @@ pub enum Core {
     /// Each unit sums a square of `side` (4 or 8) in f32 registers.
     Registers { side: usize },
     /// `down` × `across` planes of `plane` units share the tile, on tensor cores.
-    Fragments { down: usize, across: usize, plane: usize },
+    Wmma { down: usize, across: usize, plane: usize },
     /// The same with planes of 32, by NVIDIA's register-level instructions.
     Mma { down: usize, across: usize },
 }
@@ -31,9 +31,9 @@ pub enum Loading {
     /// The next tile is read into registers while this one is multiplied.
     Prefetch,
     /// The units' asynchronous copies fill a ring of this many slots while they multiply.
-    Async(usize),
+    CpAsync(usize),
     /// The same, but the copy engine brings whole tiles.
-    Bulk(usize),
+    Tma(usize),
 }
 
 /// A cube computes an `m`×`n` tile of the output, `k` deep at a time.
@@ -45,7 +45,7 @@ pub struct Tiling {
     pub core: Core,
     pub loading: Loading,
     /// Copies of the core, which share out the depth.
-    pub crews: usize,
+    pub split_k: usize,
     /// Whether tiles are padded or swizzled against bank conflicts.
     pub spread: bool,
 }
@@ -61,20 +61,20 @@ impl Tiling {
     }
 
     pub(crate) fn units(&self) -> usize {
-        self.crews * self.crew_units()
+        self.split_k * self.group_units()
     }
 
     pub(super) fn planes(&self) -> usize {
         self.units() / self.plane()
     }
 
-    pub(super) fn crew_units(&self) -> usize {
+    pub(super) fn group_units(&self) -> usize {
         let (down, across) = self.grid();
         down * across * self.plane()
     }
 
-    pub(crate) fn in_bulk(&self) -> bool {
-        matches!(self.loading, Loading::Bulk(_))
+    pub(crate) fn by_tma(&self) -> bool {
+        matches!(self.loading, Loading::Tma(_))
     }
 
     /// Whether this device can run this tiling on operands of `element`.
@@ -84,7 +84,7 @@ impl Tiling {
             expect_at_most("side of a tile", LONGEST_SIDE, side)?;
         }
         expect_multiple("padding of matrices, which must hold whole tiles along k", self.k, PAD)?;
-        expect_at_least("crews", 1, self.crews)?;
+        expect_at_least("split-K groups", 1, self.split_k)?;
         self.check_core(can, element)?;
         self.check_loading(can)?;
         expect_at_most("units in a cube", can.max_units.min(MOST_UNITS), self.units())?;
@@ -95,11 +95,11 @@ impl Tiling {
         let granule = match self.core {
             Core::Registers { side } => {
                 expect_eq("operands of the f32 core", Element::F32, element)?;
-                expect_eq("crews of the f32 core, which does not drain", 1, self.crews)?;
+                expect_eq("split-K groups of the f32 core, which does not drain", 1, self.split_k)?;
                 expect_multiple("side of a unit's square", 4, side)?;
                 (side, side, 8)
             }
-            Core::Fragments { down, across, .. } | Core::Mma { down, across } => {
+            Core::Wmma { down, across, .. } | Core::Mma { down, across } => {
                 let cores = can.tensor_cores;
                 if !(element == Element::Bf16 && cores.bf16 || element == Element::F16 && cores.f16) {
                     return Err(KernelError::Unsupported("tensor cores for this type"));
@@ -115,23 +115,23 @@ impl Tiling {
         };
         expect_multiple("rows of a tile", granule.0, self.m)?;
         expect_multiple("columns of a tile", granule.1, self.n)?;
-        expect_multiple("depth of a tile, which is pairs of layers", granule.2, self.k)
+        expect_multiple("depth of a tile, which is pairs of k-slices", granule.2, self.k)
     }
 
     fn check_loading(&self, can: &Capabilities) -> Result<()> {
-        if let Loading::Async(slots) | Loading::Bulk(slots) = self.loading {
+        if let Loading::CpAsync(slots) | Loading::Tma(slots) = self.loading {
             expect_at_least("slots of a ring", 2, slots)?;
-            expect_eq("crews on a ring", 1, self.crews)?;
-            let offered = if self.in_bulk() { can.bulk_copies } else { can.async_copies };
+            expect_eq("split-K groups on a ring", 1, self.split_k)?;
+            let offered = if self.by_tma() { can.tma } else { can.cp_async };
             if !offered {
                 return Err(KernelError::Unsupported("asynchronous copies of this kind"));
             }
         }
-        if self.in_bulk() {
+        if self.by_tma() {
             let swizzled = self.spread && matches!(self.core, Core::Mma { .. });
             return swizzled.then_some(()).ok_or(KernelError::Unsupported("bulk copies without a swizzle"));
         }
-        let (units, vector) = (self.crew_units(), self.vector());
+        let (units, vector) = (self.group_units(), self.vector());
         expect_multiple("padding of matrices, which must hold whole copies", units * vector / self.k, PAD)?;
         for side in [self.m, self.n] {
             expect_multiple("vectors in a tile, which units share equally", units, side * self.k / vector)?;
@@ -144,14 +144,14 @@ impl Tiling {
     fn shared_bytes(&self) -> usize {
         let forms = [Form::Plain, Form::RightTransposed, Form::LeftTransposed];
         let stages = forms.map(|form| self.stage_vectors(form)).into_iter().max().unwrap_or(0);
-        let band = if matches!(self.core, Core::Fragments { .. }) { self.band().quads() } else { 0 };
-        (stages + band + self.units()) * VECTOR_BYTES + ALIGNMENT
+        let staging = if matches!(self.core, Core::Wmma { .. }) { self.staging().quads() } else { 0 };
+        (stages + staging + self.units()) * VECTOR_BYTES + ALIGNMENT
     }
 
     /// The allocation of both stages. `Mma` drains its sums through the same memory.
     pub(super) fn stage_vectors(&self, form: Form) -> usize {
-        let band = if matches!(self.core, Core::Mma { .. }) { self.band().quads() } else { 0 };
-        self.rhs_layout(form).end().max(band)
+        let staging = if matches!(self.core, Core::Mma { .. }) { self.staging().quads() } else { 0 };
+        self.rhs_layout(form).end().max(staging)
     }
 
     /// Elements in 16 bytes.
@@ -159,20 +159,20 @@ impl Tiling {
         if matches!(self.core, Core::Registers { .. }) { 4 } else { 8 }
     }
 
-    /// The layers in which a tile is multiplied.
-    pub(super) fn layers(&self) -> usize {
+    /// The k-slices in which a tile is multiplied.
+    pub(super) fn k_slices(&self) -> usize {
         self.k / if matches!(self.core, Core::Registers { .. }) { 4 } else { FRAGMENT }
     }
 
     pub(super) fn slots(&self) -> usize {
-        if let Loading::Async(slots) | Loading::Bulk(slots) = self.loading { slots } else { self.crews }
+        if let Loading::CpAsync(slots) | Loading::Tma(slots) = self.loading { slots } else { self.split_k }
     }
 
     /// The workers that share a tile, down and across: units, or planes on tensor cores.
     pub(super) fn grid(&self) -> (usize, usize) {
         match self.core {
             Core::Registers { side } => (self.m / side, self.n / side),
-            Core::Fragments { down, across, .. } | Core::Mma { down, across } => (down, across),
+            Core::Wmma { down, across, .. } | Core::Mma { down, across } => (down, across),
         }
     }
 
@@ -180,7 +180,7 @@ impl Tiling {
     pub(super) fn plane(&self) -> usize {
         match self.core {
             Core::Registers { .. } => 1,
-            Core::Fragments { plane, .. } => plane,
+            Core::Wmma { plane, .. } => plane,
             Core::Mma { .. } => 32,
         }
     }
@@ -201,9 +201,9 @@ impl Tiling {
         self.grid().0 * FRAGMENT
     }
 
-    pub(super) fn band(&self) -> Band {
+    pub(super) fn staging(&self) -> Staging {
         let rows = if matches!(self.core, Core::Mma { .. }) { self.m } else { self.fragment_step() };
-        Band { rows, across: self.n / 4, crews: self.crews, units: self.units() }
+        Staging { rows, across: self.n / 4, split_k: self.split_k, units: self.units() }
     }
 
     pub(crate) fn lhs_layout(&self, form: Form) -> Layout {
@@ -220,7 +220,7 @@ impl Tiling {
             // Units of this core read lines four apart, and only down the lines that run along k.
             Core::Registers { .. } if self.spread && along_k => Banks::Padded(4),
             // A fragment is loaded by a start and a pitch, which cannot express a swizzle.
-            Core::Fragments { .. } if self.spread => Banks::Padded(1),
+            Core::Wmma { .. } if self.spread => Banks::Padded(1),
             Core::Mma { .. } if self.spread => Banks::Swizzled,
             _ => Banks::Conflicting,
         };

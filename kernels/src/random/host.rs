@@ -43,7 +43,7 @@ pub fn shuffle(key: u32, position: u32, count: u32) -> u32 {
     index
 }
 
-/// What dropout multiplies one unit by.
+/// What dropout multiplies one neuron by.
 pub fn dropout_factor(layer_key: u32, row: usize, col: usize, rate: f32) -> f64 {
     let kept = uniform(draw(layer_key, row as u32), col as u32) >= f64::from(rate);
     if kept { 1.0 / (1.0 - f64::from(rate)) } else { 0.0 }

@@ -1,26 +1,26 @@
-//! The warps of `batch::gather`, on the host.
+//! The distortions of `batch::gather`, on the host.
 
 use std::f64::consts::PI;
 
 use super::random::{draw, symmetric, uniform};
-use crate::batch::{LATTICE, Recipe, Warp};
+use crate::batch::{Distortion, LATTICE, Recipe};
 
 /// The network's input for `image`, which is sample number `sample`.
 pub fn input(recipe: &Recipe, sample: usize, image: &[u8], size: [usize; 2]) -> Vec<f64> {
-    let greys = match recipe.warp {
-        Some((key, warp)) => warped(draw(key, sample as u32), warp, image, size),
+    let greys = match recipe.distortion {
+        Some((key, distortion)) => distorted(draw(key, sample as u32), distortion, image, size),
         None => image.iter().map(|&grey| f64::from(grey)).collect(),
     };
     greys.into_iter().map(|grey| (grey / 255.0 - f64::from(recipe.mean)) / f64::from(recipe.std)).collect()
 }
 
-fn warped(key: u32, warp: Warp, image: &[u8], [height, width]: [usize; 2]) -> Vec<f64> {
+fn distorted(key: u32, distortion: Distortion, image: &[u8], [height, width]: [usize; 2]) -> Vec<f64> {
     let drawn = |limit: f32, counter| f64::from(limit) * symmetric(key, counter);
-    let (sin, cos) = drawn(warp.rotation, 0).sin_cos();
-    let zoom = [1.0 + drawn(warp.zoom, 1), 1.0 + drawn(warp.zoom, 2)];
-    let shift = [drawn(warp.shift, 3), drawn(warp.shift, 4)];
+    let (sin, cos) = drawn(distortion.rotation, 0).sin_cos();
+    let zoom = [1.0 + drawn(distortion.zoom, 1), 1.0 + drawn(distortion.zoom, 2)];
+    let shift = [drawn(distortion.shift, 3), drawn(distortion.shift, 4)];
     let centre = [height, width].map(|side| (side - 1) as f64 / 2.0);
-    let field = (warp.elastic > 0.0).then(|| lattice(key, f64::from(warp.elastic)));
+    let field = (distortion.elastic > 0.0).then(|| lattice(key, f64::from(distortion.elastic)));
     let grey = |y: f64, x: f64| {
         let inside = y >= 0.0 && x >= 0.0 && y < height as f64 && x < width as f64;
         if inside { f64::from(image[y as usize * width + x as usize]) } else { 0.0 }

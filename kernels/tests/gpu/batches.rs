@@ -1,6 +1,6 @@
 use cubecl::Runtime;
 use mnist_gpu_kernels::activation::dropout_mask;
-use mnist_gpu_kernels::batch::{NO_LABEL, Recipe, Samples, Warp, Window, gather};
+use mnist_gpu_kernels::batch::{Distortion, NO_LABEL, Recipe, Samples, Window, gather};
 use mnist_gpu_kernels::reference::{batch, random};
 use mnist_gpu_kernels::{Element, Gpu};
 
@@ -13,14 +13,14 @@ pub fn gathering<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let mut cramped = gpu.clone();
     cramped.can.max_buffer_bytes = 4000;
     let samples = Samples::upload(&cramped, &pixels, &classes, [9, 13]).unwrap();
-    let affine = Warp { rotation: 0.3, zoom: 0.2, shift: 1.5, elastic: 0.0 };
-    for (shuffle, warp) in [
+    let affine = Distortion { rotation: 0.3, zoom: 0.2, shift: 1.5, elastic: 0.0 };
+    for (shuffle, distortion) in [
         (None, None),
         (Some(5), None),
         (Some(6), Some((7, affine))),
-        (Some(8), Some((9, Warp { elastic: 1.0, ..affine }))),
+        (Some(8), Some((9, Distortion { elastic: 1.0, ..affine }))),
     ] {
-        let recipe = Recipe { shuffle, warp, mean: 0.2, std: 0.4 };
+        let recipe = Recipe { shuffle, distortion, mean: 0.2, std: 0.4 };
         let (inputs, labels) =
             (poisoned_matrix(gpu, element, 192, 117), gpu.upload_words(&[77; 192]).unwrap());
         gather(gpu, &samples, &recipe, Window { first: 40, batch: 25, batch_rows: 64 }, &inputs, &labels)

@@ -43,15 +43,15 @@ const VARIANTS: [Variant; 4] = [
     Variant {
         name: "bf16_as_on_an_a100",
         element: Element::Bf16,
-        need: ("bulk copies to hide", |can| can.tensor_cores.bf16 && can.bulk_copies),
-        hide: |can| can.bulk_copies = false,
+        need: ("bulk copies to hide", |can| can.tensor_cores.bf16 && can.tma),
+        hide: |can| can.tma = false,
     },
     Variant {
         name: "f16_as_on_a_t4",
         element: Element::F16,
         need: ("f16 tensor cores", |can| can.tensor_cores.f16),
         hide: |can| {
-            (can.mma, can.async_copies, can.bulk_copies) = (false, false, false);
+            (can.mma, can.cp_async, can.tma) = (false, false, false);
             can.shared_bytes = can.shared_bytes.min(64 << 10);
         },
     },

@@ -17,7 +17,7 @@ pub fn simple<R: Runtime>(gpu: &Gpu<R>) {
     }
 }
 
-/// Every tiling in every form, with edge tiles that overhang and more steps than slots or crews.
+/// Every tiling in every form, with edge tiles that overhang and more steps than slots or split-K groups.
 pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let tilings = usable(gpu, element, Tiling::candidates(&gpu.can, element));
     let (largest, smallest) = (tilings[0], tilings[tilings.len() - 1]);
@@ -63,7 +63,7 @@ pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {
         product.store(gpu, None, &wide),
         Product { lhs: &wide, ..product }.store(gpu, None, &square),
         Product { tiling: Tiling { k: 48, ..tiling }, ..product }.store(gpu, None, &square),
-        Product { tiling: Tiling { crews: 2, ..tiling }, ..product }.store(gpu, None, &square),
+        Product { tiling: Tiling { split_k: 2, ..tiling }, ..product }.store(gpu, None, &square),
         product.store(gpu, Some(&poisoned(gpu, Element::F32, 10)), &square),
         copy::copy(gpu, square.buffer(), 0, wide.buffer()),
         square.buffer().slice(64, 64 * 64).map(drop),

@@ -90,7 +90,7 @@ impl Toolkit {
             refuse(format!("is too old for {card}"), "Install the newest CUDA and point CUDA_PATH at it")
         } else if self.version < OLDEST_FOR_BULK_COPIES
             && has_copy_engine(architecture)
-            && !disabled::hides_bulk_copies()
+            && !disabled::hides_tma()
         {
             refuse(
                 format!("is too old for the TMA of {card}"),

@@ -2,13 +2,15 @@
 
 use std::f32::consts::PI;
 
-use mnist_gpu_kernels::batch::{LATTICE, Recipe, Warp};
+use mnist_gpu_kernels::batch::{Distortion, LATTICE, Recipe};
 use mnist_gpu_kernels::random::host::{draw, symmetric, uniform};
 
 /// Fills `input` from `image`, which is sample number `sample`.
 pub fn write_input(recipe: &Recipe, sample: usize, image: &[u8], size: [usize; 2], input: &mut [f32]) {
-    match recipe.warp {
-        Some((key, warp)) => distort(draw(key, sample as u32), warp, &Bordered::new(image, size), input),
+    match recipe.distortion {
+        Some((key, distortion)) => {
+            distort(draw(key, sample as u32), distortion, &Bordered::new(image, size), input)
+        }
         None => input.iter_mut().zip(image).for_each(|(value, &grey)| *value = grey.into()),
     }
     let (gain, offset) = (1.0 / (255.0 * recipe.std), -recipe.mean / recipe.std);
@@ -53,13 +55,13 @@ impl Bordered {
     }
 }
 
-fn distort(key: u32, warp: Warp, image: &Bordered, output: &mut [f32]) {
+fn distort(key: u32, distortion: Distortion, image: &Bordered, output: &mut [f32]) {
     let drawn = |limit: f32, counter| limit * symmetric(key, counter) as f32;
-    let (sin, cos) = drawn(warp.rotation, 0).sin_cos();
-    let (zoom_y, zoom_x) = (1.0 + drawn(warp.zoom, 1), 1.0 + drawn(warp.zoom, 2));
+    let (sin, cos) = drawn(distortion.rotation, 0).sin_cos();
+    let (zoom_y, zoom_x) = (1.0 + drawn(distortion.zoom, 1), 1.0 + drawn(distortion.zoom, 2));
     let [centre_y, centre_x] = [image.height, image.width].map(|side| (side - 1) as f32 / 2.0);
-    let (origin_y, origin_x) = (centre_y + drawn(warp.shift, 3), centre_x + drawn(warp.shift, 4));
-    let field = (warp.elastic > 0.0).then(|| Field::new(key, warp.elastic, image.width));
+    let (origin_y, origin_x) = (centre_y + drawn(distortion.shift, 3), centre_x + drawn(distortion.shift, 4));
+    let field = (distortion.elastic > 0.0).then(|| Field::new(key, distortion.elastic, image.width));
     let (mut ys, mut xs) = (Vec::with_capacity(output.len()), Vec::with_capacity(output.len()));
     for row in 0..image.height {
         let (down, across) =

@@ -2,7 +2,7 @@
 //!
 //! A plane holds its sums scattered over its lanes. Once they lie in rows, neighbouring units can
 //! take neighbouring quads, so that the epilogue's loads and stores are coalesced; and the sums
-//! of several crews can be added up.
+//! of several split-K groups can be added up.
 
 use cubecl::prelude::*;
 
@@ -10,28 +10,28 @@ use crate::matmul::epilogue::Epilogue;
 use crate::matmul::tile::Tile;
 use crate::{PAD, Quad};
 
-/// Whole rows of a tile in shared memory, once for each crew.
+/// Whole rows of a tile in shared memory, once for each split-K group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Band {
+pub struct Staging {
     pub rows: usize,
     /// Quads in a row.
     pub across: usize,
-    pub crews: usize,
+    pub split_k: usize,
     pub units: usize,
 }
 
-impl Band {
+impl Staging {
     /// Two spare quads put four rows of a fragment on different banks.
     pub fn pitch(&self) -> usize {
         self.across + 2
     }
 
-    pub fn crew_quads(&self) -> usize {
+    pub fn group_quads(&self) -> usize {
         self.rows * self.pitch()
     }
 
     pub fn quads(&self) -> usize {
-        self.crews * self.crew_quads()
+        self.split_k * self.group_quads()
     }
 
     /// Rows that the cube's units cover with one quad each.
@@ -47,28 +47,28 @@ impl Band {
     }
 }
 
-/// Delivers the band that begins at `first_row` of the tile. `V` is any type of 16 bytes.
+/// Delivers the staging that begins at `first_row` of the tile. `V` is any type of 16 bytes.
 #[cube]
-pub fn drain<V: CubePrimitive, P: Epilogue>(
+pub fn deliver_staged<V: CubePrimitive, P: Epilogue>(
     memory: &Shared<[V]>,
     tile: &Tile,
     first_row: usize,
     epilogue: &mut P,
-    #[comptime] band: Band,
+    #[comptime] staging: Staging,
 ) {
-    let (count, row_step) = comptime![(band.count(), band.row_step())];
-    let (line, quad) = (UNIT_POS_X as usize / band.across, UNIT_POS_X as usize % band.across);
+    let (count, row_step) = comptime![(staging.count(), staging.row_step())];
+    let (line, quad) = (UNIT_POS_X as usize / staging.across, UNIT_POS_X as usize % staging.across);
     let mut sums = Array::<Quad<f32>>::new(count);
     sync_cube();
     let mut row = line;
-    while row < band.rows {
+    while row < staging.rows {
         #[unroll]
         for i in 0..count {
-            let at = (row + i * row_step) * comptime![band.pitch()] + quad;
+            let at = (row + i * row_step) * comptime![staging.pitch()] + quad;
             sums[i] = Quad::<f32>::reinterpret(memory[at]);
             #[unroll]
-            for crew in 1..band.crews {
-                sums[i] += Quad::<f32>::reinterpret(memory[at + crew * comptime![band.crew_quads()]]);
+            for group in 1..staging.split_k {
+                sums[i] += Quad::<f32>::reinterpret(memory[at + group * comptime![staging.group_quads()]]);
             }
         }
         tile.deliver::<P>(epilogue, first_row + row, quad * 4, &sums, count, row_step);

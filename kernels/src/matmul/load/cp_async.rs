@@ -1,6 +1,6 @@
 //! The loop over k with asynchronous copies: a ring of slots, filled several tiles ahead.
 //!
-//! Nothing in it waits for what it has just asked for. While one layer of a tile is multiplied,
+//! Nothing in it waits for what it has just asked for. While one k-slice of a tile is multiplied,
 //! the next is read into registers, and a share of the copies for a later tile is started. All
 //! those copies at once would hold the reads up, since both go through one queue.
 
@@ -9,7 +9,7 @@ use cubecl::prelude::*;
 
 use crate::matmul::Tiling;
 use crate::matmul::load::Feed;
-use crate::matmul::load::tile_loader::Porter;
+use crate::matmul::load::tile_loader::TileLoader;
 use crate::matmul::multiply::{Accumulator, AccumulatorExpand};
 
 /// A barrier for each slot. It opens when the slot's copies have landed and all units have arrived.
@@ -52,21 +52,21 @@ impl Ring {
 }
 
 #[cube]
-pub fn sum_through_ring<W: Numeric, N: Size, A: Accumulator<W, N>>(
+pub fn sum_with_cp_async<W: Numeric, N: Size, A: Accumulator<W, N>>(
     lhs: &[Vector<W, N>],
     rhs: &[Vector<W, N>],
     feed: &mut Feed<W, N>,
     sums: &mut A,
     #[comptime] tiling: Tiling,
 ) {
-    let (slots, last) = comptime![(tiling.slots(), tiling.layers() - 1)];
-    let a = Porter::new::<W, N>(&feed.lhs_source, &feed.lhs, comptime![tiling.units()]);
-    let b = Porter::new::<W, N>(&feed.rhs_source, &feed.rhs, comptime![tiling.units()]);
-    let (ring, steps) = (Ring::new(slots), feed.steps);
-    for step in 0..steps.min(slots - 1) {
-        a.copy_async::<W, N>(lhs, step, &mut feed.lhs, step, 0usize, 1usize);
-        b.copy_async::<W, N>(rhs, step, &mut feed.rhs, step, 0usize, 1usize);
-        ring.expect_copies(step);
+    let (slots, last) = comptime![(tiling.slots(), tiling.k_slices() - 1)];
+    let a = TileLoader::new::<W, N>(&feed.lhs_source, &feed.lhs, comptime![tiling.units()]);
+    let b = TileLoader::new::<W, N>(&feed.rhs_source, &feed.rhs, comptime![tiling.units()]);
+    let (ring, k_tiles) = (Ring::new(slots), feed.k_tiles);
+    for k_tile in 0..k_tiles.min(slots - 1) {
+        a.copy_async::<W, N>(lhs, k_tile, &mut feed.lhs, k_tile, 0usize, 1usize);
+        b.copy_async::<W, N>(rhs, k_tile, &mut feed.rhs, k_tile, 0usize, 1usize);
+        ring.expect_copies(k_tile);
     }
     ring.wait(0usize);
     sums.read(&feed.lhs, &feed.rhs, 0usize, 0usize, 0usize);
@@ -74,23 +74,23 @@ pub fn sum_through_ring<W: Numeric, N: Size, A: Accumulator<W, N>>(
     let mut slot = 0usize;
     // All units were done with the slot before this one when its barrier opened.
     let mut free = comptime![slots - 1].runtime();
-    for step in 0..steps {
-        let ahead = step + slots - 1;
+    for k_tile in 0..k_tiles {
+        let ahead = k_tile + slots - 1;
         #[unroll]
-        for layer in 0..last {
-            sums.read(&feed.lhs, &feed.rhs, slot, comptime![layer + 1], comptime![(layer + 1) % 2]);
-            if ahead < steps {
-                a.copy_async::<W, N>(lhs, ahead, &mut feed.lhs, free, layer, last);
-                b.copy_async::<W, N>(rhs, ahead, &mut feed.rhs, free, layer, last);
+        for k_slice in 0..last {
+            sums.read(&feed.lhs, &feed.rhs, slot, comptime![k_slice + 1], comptime![(k_slice + 1) % 2]);
+            if ahead < k_tiles {
+                a.copy_async::<W, N>(lhs, ahead, &mut feed.lhs, free, k_slice, last);
+                b.copy_async::<W, N>(rhs, ahead, &mut feed.rhs, free, k_slice, last);
             }
-            sums.multiply(comptime![layer % 2]);
+            sums.multiply(comptime![k_slice % 2]);
         }
-        if ahead < steps {
+        if ahead < k_tiles {
             ring.expect_copies(free);
         }
         free = slot;
         slot = select(slot + 1 == slots, 0usize, slot + 1);
-        if step + 1 < steps {
+        if k_tile + 1 < k_tiles {
             ring.wait(slot);
             sums.read(&feed.lhs, &feed.rhs, slot, 0usize, 0usize);
         }

@@ -19,5 +19,5 @@ pub struct Feed<W: Numeric, N: Size> {
     pub rhs_source: Source,
     pub lhs: Stage<W, N>,
     pub rhs: Stage<W, N>,
-    pub steps: usize,
+    pub k_tiles: usize,
 }

@@ -1,53 +1,53 @@
 //! The loop over k with ordinary loads: stage a tile, wait for everyone, multiply, wait again.
 //!
 //! A small product has too few tiles to hide the latency of such rounds behind each other. So a
-//! cube may have several *crews*, which take the tiles along k in turn, each with a slot and sums
+//! cube may have several *split-K groups*, which take the tiles along k in turn, each with a slot and sums
 //! of its own. The sums meet when they are drained.
 
 use cubecl::prelude::*;
 
 use crate::matmul::load::Feed;
-use crate::matmul::load::tile_loader::Porter;
-use crate::matmul::multiply::{Accumulator, AccumulatorExpand, crew};
+use crate::matmul::load::tile_loader::TileLoader;
+use crate::matmul::multiply::{Accumulator, AccumulatorExpand, split_k_group};
 use crate::matmul::{Loading, Tiling};
 
 #[cube]
-pub fn sum_in_rounds<W: Numeric, N: Size, A: Accumulator<W, N>>(
+pub fn sum_with_loads<W: Numeric, N: Size, A: Accumulator<W, N>>(
     lhs: &[Vector<W, N>],
     rhs: &[Vector<W, N>],
     feed: &mut Feed<W, N>,
     sums: &mut A,
     #[comptime] tiling: Tiling,
 ) {
-    let (units, prefetch) = comptime![(tiling.crew_units(), tiling.loading == Loading::Prefetch)];
-    let mut a = Porter::new::<W, N>(&feed.lhs_source, &feed.lhs, units);
-    let mut b = Porter::new::<W, N>(&feed.rhs_source, &feed.rhs, units);
-    let (crew, steps) = (crew(tiling), feed.steps);
-    if prefetch && crew < steps {
-        a.fetch::<W, N>(lhs, crew);
-        b.fetch::<W, N>(rhs, crew);
+    let (units, prefetch) = comptime![(tiling.group_units(), tiling.loading == Loading::Prefetch)];
+    let mut a = TileLoader::new::<W, N>(&feed.lhs_source, &feed.lhs, units);
+    let mut b = TileLoader::new::<W, N>(&feed.rhs_source, &feed.rhs, units);
+    let (group, k_tiles) = (split_k_group(tiling), feed.k_tiles);
+    if prefetch && group < k_tiles {
+        a.fetch::<W, N>(lhs, group);
+        b.fetch::<W, N>(rhs, group);
     }
-    for round in 0..steps.div_ceil(tiling.crews) {
-        let step = round * tiling.crews + crew;
-        let busy = comptime![tiling.crews == 1] || step < steps;
+    for round in 0..k_tiles.div_ceil(tiling.split_k) {
+        let k_tile = round * tiling.split_k + group;
+        let busy = comptime![tiling.split_k == 1] || k_tile < k_tiles;
         if busy {
             if comptime![!prefetch] {
-                a.fetch::<W, N>(lhs, step);
-                b.fetch::<W, N>(rhs, step);
+                a.fetch::<W, N>(lhs, k_tile);
+                b.fetch::<W, N>(rhs, k_tile);
             }
-            a.put::<W, N>(&mut feed.lhs, crew);
-            b.put::<W, N>(&mut feed.rhs, crew);
+            a.put::<W, N>(&mut feed.lhs, group);
+            b.put::<W, N>(&mut feed.rhs, group);
         }
         sync_cube();
-        if prefetch && step + tiling.crews < steps {
+        if prefetch && k_tile + tiling.split_k < k_tiles {
             // Nothing waits for these loads until `put`, so they travel during the arithmetic.
-            a.fetch::<W, N>(lhs, step + tiling.crews);
-            b.fetch::<W, N>(rhs, step + tiling.crews);
+            a.fetch::<W, N>(lhs, k_tile + tiling.split_k);
+            b.fetch::<W, N>(rhs, k_tile + tiling.split_k);
         }
         if busy {
             #[unroll]
-            for layer in 0..comptime![tiling.layers()] {
-                sums.read(&feed.lhs, &feed.rhs, crew, layer, 0usize);
+            for k_slice in 0..comptime![tiling.k_slices()] {
+                sums.read(&feed.lhs, &feed.rhs, group, k_slice, 0usize);
                 sums.multiply(0usize);
             }
         }

@@ -18,7 +18,7 @@ pub struct Source {
 
 /// A tile travels in a few *copies*, of one vector for each unit.
 #[derive(CubeType)]
-pub struct Porter {
+pub struct TileLoader {
     /// Where each copy of the first tile begins in global memory, how far on those of the next
     /// tile do, and where this unit's vector lies within a copy.
     origins: Array<usize>,
@@ -35,7 +35,7 @@ pub struct Porter {
 }
 
 #[cube]
-impl Porter {
+impl TileLoader {
     /// For one of `units` units that carry a tile together.
     pub fn new<W: Numeric, N: Size>(source: &Source, stage: &Stage<W, N>, #[comptime] units: usize) -> Self {
         let layout: comptime_type!(Layout) = comptime![stage.layout];
@@ -58,7 +58,7 @@ impl Porter {
                 start + first_line * extent
             };
         }
-        Porter {
+        TileLoader {
             origins,
             stride: if layout.along_k { layout.across.runtime() } else { layout.lines * extent },
             share: if layout.along_k {
@@ -73,11 +73,11 @@ impl Porter {
         }
     }
 
-    /// Reads this unit's vectors of tile number `step` into registers.
-    pub fn fetch<W: Numeric, N: Size>(&mut self, global: &[Vector<W, N>], step: usize) {
+    /// Reads this unit's vectors of tile number `k-tile` into registers.
+    pub fn fetch<W: Numeric, N: Size>(&mut self, global: &[Vector<W, N>], k_tile: usize) {
         #[unroll]
         for copy in 0..self.copies {
-            self.held[copy] = Quad::reinterpret(global[self.origin(copy, step)]);
+            self.held[copy] = Quad::reinterpret(global[self.origin(copy, k_tile)]);
         }
     }
 
@@ -90,11 +90,11 @@ impl Porter {
         }
     }
 
-    /// Starts copying one of `parts` parts of tile number `step` into a slot, past the registers.
+    /// Starts copying one of `parts` parts of tile number `k-tile` into a slot, past the registers.
     pub fn copy_async<W: Numeric, N: Size>(
         &self,
         global: &[Vector<W, N>],
-        step: usize,
+        k_tile: usize,
         stage: &mut Stage<W, N>,
         slot: usize,
         #[comptime] part: usize,
@@ -105,13 +105,13 @@ impl Porter {
         let words = N::value();
         #[unroll]
         for copy in first..end {
-            let from = self.origin(copy, step);
+            let from = self.origin(copy, k_tile);
             let to = stage.moved(slot, self.place, comptime![copy * self.copy_lines], 0usize);
             copy_async(&global[from..from + 1], &mut stage.memory[to..to + 1], comptime![words as u32]);
         }
     }
 
-    fn origin(&self, #[comptime] copy: usize, step: usize) -> usize {
-        self.origins[copy] + (step * self.stride + self.share)
+    fn origin(&self, #[comptime] copy: usize, k_tile: usize) -> usize {
+        self.origins[copy] + (k_tile * self.stride + self.share)
     }
 }

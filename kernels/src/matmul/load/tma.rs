@@ -74,20 +74,20 @@ impl Slots {
         sync_async_proxy_shared();
     }
 
-    /// For one unit to call: starts filling a slot with both operands' tiles number `step`.
+    /// For one unit to call: starts filling a slot with both operands' tiles number `k-tile`.
     fn fill<W: Numeric, N: Size>(
         &self,
         lhs: &Operand<W, N>,
         rhs: &Operand<W, N>,
         tile: &Tile,
         feed: &mut Feed<W, N>,
-        step: usize,
+        k_tile: usize,
         #[comptime] slot: usize,
     ) {
         let bytes = comptime![
             (VECTOR_BYTES * (feed.lhs.layout.slot_vectors() + feed.rhs.layout.slot_vectors())) as u32
         ];
-        let k = tile.first_k + step * comptime![self.tiling.k];
+        let k = tile.first_k + k_tile * comptime![self.tiling.k];
         self.landed[slot].arrive_and_expect_tx(1u32, bytes);
         request::<W, N>(lhs, tile, tile.row, k, &mut feed.lhs, slot, &self.landed[slot]);
         request::<W, N>(rhs, tile, tile.col, k, &mut feed.rhs, slot, &self.landed[slot]);
@@ -103,21 +103,21 @@ impl Slots {
         }
     }
 
-    fn wait_until_landed(&self, #[comptime] slot: usize, step: usize) {
-        self.landed[slot].wait_parity(self.lap_parity(step));
+    fn wait_until_landed(&self, #[comptime] slot: usize, k_tile: usize) {
+        self.landed[slot].wait_parity(self.lap_parity(k_tile));
     }
 
-    fn wait_until_freed(&self, #[comptime] slot: usize, step: usize) {
-        self.freed[slot].wait_parity(self.lap_parity(step));
+    fn wait_until_freed(&self, #[comptime] slot: usize, k_tile: usize) {
+        self.freed[slot].wait_parity(self.lap_parity(k_tile));
     }
 
-    fn lap_parity(&self, step: usize) -> u32 {
-        (step / comptime![self.tiling.slots()] % 2) as u32
+    fn lap_parity(&self, k_tile: usize) -> u32 {
+        (k_tile / comptime![self.tiling.slots()] % 2) as u32
     }
 }
 
 #[cube]
-pub fn sum_in_bulk<W: Numeric, N: Size, A: Accumulator<W, N>>(
+pub fn sum_with_tma<W: Numeric, N: Size, A: Accumulator<W, N>>(
     lhs: &Operand<W, N>,
     rhs: &Operand<W, N>,
     tile: &Tile,
@@ -125,13 +125,13 @@ pub fn sum_in_bulk<W: Numeric, N: Size, A: Accumulator<W, N>>(
     sums: &mut A,
     #[comptime] tiling: Tiling,
 ) {
-    let (slots, last) = comptime![(tiling.slots(), tiling.layers() - 1)];
-    let (ring, steps) = (Slots::new(tiling), feed.steps);
+    let (slots, last) = comptime![(tiling.slots(), tiling.k_slices() - 1)];
+    let (ring, k_tiles) = (Slots::new(tiling), feed.k_tiles);
     if UNIT_POS_X == 0 {
         ring.prepare();
         #[unroll]
         for slot in 0..slots {
-            if slot < steps {
+            if slot < k_tiles {
                 ring.fill::<W, N>(lhs, rhs, tile, feed, slot, slot);
             }
         }
@@ -140,33 +140,39 @@ pub fn sum_in_bulk<W: Numeric, N: Size, A: Accumulator<W, N>>(
     ring.wait_until_landed(0usize, 0usize);
     sums.read(&feed.lhs, &feed.rhs, 0usize, 0usize, 0usize);
 
-    for lap in 0..steps.div_ceil(slots) {
+    for lap in 0..k_tiles.div_ceil(slots) {
         #[unroll]
         for slot in 0..slots {
             let (before, next) = comptime![((slot + slots - 1) % slots, (slot + 1) % slots)];
             // Planes take turns to ask, so that none falls behind.
             let asks = UNIT_POS_X as usize == comptime![slot % tiling.planes() * tiling.plane()];
-            let step = lap * slots + slot;
-            if step < steps {
+            let k_tile = lap * slots + slot;
+            if k_tile < k_tiles {
                 #[unroll]
-                for layer in 0..last {
-                    sums.read(&feed.lhs, &feed.rhs, slot, comptime![layer + 1], comptime![(layer + 1) % 2]);
-                    sums.multiply(comptime![layer % 2]);
-                    // One layer into a step, the other planes have mostly left the slot before.
-                    if comptime![layer == 0] {
-                        let refills = asks && step > 0 && step - 1 + slots < steps;
+                for k_slice in 0..last {
+                    sums.read(
+                        &feed.lhs,
+                        &feed.rhs,
+                        slot,
+                        comptime![k_slice + 1],
+                        comptime![(k_slice + 1) % 2],
+                    );
+                    sums.multiply(comptime![k_slice % 2]);
+                    // One k-slice into a k-tile, the other planes have mostly left the slot before.
+                    if comptime![k_slice == 0] {
+                        let refills = asks && k_tile > 0 && k_tile - 1 + slots < k_tiles;
                         if refills {
-                            ring.wait_until_freed(before, step - 1);
-                            ring.fill::<W, N>(lhs, rhs, tile, feed, step - 1 + slots, before);
+                            ring.wait_until_freed(before, k_tile - 1);
+                            ring.fill::<W, N>(lhs, rhs, tile, feed, k_tile - 1 + slots, before);
                         }
                     }
                 }
                 ring.free(slot);
-                if step + 1 < steps {
-                    ring.wait_until_landed(next, step + 1);
+                if k_tile + 1 < k_tiles {
+                    ring.wait_until_landed(next, k_tile + 1);
                 }
                 // After the last tile this reads leftovers that nothing multiplies. Outside the
-                // branch, the reads can overlap the last layer.
+                // branch, the reads can overlap the last k-slice.
                 sums.read(&feed.lhs, &feed.rhs, next, 0usize, 0usize);
                 sums.multiply(comptime![last % 2]);
             }

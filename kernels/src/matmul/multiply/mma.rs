@@ -10,9 +10,9 @@ use cubecl::prelude::*;
 use crate::capabilities::FRAGMENT;
 use crate::matmul::Tiling;
 use crate::matmul::epilogue::Epilogue;
-use crate::matmul::epilogue::staging::drain;
+use crate::matmul::epilogue::staging::deliver_staged;
 use crate::matmul::load::stage::Stage;
-use crate::matmul::multiply::{Accumulator, AccumulatorExpand, corner, crew};
+use crate::matmul::multiply::{Accumulator, AccumulatorExpand, corner, split_k_group};
 use crate::matmul::tile::Tile;
 
 /// Two neighbours in a row, as a lane holds them.
@@ -66,10 +66,10 @@ impl<E: Numeric, N: Size> Accumulator<E, N> for Mma {
         lhs: &Stage<E, N>,
         rhs: &Stage<E, N>,
         slot: usize,
-        #[comptime] layer: usize,
+        #[comptime] k_slice: usize,
         #[comptime] set: usize,
     ) {
-        let ((rows, cols), k) = comptime![(self.tiling.fragments(), layer * FRAGMENT)];
+        let ((rows, cols), k) = comptime![(self.tiling.fragments(), k_slice * FRAGMENT)];
         #[unroll]
         for i in 0..rows {
             let start = lhs.index(slot, self.lhs_place, comptime![i * self.tiling.fragment_step()], k);
@@ -102,10 +102,10 @@ impl<E: Numeric, N: Size> Accumulator<E, N> for Mma {
 
     fn finish<P: Epilogue>(this: &Self, memory: &mut Shared<[Vector<E, N>]>, tile: &Tile, epilogue: &mut P) {
         let tiling = comptime![this.tiling];
-        let ((rows, cols), band) = comptime![(tiling.fragments(), tiling.band())];
+        let ((rows, cols), staging) = comptime![(tiling.fragments(), tiling.staging())];
         let (row, col) = corner(tiling);
-        let (lane, pitch) = (UNIT_POS_X as usize % 32, comptime![2 * band.pitch()]);
-        let first = (crew(tiling) * band.rows + row + lane / 4) * pitch + col / 2 + lane % 4;
+        let (lane, pitch) = (UNIT_POS_X as usize % 32, comptime![2 * staging.pitch()]);
+        let first = (split_k_group(tiling) * staging.rows + row + lane / 4) * pitch + col / 2 + lane % 4;
         let pairs = memory.as_mut_slice().with_vector_size_mut::<Const<4>>();
         #[unroll]
         for block in 0..comptime![rows * cols * 2] {
@@ -116,7 +116,7 @@ impl<E: Numeric, N: Size> Accumulator<E, N> for Mma {
                     Vector::reinterpret(this.sums.index(block)[half]);
             }
         }
-        drain::<Vector<E, N>, P>(&*memory, tile, 0usize, epilogue, band);
+        deliver_staged::<Vector<E, N>, P>(&*memory, tile, 0usize, epilogue, staging);
     }
 }
 

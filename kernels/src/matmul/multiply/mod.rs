@@ -14,8 +14,8 @@ use crate::matmul::tile::Tile;
 
 /// A unit's running sums, and the arithmetic that feeds them.
 ///
-/// A staged tile is multiplied in thin layers along k. There are two sets of registers for a
-/// layer's operands, so that one can be read while the other is multiplied.
+/// A staged tile is multiplied in thin k-slices along k. There are two sets of registers for a
+/// k-slice's operands, so that one can be read while the other is multiplied.
 #[cube]
 pub trait Accumulator<W: Numeric, N: Size>: CubeType + Sized {
     fn zeroed(lhs: &Stage<W, N>, rhs: &Stage<W, N>, #[comptime] tiling: Tiling) -> Self;
@@ -24,7 +24,7 @@ pub trait Accumulator<W: Numeric, N: Size>: CubeType + Sized {
         lhs: &Stage<W, N>,
         rhs: &Stage<W, N>,
         slot: usize,
-        #[comptime] layer: usize,
+        #[comptime] k_slice: usize,
         #[comptime] set: usize,
     );
     fn multiply(&mut self, #[comptime] set: usize);
@@ -32,14 +32,14 @@ pub trait Accumulator<W: Numeric, N: Size>: CubeType + Sized {
     fn finish<P: Epilogue>(this: &Self, memory: &mut Shared<[Vector<W, N>]>, tile: &Tile, epilogue: &mut P);
 }
 
-/// This unit's crew.
+/// This unit's split-K group.
 #[cube]
-pub fn crew(#[comptime] tiling: Tiling) -> usize {
-    UNIT_POS_X as usize / comptime![tiling.crew_units()] % tiling.crews
+pub fn split_k_group(#[comptime] tiling: Tiling) -> usize {
+    UNIT_POS_X as usize / comptime![tiling.group_units()] % tiling.split_k
 }
 
 /// Where this plane's first fragment lies in the tile. Planes take rows of fragments in turn, so
-/// that one row from each makes an unbroken band.
+/// that one row from each makes an unbroken staging.
 #[cube]
 pub fn corner(#[comptime] tiling: Tiling) -> (usize, usize) {
     let ((down, across), cols) = comptime![(tiling.grid(), tiling.fragments().1)];

@@ -16,7 +16,7 @@ use crate::matmul::tile::Tile;
 pub struct Registers {
     /// `blocks` quads for each of `4 * blocks` rows.
     sums: Array<Quad<f32>>,
-    /// For each set and block, a quad for each of a layer's four depths.
+    /// For each set and block, a quad for each of a k-slice's four depths.
     a: Array<Quad<f32>>,
     b: Array<Quad<f32>>,
     lhs_place: usize,
@@ -58,13 +58,13 @@ impl<W: Numeric, N: Size> Accumulator<W, N> for Registers {
         lhs: &Stage<W, N>,
         rhs: &Stage<W, N>,
         slot: usize,
-        #[comptime] layer: usize,
+        #[comptime] k_slice: usize,
         #[comptime] set: usize,
     ) {
         let (blocks, tiling) = comptime![(self.tiling.blocks(), self.tiling)];
         #[unroll]
         for block in 0..blocks {
-            let (first, k) = comptime![((set * blocks + block) * 4, layer * 4)];
+            let (first, k) = comptime![((set * blocks + block) * 4, k_slice * 4)];
             read_block::<W, N>(
                 lhs,
                 slot,

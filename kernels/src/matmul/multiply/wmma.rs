@@ -10,13 +10,13 @@ use crate::Quad;
 use crate::capabilities::FRAGMENT;
 use crate::matmul::Tiling;
 use crate::matmul::epilogue::Epilogue;
-use crate::matmul::epilogue::staging::drain;
+use crate::matmul::epilogue::staging::deliver_staged;
 use crate::matmul::load::stage::Stage;
-use crate::matmul::multiply::{Accumulator, AccumulatorExpand, corner, crew};
+use crate::matmul::multiply::{Accumulator, AccumulatorExpand, corner, split_k_group};
 use crate::matmul::tile::Tile;
 
 #[derive(CubeType)]
-pub struct Fragments<E: Float> {
+pub struct Wmma<E: Float> {
     /// Row by row.
     sums: Sequence<Matrix<f32>>,
     /// For each set, a fragment for each row or column.
@@ -29,7 +29,7 @@ pub struct Fragments<E: Float> {
 }
 
 #[cube]
-impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Fragments<E> {
+impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Wmma<E> {
     fn zeroed(lhs: &Stage<W, N>, rhs: &Stage<W, N>, #[comptime] tiling: Tiling) -> Self {
         let (rows, cols) = comptime![tiling.fragments()];
         let mut sums = Sequence::new();
@@ -47,7 +47,7 @@ impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Fragments<E> {
         let (row, col) = corner(tiling);
         let a = operands::<E>(comptime![2 * rows], MatrixIdent::A, comptime![lhs.layout.along_k]);
         let b = operands::<E>(comptime![2 * cols], MatrixIdent::B, comptime![!rhs.layout.along_k]);
-        Fragments::<E> {
+        Wmma::<E> {
             sums,
             a,
             b,
@@ -62,10 +62,10 @@ impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Fragments<E> {
         lhs: &Stage<W, N>,
         rhs: &Stage<W, N>,
         slot: usize,
-        #[comptime] layer: usize,
+        #[comptime] k_slice: usize,
         #[comptime] set: usize,
     ) {
-        let ((rows, cols), k) = comptime![(self.tiling.fragments(), layer * FRAGMENT)];
+        let ((rows, cols), k) = comptime![(self.tiling.fragments(), k_slice * FRAGMENT)];
         #[unroll]
         for i in 0..rows {
             let start = lhs.index(slot, self.lhs_place, comptime![i * self.tiling.fragment_step()], k);
@@ -94,12 +94,12 @@ impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Fragments<E> {
 
     fn finish<P: Epilogue>(this: &Self, _memory: &mut Shared<[Vector<W, N>]>, tile: &Tile, epilogue: &mut P) {
         let tiling = comptime![this.tiling];
-        let ((rows, cols), band) = comptime![(tiling.fragments(), tiling.band())];
-        let (quads, pitch) = comptime![(band.quads(), band.pitch())];
+        let ((rows, cols), staging) = comptime![(tiling.fragments(), tiling.staging())];
+        let (quads, pitch) = comptime![(staging.quads(), staging.pitch())];
         // A fragment can only be stored to memory of its own type.
         let mut memory = Shared::<[Quad<f32>]>::new_aligned_slice(quads, 128usize);
         let (row, col) = corner(tiling);
-        let first = (crew(tiling) * band.rows + row) * pitch + col / 4;
+        let first = (split_k_group(tiling) * staging.rows + row) * pitch + col / 4;
         #[unroll]
         for i in 0..rows {
             #[unroll]
@@ -107,7 +107,7 @@ impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Fragments<E> {
                 let (to, sum) = (first + j * (FRAGMENT / 4), this.sums.index(comptime![i * cols + j]));
                 cmma::store(&mut memory[to..quads], sum, comptime![pitch as u32 * 4], MatrixLayout::RowMajor);
             }
-            drain::<Quad<f32>, P>(&memory, tile, i * band.rows, epilogue, band);
+            deliver_staged::<Quad<f32>, P>(&memory, tile, i * staging.rows, epilogue, staging);
             sync_cube();
         }
     }
