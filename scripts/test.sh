@@ -48,7 +48,8 @@ if [ $# = 0 ] && [ "${MNIST_GPU_TEST_BACKEND:-wgpu}" = wgpu ]; then
     echo "The kernels again, as WGSL and without float atomics or planes:"
     MNIST_GPU_DISABLE=spirv cargo test --release --locked --workspace --test gpu
     MNIST_GPU_DISABLE=atomics,planes cargo test --release --locked --workspace --test gpu
-    for example in examples/*.rs; do
-        cargo run --release --locked --example "$(basename "$example" .rs)"
+    for example in library custom_model in_memory burn_module; do
+        cargo run --release --locked --example "$example"
     done
+    cargo run --release --locked --example my_kernel -- --backend wgpu --shape 256,256,64 --out target/my_kernel
 fi

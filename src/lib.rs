@@ -42,12 +42,13 @@ pub use error::{Error, Result};
 pub use network::{BurnModel, Model, NamedTensor};
 pub use scoring::predict::Prediction;
 
-/// For this package's own binary and tests. Nothing here is promised to stay.
+/// For this package's own binary, tests and `my_kernel` example. Nothing here is promised to stay.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::bench::agreement;
+    pub use crate::bench::matmul::kernels::Matmul;
     pub use crate::checkpoint::state::load as load_state;
-    pub use crate::cli::main;
+    pub use crate::cli::{bench_matmul, main};
     pub use crate::data::{Data, Dataset};
     pub use crate::device::{Device, Mode, Runtime, corrected_cuda_path};
     pub use crate::engine::{Accumulation, Plan, Resident, Sets, State, host_input, predictor, start};

@@ -1,6 +1,8 @@
 //! Device memory that knows its length and element type, so that launchers can check it.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cubecl::ir::{ElemType, FloatKind, UIntKind};
 use cubecl::prelude::*;
@@ -8,6 +10,7 @@ use cubecl::server::Handle;
 use half::{bf16, f16};
 
 use crate::error::{Result, expect_at_least, expect_eq, expect_multiple};
+use crate::tensor_map::Rows;
 
 /// Both sides of every [`Matrix`] are multiples of this: the depth of the deepest tile.
 pub const PAD: usize = 64;
@@ -83,13 +86,22 @@ pub struct Buffer {
     handle: Handle,
     len: usize,
     element: Element,
+    allocation: Arc<Allocation>,
+}
+
+/// What a buffer shares with its slices.
+#[derive(Debug)]
+struct Allocation {
+    whole: Handle,
+    tensor_maps: Mutex<HashMap<Vec<Rows>, Buffer>>,
 }
 
 impl Buffer {
     /// Views all of `handle`, such as the memory of a Burn tensor, as elements.
     pub fn wrap(handle: Handle, element: Element) -> Self {
         let len = handle.size_in_used() as usize / element.bytes();
-        Self { handle, len, element }
+        let allocation = Arc::new(Allocation { whole: handle.clone(), tensor_maps: Mutex::default() });
+        Self { handle, len, element, allocation }
     }
 
     pub fn handle(&self) -> &Handle {
@@ -115,7 +127,7 @@ impl Buffer {
         expect_multiple("byte offset of a slice", BINDING_ALIGNMENT, start * bytes)?;
         let beyond = self.handle.size_in_used() - ((start + len) * bytes) as u64;
         let handle = self.handle.clone().offset_start((start * bytes) as u64).offset_end(beyond);
-        Ok(Self { handle, len, element: self.element })
+        Ok(Self { handle, len, element: self.element, allocation: self.allocation.clone() })
     }
 
     /// The row-major matrix that begins at element `start`.
@@ -125,6 +137,27 @@ impl Buffer {
             expect_multiple("side of a matrix", PAD, side)?;
         }
         Ok(Matrix { buffer: self.slice(start, rows * cols)?, rows, cols })
+    }
+
+    /// Where this slice begins in its allocation, in elements.
+    pub(crate) fn start(&self) -> usize {
+        let [own, whole] =
+            [&self.handle, &self.allocation.whole].map(|handle| handle.offset_start.unwrap_or(0));
+        (own - whole) as usize / self.element.bytes()
+    }
+
+    /// The allocation's maps of these rows, which `make` gives the first time.
+    pub(crate) fn tensor_maps(
+        &self,
+        rows: Vec<Rows>,
+        make: impl FnOnce(&Handle, &[Rows]) -> Result<Self>,
+    ) -> Result<Self> {
+        let made = || self.allocation.tensor_maps.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(maps) = made().get(&rows) {
+            return Ok(maps.clone());
+        }
+        let maps = make(&self.allocation.whole, &rows)?;
+        Ok(made().entry(rows).or_insert(maps).clone())
     }
 
     /// Checks that there are at least `len` elements of this type.
@@ -174,7 +207,8 @@ impl Matrix {
         expect_eq(what, (element, rows, cols), (self.element(), self.rows, self.cols))
     }
 
-    pub(crate) fn arg<R: Runtime>(&self) -> BufferArg<R> {
+    /// As a kernel's argument.
+    pub fn arg<R: Runtime>(&self) -> BufferArg<R> {
         self.buffer.arg()
     }
 }

@@ -20,6 +20,12 @@ pub struct TensorCores {
     pub f16: bool,
 }
 
+impl TensorCores {
+    pub(crate) fn take(self, element: Element) -> bool {
+        element == Element::Bf16 && self.bf16 || element == Element::F16 && self.f16
+    }
+}
+
 /// What the kernels may use. Turning a field off selects the portable path.
 #[derive(Clone, Debug)]
 pub struct Capabilities {
@@ -28,9 +34,11 @@ pub struct Capabilities {
     pub tensor_cores: TensorCores,
     /// Whether the tensor cores take `ldmatrix` and the 16×8×16 `mma`.
     pub mma: bool,
+    /// Whether they take Hopper's `wgmma`, which later cards dropped.
+    pub wgmma: bool,
     pub float_atomics: bool,
     pub cp_async: bool,
-    /// Whether a copy engine moves whole tiles (Hopper's TMA).
+    /// Whether the tensor memory accelerator copies whole tiles.
     pub tma: bool,
     pub graphs: bool,
     /// Whether the clock sinks when the device idles, so that it starts new work slowly.
@@ -76,6 +84,7 @@ impl Capabilities {
             float_atomics: adds_atomically(client, Element::F32.storage(), 1),
             cp_async: features.copy_async,
             tma: features.tma.contains(Tma::Base),
+            wgmma: false,
             graphs: false,
             dozes: false,
             shared_bytes: hardware.max_shared_memory_size,
@@ -97,6 +106,7 @@ impl Capabilities {
         // CubeCL lists bf16 for Volta and Turing too, where it does not compile.
         self.tensor_cores.bf16 &= architecture >= 80;
         self.tma &= has_copy_engine(architecture);
+        self.wgmma = architecture == 90;
         // Before Volta each launch allocates a buffer for its scalars, which a graph cannot record.
         self.graphs = architecture >= 70;
         // CubeCL stages a transfer in pinned pages of up to 32 times its size, which are slow to get.
@@ -116,7 +126,7 @@ pub fn cuda_architecture(device: &DeviceProperties) -> Option<u32> {
     device.identity.fingerprint.strip_prefix("ptx_sm")?.parse().ok()
 }
 
-/// Whether bulk copies are done in hardware. The RTX 50 series (sm_12x) only emulates them.
+/// Whether TMA is done in hardware. The RTX 50 series (sm_12x) only emulates them.
 pub fn has_copy_engine(architecture: u32) -> bool {
     (90..120).contains(&architecture)
 }
@@ -147,6 +157,7 @@ impl Capabilities {
             float_atomics: false,
             cp_async: false,
             tma: false,
+            wgmma: false,
             graphs: false,
             dozes: false,
             shared_bytes: 16 << 10,

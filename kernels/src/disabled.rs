@@ -5,8 +5,18 @@ use std::sync::LazyLock;
 use crate::{Capabilities, TensorCores};
 
 pub const VARIABLE: &str = "MNIST_GPU_DISABLE";
-pub const FEATURES: [&str; 9] =
-    ["atomics", "planes", "tensor-cores", "bf16", "mma", "async-copies", "bulk-copies", "graphs", "spirv"];
+pub const FEATURES: [&str; 10] = [
+    "atomics",
+    "planes",
+    "tensor-cores",
+    "bf16",
+    "mma",
+    "async-copies",
+    "bulk-copies",
+    "wgmma",
+    "graphs",
+    "spirv",
+];
 
 static DISABLED: LazyLock<Vec<String>> = LazyLock::new(|| {
     let list = std::env::var(VARIABLE).unwrap_or_default();
@@ -22,7 +32,7 @@ pub fn contains(feature: &str) -> bool {
     DISABLED.iter().any(|name| name == feature)
 }
 
-/// Bulk copies need the tensor cores' `mma`, and are asynchronous.
+/// The variable calls TMA `bulk-copies`. It needs the tensor cores' `mma`, and is asynchronous.
 pub fn hides_tma() -> bool {
     ["bulk-copies", "async-copies", "mma"].into_iter().any(contains)
 }
@@ -31,6 +41,7 @@ pub(crate) fn hide(can: &mut Capabilities, on_wgpu: bool) {
     can.float_atomics &= !contains("atomics");
     can.cp_async &= !contains("async-copies");
     can.tma &= !hides_tma();
+    can.wgmma &= can.tma && !contains("wgmma");
     can.mma &= !contains("mma");
     can.graphs &= !contains("graphs");
     can.tensor_cores.bf16 &= !contains("bf16");

@@ -4,6 +4,8 @@
 //! Matrices are padded with zeros to multiples of [`PAD`], which keeps bounds checks out of the
 //! inner loops; the launchers check every size before anything runs.
 //!
+//! Start at [`ladder`], which goes from the naive matmul to `wgmma` in files that can be read alone.
+//!
 //! This crate is the inside of `mnist-gpu`, which pins its exact version. It is made to be read,
 //! but its interface is not stable.
 
@@ -17,16 +19,19 @@ pub mod disabled;
 mod error;
 mod gpu;
 mod health;
+pub mod ladder;
 pub mod layer;
 pub mod matmul;
 mod narrow;
 pub mod optimizer;
+mod ptx;
 pub mod random;
 pub mod reduce;
 pub mod reference;
 mod replay;
 pub mod softmax;
 pub mod step;
+mod tensor_map;
 mod tolerance;
 
 pub use buffer::{Buffer, Element, Matrix, PAD, padded};

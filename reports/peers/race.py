@@ -18,7 +18,7 @@ from python_peers import PEERS, WORKLOADS
 
 HERE = Path(__file__).resolve().parent
 # Shapes that no tile size or rule was tuned on.
-UNTUNED = ["400,400:256", "1500,700,300:1024"]
+UNTUNED = ["400,400:256", "3000,3000,1200:3000", "1800,1800,1800,1800:1500"]
 FASTEST = ["torch compile+graph bf16", "jax scan bf16"]
 # After six epochs at a constant rate, one seed's accuracy is too noisy to compare.
 SEEDS = 5
@@ -58,30 +58,49 @@ def time_peers(workloads: list[str], names: list[str]) -> list[Row]:
     return rows + finish(start("jax", *workloads))
 
 
+def bench(program: str, *arguments: str) -> list[Row]:
+    with tempfile.TemporaryDirectory() as out:
+        command = [program, "bench", *arguments, f"--out={out}", "--json", "--quiet"]
+        rows: list[Row] = json.loads(subprocess.check_output(command))
+    return rows
+
+
 def time_ours(program: str, workload: str, backend: str) -> Row:
     hidden, batch = WORKLOADS.get(workload, workload).split(":")
-    with tempfile.TemporaryDirectory() as out:
-        flags = [f"--hidden={hidden}", f"--batch-size={batch}", f"--seeds={SEEDS}", f"--backend={backend}"]
-        command = [program, "bench", "step", *flags, f"--out={out}", "--json", "--quiet"]
-        (row,) = json.loads(subprocess.check_output(command))
+    flags = [f"--hidden={hidden}", f"--batch-size={batch}", f"--seeds={SEEDS}", f"--backend={backend}"]
+    (row,) = bench(program, "step", *flags)
     kept = {field: row[field] for field in ("us_per_step", "test_accuracy", "test_accuracies")}
     return {"workload": workload, "peer": f"mnist-gpu {backend}", **kept}
 
 
+def matmul_line(program: str, side: int) -> str:
+    rows = bench(program, "matmul", f"--shape={side},{side},{side}", "--backend=cuda")
+    ours = {row["kernel"]: row["tflops"] for row in rows}
+    cells = [f"{side}³"]
+    for dtype, kernels in (("bfloat16", ["TMA and wgmma", "tensor cores"]), ("float32", ["training's f32"])):
+        theirs = cublas_tflops(side, dtype)
+        cells.append(f"{theirs:.1f}")
+        cells += [f"{ours[name]:.1f} ({ours[name] / theirs:.0%})" if ours[name] else "–" for name in kernels]
+    return f"| {' | '.join(cells)} |"
+
+
 def cublas_tflops(side: int, dtype_name: str) -> float:
-    """A square product through PyTorch, for the matmul ladder to be held against."""
+    """A square product through PyTorch, timed as `bench matmul` does: five rounds of 20 ms."""
     import torch
 
     a, b = (torch.rand(side, side, device="cuda", dtype=getattr(torch, dtype_name)) * 2 - 1 for _ in range(2))
-    rounds = []
-    for _ in range(6):
+
+    def seconds(repeats: int) -> float:
         torch.cuda.synchronize()
         start = time.perf_counter()
-        for _ in range(40):
+        for _ in range(repeats):
             torch.mm(a, b)
         torch.cuda.synchronize()
-        rounds.append((time.perf_counter() - start) / 40)
-    return 2e-12 * side**3 / sorted(rounds[1:])[2]
+        return (time.perf_counter() - start) / repeats
+
+    seconds(1)
+    repeats = max(1, int(0.02 / seconds(1)))
+    return 2e-12 * side**3 / sorted(seconds(repeats) for _ in range(5))[2]
 
 
 def best(rows: list[Row], workload: str, prefixes: str | tuple[str, ...]) -> Row:
@@ -134,17 +153,18 @@ def main() -> None:
     rows += [
         time_ours(args.program, each, backend) for each in args.workloads for backend in ("cuda", "wgpu")
     ]
-    rates = {name: cublas_tflops(4096, name) for name in ("bfloat16", "float32")}
+    (HERE / "results.json").write_text(json.dumps(rows, indent=1) + "\n")
+    matmul = ["| TFLOP/s | cuBLAS, bf16 | top rung | training's | cuBLAS, f32 | training's |"]
+    matmul += ["| --- |" + " ---: |" * 5, *(matmul_line(args.program, side) for side in (2048, 4096))]
     report = [
         f"# A training step beside PyTorch and JAX, on an {card.strip()}",
         f"Microseconds a step, the median of five epochs from each of {SEEDS} seeds, with the mean test"
         " accuracy after six epochs.",
         table(rows, args.workloads),
         "![The same as a chart](peers.png)",
-        f"cuBLAS at 4096³: {rates['bfloat16']:.0f} TFLOP/s in bf16, {rates['float32']:.1f} in true f32.",
+        "\n".join(matmul),
         f"Made by: `python3 reports/peers/race.py{' --fastest' if args.fastest else ''}`",
     ]
-    (HERE / "results.json").write_text(json.dumps(rows, indent=1) + "\n")
     (HERE / "report.md").write_text("\n\n".join(report) + "\n")
     draw(rows, args.workloads, card.strip(), HERE / "peers.png")
     print("\n\n".join(report))

@@ -11,7 +11,7 @@ pub fn caveat(backends: impl IntoIterator<Item = Backend>) -> Option<String> {
     (!IS_FAIR).then(|| {
         format!(
             "This build leaves parts of Burn unoptimised, to compile sooner. {} For fair times, run this command with `cargo run --profile fair` in place of `cargo run --release`.",
-            if on_gpu { "FACTOR_GPU" } else { "FACTOR_CPU" }
+            if on_gpu { "On a GPU its engines wait for the host, which then takes about 1.25 times as long over a step." } else { "On the CPU a step then takes about 1.08 times as long." }
         )
     })
 }

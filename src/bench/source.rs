@@ -2,10 +2,11 @@
 
 use clap::ValueEnum;
 use cubecl::Runtime;
+use mnist_gpu_kernels::ladder::{GRANULE, Rung as Matmul};
 use mnist_gpu_kernels::reduce::{self, Rung};
-use mnist_gpu_kernels::{Element, Gpu, KernelError};
+use mnist_gpu_kernels::{Element, Gpu, KernelError, PAD};
 
-use super::matmul::{Job, ladder};
+use super::matmul::kernels::{self, Job};
 use super::needs_gpu;
 use crate::config::{Config, Precision};
 use crate::data::Dataset;
@@ -21,6 +22,8 @@ pub enum Kernel {
     RegisterBlocks,
     Padding,
     DoubleBuffering,
+    Wmma,
+    Wgmma,
     TensorCores,
     AtomicSum,
     TreeSum,
@@ -37,8 +40,7 @@ pub enum Kernel {
 /// The smallest use of a kernel.
 #[derive(Clone, Copy)]
 enum Use {
-    /// The rung of the matmul ladder with this number.
-    Product(usize),
+    Product(kernels::Kernel),
     Sum(Rung),
     /// A training step of so many micro-batches.
     Step(usize),
@@ -46,14 +48,17 @@ enum Use {
 
 impl Kernel {
     fn used_in(self) -> Use {
+        let rung = |rung| Use::Product(kernels::Kernel::Rung(rung));
         match self {
-            Self::Naive => Use::Product(0),
-            Self::Coalesced => Use::Product(1),
-            Self::SharedTiles => Use::Product(2),
-            Self::RegisterBlocks => Use::Product(3),
-            Self::Padding => Use::Product(4),
-            Self::DoubleBuffering => Use::Product(5),
-            Self::TensorCores => Use::Product(6),
+            Self::Naive => rung(Matmul::Naive),
+            Self::Coalesced => rung(Matmul::Coalesced),
+            Self::SharedTiles => rung(Matmul::SharedTiles),
+            Self::RegisterBlocks => rung(Matmul::RegisterTiles),
+            Self::DoubleBuffering => rung(Matmul::DoubleBuffering),
+            Self::Wmma => rung(Matmul::Wmma),
+            Self::Padding => rung(Matmul::Padding),
+            Self::Wgmma => rung(Matmul::Wgmma),
+            Self::TensorCores => Use::Product(kernels::Kernel::Training { mixed: true }),
             Self::AtomicSum => Use::Sum(Rung::Atomic),
             Self::TreeSum => Use::Sum(Rung::Tree),
             Self::PlaneSum => Use::Sum(Rung::Planes),
@@ -63,18 +68,23 @@ impl Kernel {
     }
 }
 
-const SIDE: usize = 128;
+/// Large enough for training's kernel to take its largest tiles.
+const SIDE: usize = 8 * GRANULE;
 
-fn multiply<R: Runtime>(gpu: &Gpu<R>, rung: usize) -> Result<()> {
-    let kernel = ladder(gpu, 4096, 4096)[rung].1.ok_or(KernelError::Unsupported("tensor cores"))?;
-    let values = vec![0.0; SIDE * SIDE];
-    Job::new(gpu, kernel, [SIDE; 3], &values, &values)?.launch(gpu)?;
+fn multiply<R: Runtime>(gpu: &Gpu<R>, mut kernel: kernels::Kernel) -> Result<()> {
+    // Without tensor cores, padding is to be seen in training's kernel.
+    if kernel == kernels::Kernel::Rung(Matmul::Padding) && gpu.can.mixed_element().is_none() {
+        kernel = kernels::Kernel::Training { mixed: false };
+    }
+    let side = if matches!(kernel, kernels::Kernel::Training { mixed: true }) { SIDE } else { GRANULE };
+    let values = vec![0.0; side * PAD];
+    Job::new(gpu, kernel, [side, side, PAD], &values, &values)?.launch(gpu)?;
     Ok(gpu.sync()?)
 }
 
 fn sum<R: Runtime>(gpu: &Gpu<R>, rung: Rung) -> Result<()> {
     let zeros = |len| gpu.upload(Element::F32, &vec![0.0; len]);
-    reduce::sum(gpu, rung, &zeros(SIDE * SIDE)?, &zeros(4)?)?;
+    reduce::sum(gpu, rung, &zeros(SIDE)?, &zeros(4)?)?;
     Ok(gpu.sync()?)
 }
 
@@ -111,7 +121,7 @@ impl Kernel {
     /// CubeCL generates a kernel when it is first launched.
     fn launch<R: Runtime>(self, gpu: &Gpu<R>, config: &Config) -> Result<()> {
         match self.used_in() {
-            Use::Product(rung) => multiply(gpu, rung),
+            Use::Product(kernel) => multiply(gpu, kernel),
             Use::Sum(rung) => sum(gpu, rung),
             Use::Step(accumulate) => step(gpu, &Config { accumulate, ..config.clone() }),
         }

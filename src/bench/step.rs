@@ -33,11 +33,12 @@ pub struct Workload {
 
 impl Workload {
     pub fn standard() -> Vec<Self> {
-        let all: [(&str, &[usize], usize); 4] = [
+        let all: [(&str, &[usize], usize); 5] = [
             ("small", &[128], 64),
             ("medium", &[1024, 512], 512),
             ("wide", &[2048; 3], 2048),
             ("large", &[2500, 2000, 1500, 1000, 500], 2048),
+            ("huge", &[4096; 2], 4096),
         ];
         all.map(|(name, hidden, batch_size)| Self { name: name.into(), hidden: hidden.into(), batch_size })
             .into()

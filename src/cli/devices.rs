@@ -44,6 +44,7 @@ fn features(device: &Device) -> Vec<String> {
         has(can.float_atomics, "float atomics"),
         has(can.cp_async, "async copies"),
         has(can.tma, "bulk copies"),
+        has(can.wgmma, "wgmma"),
         has(can.graphs, "graph replay"),
         format!("{} KiB of shared memory", can.shared_bytes >> 10),
         format!("buffers up to {} MiB", can.max_buffer_bytes >> 20),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 
 use super::console::Console;
+use crate::bench::matmul::kernels::Guest;
 use crate::bench::step::Workload;
 use crate::bench::{self, compare};
 use crate::config::{Backend, Config, DataFlags, DeviceFlags, Overrides, Preset, Widths};
@@ -48,12 +49,13 @@ enum Subject {
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   mnist-gpu bench matmul --backend wgpu
+  mnist-gpu bench matmul --shape 1024,1024,4096
   mnist-gpu bench step --workload small,medium
   mnist-gpu bench step --hidden 300,100 --batch-size 128")]
 pub struct BenchArgs {
     subject: Subject,
-    /// For `step`: which standard workloads [default: all]
-    #[arg(long, value_delimiter = ',', value_parser = ["small", "medium", "wide", "large"], conflicts_with_all = ["hidden", "batch_size"])]
+    /// For `step`: which standard workloads [default: all but huge]
+    #[arg(long, value_delimiter = ',', value_parser = ["small", "medium", "wide", "large", "huge"], conflicts_with_all = ["hidden", "batch_size"])]
     workload: Vec<String>,
     /// For `step`: a network of your own
     #[arg(long, value_name = "N,N,...")]
@@ -64,6 +66,9 @@ pub struct BenchArgs {
     /// For `step`: runs of each workload, with seeds counting up from 0
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=limits::TRIALS as i64))]
     seeds: u16,
+    /// For `matmul`: an M×K matrix times a K×N one [default: three sizes]
+    #[arg(long, value_name = "M,N,K", value_parser = shape)]
+    shape: Option<[usize; 3]>,
     /// A new folder for the results [default: reports/runs/DATE-TIME-bench]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -71,6 +76,15 @@ pub struct BenchArgs {
     data: DataFlags,
     #[command(flatten)]
     device: DeviceFlags,
+}
+
+fn shape(text: &str) -> std::result::Result<[usize; 3], String> {
+    const LONGEST: usize = 16_384;
+    let sides =
+        text.parse::<Widths>().ok().filter(|sides| sides.0.iter().all(|side| (1..=LONGEST).contains(side)));
+    sides
+        .and_then(|sides| sides.0.try_into().ok())
+        .ok_or(format!("give three sides from 1 to {LONGEST}, such as 1024,1024,4096"))
 }
 
 /// Print the CUDA C++, SPIR-V or WGSL that CubeCL generates for a kernel
@@ -132,12 +146,12 @@ impl BenchArgs {
     /// The flags that this subject has no use for.
     pub fn unused(&self) -> Vec<&'static str> {
         let step = ["workload", "hidden", "batch-size", "seeds", "engine", "precision", "test-data"];
+        let data = ["data", "split", "label-column", "prepare", "class-names"];
         match self.subject {
-            Subject::Step => vec!["class-names"],
-            Subject::Atomic => [&step[..], &["class-names"]].concat(),
-            Subject::Matmul | Subject::Reduce => {
-                [&step[..], &["data", "split", "label-column", "prepare", "class-names"]].concat()
-            }
+            Subject::Step => vec!["class-names", "shape"],
+            Subject::Atomic => [&step[..], &["class-names", "shape"]].concat(),
+            Subject::Matmul => [&step[..], &data].concat(),
+            Subject::Reduce => [&step[..], &data, &["shape"]].concat(),
         }
     }
 
@@ -145,7 +159,10 @@ impl BenchArgs {
         if self.hidden.is_none() && self.batch_size.is_none() {
             return Workload::standard()
                 .into_iter()
-                .filter(|workload| self.workload.is_empty() || self.workload.contains(&workload.name))
+                .filter(|workload| {
+                    self.workload.is_empty() && workload.name != "huge"
+                        || self.workload.contains(&workload.name)
+                })
                 .collect();
         }
         let default = Config::default();
@@ -164,7 +181,7 @@ impl BenchArgs {
     }
 }
 
-pub fn bench(args: &BenchArgs, console: Console) -> Result<()> {
+pub fn bench(args: &BenchArgs, guest: Option<Guest>, console: Console) -> Result<()> {
     let config = Overrides { data: args.data.clone(), device: args.device.clone(), ..Overrides::default() }
         .resolve()?;
     let (device, notify) = (console.open_device(&args.device)?, &|text: &str| console.notice(text));
@@ -179,7 +196,7 @@ pub fn bench(args: &BenchArgs, console: Console) -> Result<()> {
             args.seeds,
             notify,
         ),
-        Subject::Matmul => bench::matmul::run(&device, notify),
+        Subject::Matmul => bench::matmul::run(&device, args.shape, guest, notify),
         Subject::Reduce => bench::reduce::run(&device, notify),
         Subject::Atomic => bench::atomic::run(&device, &load()?.train, notify),
     };

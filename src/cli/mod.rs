@@ -17,10 +17,12 @@ mod terminal;
 mod train;
 mod unused;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::bench::matmul::kernels::{Guest, Matmul, guest};
 use crate::{Result, device};
 use console::Console;
 
@@ -63,14 +65,14 @@ enum Command {
     },
 }
 
-fn dispatch(Cli { command, console }: Cli) -> Result<()> {
+fn dispatch(Cli { command, console }: Cli, guest: Option<Guest>) -> Result<()> {
     match command {
         Command::Train(args) => train::run(&args, console),
         Command::Eval(args) => eval::run(&args, console),
         Command::Predict(args) => predict::run(&args, console),
         Command::Export(args) => export::run(&args, console),
         Command::Compare(args) => measure::compare(&args, console),
-        Command::Bench(args) => measure::bench(&args, console),
+        Command::Bench(args) => measure::bench(&args, guest, console),
         Command::Sweep(args) => sweep::run(&args, console),
         Command::Report(args) => report::run(&args, console),
         Command::Devices => devices::run(console),
@@ -85,11 +87,21 @@ fn dispatch(Cli { command, console }: Cli) -> Result<()> {
 
 /// Runs the command line of this process.
 pub fn main() -> ExitCode {
+    run(std::env::args_os(), None)
+}
+
+/// Runs `bench matmul` with this process's flags, and with one more kernel.
+pub fn bench_matmul<M: Matmul>() -> ExitCode {
+    let command = ["mnist-gpu", "bench", "matmul"].map(OsString::from);
+    run(command.into_iter().chain(std::env::args_os().skip(1)), Some(guest::<M>()))
+}
+
+fn run(arguments: impl Iterator<Item = OsString>, guest: Option<Guest>) -> ExitCode {
     failure::end_on_panic();
-    let matches = defaults::added_to(Cli::command()).get_matches();
+    let matches = defaults::added_to(Cli::command()).get_matches_from(arguments);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     unused::warn(&cli.command, &matches);
-    let outcome = dispatch(cli);
+    let outcome = dispatch(cli, guest);
     device::seal_cache();
     outcome.map_or_else(|error| failure::end_with(&error), |()| ExitCode::SUCCESS)
 }

@@ -179,7 +179,7 @@ impl Config {
     pub fn fine_tuning(samples: usize) -> Self {
         let default = Self::default();
         let batch_size = (samples / 8).clamp(16, default.batch_size).next_power_of_two();
-        Self { lr: default.lr / 8.0, ..default }.fine_tuning_in_batches(samples, batch_size)
+        Self { lr: default.lr / 4.0, ..default }.fine_tuning_in_batches(samples, batch_size)
     }
 
     fn fine_tuning_in_batches(self, samples: usize, batch_size: usize) -> Self {

@@ -385,7 +385,7 @@ fn compare_agrees_and_lists_what_is_missing() {
 fn benchmarks_check_their_results() {
     let sandbox = Sandbox::with_data();
     for (subject, flags, least) in [
-        ("matmul", "", 14),
+        ("matmul", "--shape 200,256,100", 7),
         ("reduce", "", 3),
         ("atomic", "--data data", 5),
         ("step", "--data data --hidden 20 --batch-size 50", 1),

@@ -181,7 +181,7 @@ fn mixed_precision_agrees() {
 /// On the paths of a T4. Burn's operations ask the device afresh, so they need a process of their own.
 fn f16_agrees_as_bf16_does() {
     let t4 = changed(gpu().unwrap(), |can| {
-        (can.tensor_cores.bf16, can.mma, can.cp_async, can.tma) = (false, false, false, false);
+        (can.tensor_cores.bf16, can.mma, can.cp_async, can.tma, can.wgmma) = Default::default();
     });
     assert_eq!(t4.mode(None, Precision::Auto).unwrap().element, Element::F16);
     mixed_precision_agrees_on(&t4, Engine::Fused);
@@ -325,6 +325,9 @@ fn a_set_past_the_buffer_limit_trains_the_same() {
 
 fn the_benchmarks_workloads_agree() {
     benchmarks_workloads_agree_on(&gpu().unwrap());
+    if gpu().unwrap().capabilities().unwrap().wgmma {
+        benchmarks_workloads_agree_on(&changed(gpu().unwrap(), |can| can.wgmma = false));
+    }
 }
 
 fn benchmarks_workloads_agree_on(device: &Device) {
@@ -339,7 +342,7 @@ fn benchmarks_workloads_agree_on(device: &Device) {
 }
 
 /// A race between a tile's readers and its next copy shows only under load, and only now and then.
-/// Bulk copies change nothing in the arithmetic, so the run without them is the same too.
+/// TMA changes nothing in the arithmetic, so without `wgmma` the run without TMA is the same too.
 fn a_busy_device_repeats_itself_bit_for_bit() {
     let config = config(|c| {
         (c.hidden, c.batch_size, c.precision) = (vec![2500, 2000, 1500, 500], 2048, Precision::Auto)
@@ -347,10 +350,12 @@ fn a_busy_device_repeats_itself_bit_for_bit() {
     let run = |device| train(&device, &config, &MNIST.train, 150).state;
     let first = run(gpu().unwrap());
     assert!(first == run(gpu().unwrap()));
-    assert!(first == run(changed(gpu().unwrap(), |can| can.tma = false)));
+    assert!(first == run(gpu().unwrap()));
+    let with_tma = |tma| run(changed(gpu().unwrap(), |can| (can.wgmma, can.tma) = (false, can.tma && tma)));
+    assert!(with_tma(true) == with_tma(false));
 }
 
-/// More layers than one launch can describe to the copy engine, and the most that it can.
+/// Each layer's product has tensor maps of its own.
 fn a_very_deep_network_agrees() {
     for depth in [11, 20] {
         let config = config(|c| {

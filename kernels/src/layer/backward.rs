@@ -4,10 +4,11 @@ use cubecl::prelude::*;
 
 use crate::activation::{Activation, positive};
 use crate::error::Result;
+use crate::gpu::units;
 use crate::matmul::body::multiply;
 use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::matmul::load::operand::Operand;
-use crate::matmul::tile::{Shape, Tile};
+use crate::matmul::tile::Shape;
 use crate::matmul::{Form, Launch, Product, Tiling};
 use crate::narrow::narrow_dithered;
 use crate::step::{Slot, Step};
@@ -68,7 +69,7 @@ pub struct Backward<'a> {
     pub tiling: Tiling,
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch_unchecked, cluster_dim = units(tiling.cluster))]
 fn backward_kernel<E: Float, W: Numeric, N: Size>(
     delta: Operand<W, N>,
     weights: Operand<W, N>,
@@ -77,10 +78,7 @@ fn backward_kernel<E: Float, W: Numeric, N: Size>(
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
 ) {
-    let tile = Tile::of_cube(&shape, tiling);
-    if tile.row < shape.m {
-        multiply::<E, W, N, Chain<E>>(&delta, &weights, &tile, &mut epilogue, Form::Plain, tiling);
-    }
+    multiply::<E, W, N, Shape, Chain<E>>(&delta, &weights, &shape, &mut epilogue, Form::Plain, tiling);
 }
 
 impl Backward<'_> {
@@ -89,7 +87,7 @@ impl Backward<'_> {
         let product = Product { lhs: delta, rhs: weights, form: Form::Plain, tiling };
         let Launch { grid, cube, vector, types, shape } =
             product.launch(gpu, below.delta, delta.element())?;
-        let ([delta, weights], chain) = (product.operands(), below.chain()?);
+        let ([delta, weights], chain) = (product.operands(gpu)?, below.chain()?);
         // SAFETY: `launch` and `chain` checked every matrix against the product's shape.
         unsafe {
             backward_kernel::launch_unchecked(

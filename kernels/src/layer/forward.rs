@@ -4,10 +4,11 @@ use cubecl::prelude::*;
 
 use crate::activation::{Activation, activate, dropout_bits, dropout_factors};
 use crate::error::Result;
+use crate::gpu::units;
 use crate::matmul::body::multiply;
 use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::matmul::load::operand::Operand;
-use crate::matmul::tile::{Shape, Tile};
+use crate::matmul::tile::Shape;
 use crate::matmul::{Form, Launch, Product, Tiling};
 use crate::narrow::narrow;
 use crate::step::{Slot, Step};
@@ -41,7 +42,8 @@ pub struct Forward<'a> {
 struct Activate<E: Float> {
     bias: Box<[Quad<f32>]>,
     output: Box<[Quad<E>]>,
-    slopes: Box<[Quad<E>]>,
+    /// One buffer, or for ReLU none: on wgpu each costs the host time.
+    slopes: Sequence<Box<[Quad<E>]>>,
     step: Step,
     layer: u32,
     first_row: usize,
@@ -54,29 +56,44 @@ struct Activate<E: Float> {
 impl<E: Float> Epilogue for Activate<E> {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
         let (bias, step) = (self.bias[at.col / 4], self.step.regularisation());
-        let mut dropped = 0u32;
-        if step.dropout_rate > 0.0f32 {
-            let (key, row) = (random::draw(step.dropout_key, self.layer), self.first_row + at.row);
-            dropped = dropout_bits(key, row, comptime![at.row_step], count, at.col, step.dropout_rate);
-        }
-        if comptime![!self.activation.keeps_zero()] {
-            // Padding is dropped too: the same lanes of every quad.
-            let neurons_here = (self.neurons.max(at.col) - at.col).min(4usize) as u32;
-            dropped |= ((15u32 << neurons_here) & 15u32) * 0x1111_1111u32;
-        }
+        let mut values = Array::<Quad<f32>>::new(count);
+        let mut slopes = Array::<Quad<f32>>::new(count);
         #[unroll]
         for i in 0..count {
             let (value, slope) = activate(sums[i] + bias, comptime![self.activation]);
-            let kept = dropout_factors(dropped >> (4 * i as u32), step.dropout_scale);
-            self.output[at.index(i)] = narrow::<E, Const<4>>(value * kept);
+            values[i] = value;
+            slopes[i] = slope;
+        }
+        let masks_padding = comptime![!self.activation.keeps_zero()];
+        if masks_padding || step.dropout_rate > 0.0f32 {
+            let mut dropped = 0u32;
+            if step.dropout_rate > 0.0f32 {
+                let (key, row) = (random::draw(step.dropout_key, self.layer), self.first_row + at.row);
+                dropped = dropout_bits(key, row, comptime![at.row_step], count, at.col, step.dropout_rate);
+            }
+            if masks_padding {
+                // Padding is dropped too: the same lanes of every quad.
+                let neurons_here = (self.neurons.max(at.col) - at.col).min(4usize) as u32;
+                dropped |= ((15u32 << neurons_here) & 15u32) * 0x1111_1111u32;
+            }
+            #[unroll]
+            for i in 0..count {
+                let kept = dropout_factors(dropped >> (4 * i as u32), step.dropout_scale);
+                values[i] *= kept;
+                slopes[i] *= kept;
+            }
+        }
+        #[unroll]
+        for i in 0..count {
+            self.output[at.index(i)] = narrow::<E, Const<4>>(values[i]);
             if comptime![self.activation != Activation::Relu] {
-                self.slopes[at.index(i)] = narrow::<E, Const<4>>(slope * kept);
+                self.slopes.index_mut(0usize)[at.index(i)] = narrow::<E, Const<4>>(slopes[i]);
             }
         }
     }
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch_unchecked, cluster_dim = units(tiling.cluster))]
 fn forward_kernel<E: Float, W: Numeric, N: Size>(
     input: Operand<W, N>,
     weights: Operand<W, N>,
@@ -85,17 +102,14 @@ fn forward_kernel<E: Float, W: Numeric, N: Size>(
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
 ) {
-    let tile = Tile::of_cube(&shape, tiling);
-    if tile.row < shape.m {
-        multiply::<E, W, N, Activate<E>>(
-            &input,
-            &weights,
-            &tile,
-            &mut epilogue,
-            Form::RightTransposed,
-            tiling,
-        );
-    }
+    multiply::<E, W, N, Shape, Activate<E>>(
+        &input,
+        &weights,
+        &shape,
+        &mut epilogue,
+        Form::RightTransposed,
+        tiling,
+    );
 }
 
 impl Forward<'_> {
@@ -110,14 +124,14 @@ impl Forward<'_> {
         let epilogue = ActivateLaunch::new(
             bias.arg(),
             output.arg(),
-            delta.arg(),
+            (self.activation != Activation::Relu).then(|| delta.arg()).into_iter().collect(),
             step.arg()?,
             layer as u32,
             first_row,
             self.neurons,
             self.activation,
         );
-        let [input, weights] = product.operands();
+        let [input, weights] = product.operands(gpu)?;
         // SAFETY: every buffer was checked against the product's shape above.
         unsafe {
             forward_kernel::launch_unchecked(

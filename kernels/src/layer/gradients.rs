@@ -9,12 +9,14 @@ use cubecl::prelude::*;
 use super::jobs::{self, LayerPlaces, tile_of};
 use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_multiple};
 use crate::gpu::units;
-use crate::matmul::body::multiply;
+use crate::matmul::body::{multiply, multiply_tile};
 use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::matmul::load::operand::{Operand, moved_as, operand};
+use crate::matmul::multiply::wgmma::{CONSUMER_PLANES, PLANE, SPARE_PLANES};
+use crate::matmul::tile::{Schedule, ScheduleExpand, Tile};
 use crate::matmul::{Form, Tiling};
 use crate::optimizer::{Optimizer, Update};
-use crate::reduce::{COLUMN_STRIP, sum_columns};
+use crate::reduce::{COLUMN_STRIP, sum_columns, sum_columns_in_plane};
 use crate::step::Slot;
 use crate::{Buffer, Capabilities, Element, Gpu, PAD, Quad};
 
@@ -44,6 +46,8 @@ impl Sink<'_> {
 pub struct Gradients {
     jobs: Buffer,
     count: usize,
+    /// The jobs that are not a bias's.
+    tiles: usize,
     slices: usize,
     tiling: Tiling,
     layers: Vec<LayerPlaces>,
@@ -54,27 +58,70 @@ pub struct Gradients {
 
 #[derive(CubeLaunch, CubeType)]
 struct Work<E: Float, W: Numeric, N: Size> {
-    jobs: Box<[Quad<u32>]>,
+    jobs: Jobs,
     activations: Operand<W, N>,
     deltas: Operand<W, N>,
-    /// The same memory as `deltas`.
+    /// The deltas again, for the biases.
     delta_quads: Box<[Quad<E>]>,
-    count: usize,
+}
+
+#[derive(CubeLaunch, CubeType)]
+struct Jobs {
+    list: Box<[Quad<u32>]>,
+    len: usize,
+    tiles: usize,
     batch_start: usize,
     /// Elements from one slice's copy of the gradients to the next; 0 if they share one.
     copy_stride: usize,
 }
 
 #[cube]
-fn run_job<E: Float, W: Numeric, N: Size, P: Epilogue>(
+impl Schedule for Jobs {
+    fn count(&self, #[comptime] _tiling: Tiling) -> usize {
+        self.tiles
+    }
+
+    fn tile(&self, index: usize, #[comptime] _tiling: Tiling) -> Tile {
+        tile_of(&self.list, index, self.batch_start, self.copy_stride)
+    }
+}
+
+#[cube]
+fn run_jobs<E: Float, W: Numeric, N: Size, P: Epilogue>(
     work: &Work<E, W, N>,
     sink: &mut P,
     #[comptime] tiling: Tiling,
 ) {
-    if CUBE_POS < work.count {
-        let tile = tile_of(&work.jobs, CUBE_POS, work.batch_start, work.copy_stride);
+    let unit = UNIT_POS_X as usize;
+    if comptime![tiling.is_persistent()] {
+        multiply::<E, W, N, Jobs, P>(
+            &work.deltas,
+            &work.activations,
+            &work.jobs,
+            sink,
+            Form::LeftTransposed,
+            tiling,
+        );
+        // The spare planes get here at once, and sum the biases beside the products.
+        if unit / PLANE > CONSUMER_PLANES {
+            let mut job = work.jobs.tiles + (unit / PLANE - CONSUMER_PLANES - 1) * CUBE_COUNT + CUBE_POS;
+            while job < work.jobs.len {
+                let strip = work.jobs.tile(job, tiling);
+                let sum = sum_columns_in_plane::<E>(
+                    &work.delta_quads,
+                    strip.lhs_start + strip.col,
+                    strip.k,
+                    strip.n,
+                    PLANE,
+                );
+                deliver_bias::<P>(sum, &strip, unit % PLANE, sink);
+                job += SPARE_PLANES * CUBE_COUNT;
+            }
+        }
+    } else if CUBE_POS < work.jobs.len {
+        let tile = work.jobs.tile(CUBE_POS, tiling);
         if tile.m > 0 {
-            multiply::<E, W, N, P>(
+            multiply_tile::<E, W, N, P>(
                 &work.deltas,
                 &work.activations,
                 &tile,
@@ -83,22 +130,25 @@ fn run_job<E: Float, W: Numeric, N: Size, P: Epilogue>(
                 tiling,
             );
         } else {
-            let mut sum = Array::new(1usize);
-            sum[0] = sum_columns::<E>(
+            let sum = sum_columns::<E>(
                 &work.delta_quads,
                 tile.lhs_start + tile.col,
                 tile.k,
                 tile.n,
                 comptime![tiling.units()],
             );
-            if (UNIT_POS_X as usize) < COLUMN_STRIP / 4 {
-                sink.finish(
-                    &Quads::single((tile.output_start + tile.col) / 4 + UNIT_POS_X as usize),
-                    &sum,
-                    1usize,
-                );
-            }
+            deliver_bias::<P>(sum, &tile, unit, sink);
         }
+    }
+}
+
+/// Each of the first few units has a quad of the strip.
+#[cube]
+fn deliver_bias<P: Epilogue>(sum: Quad<f32>, strip: &Tile, quad: usize, sink: &mut P) {
+    let mut sums = Array::new(1usize);
+    sums[0] = sum;
+    if quad < COLUMN_STRIP / 4 {
+        sink.finish(&Quads::single((strip.output_start + strip.col) / 4 + quad), &sums, 1usize);
     }
 }
 
@@ -135,34 +185,34 @@ impl Epilogue for PlainAdd {
     }
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch_unchecked, cluster_dim = units(tiling.cluster))]
 fn step_kernel<E: Float, W: Numeric, N: Size>(
     work: Work<E, W, N>,
     mut sink: Update<E>,
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
 ) {
-    run_job::<E, W, N, Update<E>>(&work, &mut sink, tiling);
+    run_jobs::<E, W, N, Update<E>>(&work, &mut sink, tiling);
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch_unchecked, cluster_dim = units(tiling.cluster))]
 fn atomic_gradients_kernel<E: Float, W: Numeric, N: Size>(
     work: Work<E, W, N>,
     mut sink: AtomicAdd,
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
 ) {
-    run_job::<E, W, N, AtomicAdd>(&work, &mut sink, tiling);
+    run_jobs::<E, W, N, AtomicAdd>(&work, &mut sink, tiling);
 }
 
-#[cube(launch_unchecked)]
+#[cube(launch_unchecked, cluster_dim = units(tiling.cluster))]
 fn ordered_gradients_kernel<E: Float, W: Numeric, N: Size>(
     work: Work<E, W, N>,
     mut sink: PlainAdd,
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
 ) {
-    run_job::<E, W, N, PlainAdd>(&work, &mut sink, tiling);
+    run_jobs::<E, W, N, PlainAdd>(&work, &mut sink, tiling);
 }
 
 impl Gradients {
@@ -176,20 +226,18 @@ impl Gradients {
     ) -> Result<Self> {
         expect_at_least("layers, rows and slices", 1, layers.len() * rows * slices)?;
         expect_at_least("sides of a tile", 1, tiling.m.min(tiling.n))?;
-        if tiling.by_tma() {
-            expect_at_most("layers with bulk copies", Tiling::MOST_PRODUCTS_IN_BULK, layers.len())?;
-        }
         for size in
             layers.iter().flat_map(|l| [l.inputs, l.outputs, l.input, l.delta, l.weights, l.bias, rows])
         {
             expect_multiple("size or place of a layer", PAD, size)?;
         }
         let slice_rows = rows.div_ceil(slices).next_multiple_of(PAD);
-        let jobs = jobs::list(layers, rows, slice_rows, tiling, gpu.can.processors);
+        let (jobs, tiles) = jobs::list(layers, rows, slice_rows, tiling, gpu.can.processors);
         let end = |l: &LayerPlaces| (l.weights + l.outputs * l.inputs).max(l.bias + l.outputs);
         Ok(Self {
             jobs: gpu.upload_words(bytemuck::cast_slice(&jobs))?,
             count: jobs.len(),
+            tiles,
             slices: rows.div_ceil(slice_rows),
             tiling,
             layers: layers.to_vec(),
@@ -220,26 +268,22 @@ impl Gradients {
             let input = layer.input + if index == 0 { batch_start } else { 0 };
             activations.expect("activations", element, input + self.rows * layer.inputs)?;
             deltas.expect("deltas", element, layer.delta + self.rows * layer.outputs)?;
-            if tiling.by_tma() {
-                input_maps.push(activations.matrix(input, self.rows, layer.inputs)?);
-                delta_maps.push(deltas.matrix(layer.delta, self.rows, layer.outputs)?);
-            }
+            input_maps.push((input, layer.inputs));
+            delta_maps.push((layer.delta, layer.outputs));
         }
         let copy_stride = if let Sink::Ordered(copies) = sink { copies.len() / self.slices } else { 0 };
         expect_multiple("length of a copy of the gradients", 4, copy_stride)?;
-        let (client, grid, cube) = (&gpu.client, gpu.grid(self.count), units(tiling.units()));
+        let cubes = if tiling.is_persistent() { tiling.cubes(&gpu.can, self.tiles) } else { self.count };
+        let (client, grid, cube) = (&gpu.client, gpu.grid(cubes), units(tiling.units()));
         let (vector, types) = moved_as(&gpu.can, element);
         macro_rules! launch {
             ($kernel:ident, $sink:expr) => {{
                 let sink = $sink;
                 let work = WorkLaunch::new(
-                    self.jobs.arg(),
-                    operand(activations, &input_maps, tiling.rhs_layout(Form::LeftTransposed)),
-                    operand(deltas, &delta_maps, tiling.lhs_layout(Form::LeftTransposed)),
+                    JobsLaunch::new(self.jobs.arg(), self.count, self.tiles, batch_start, copy_stride),
+                    operand(gpu, activations, &input_maps, tiling)?,
+                    operand(gpu, deltas, &delta_maps, tiling)?,
                     deltas.arg(),
-                    self.count,
-                    batch_start,
-                    copy_stride,
                 );
                 // SAFETY: the jobs stay within the ends that each buffer is checked against.
                 unsafe { $kernel::launch_unchecked(client, grid, cube, vector, work, sink, tiling, types) }

@@ -46,7 +46,7 @@ pub(super) struct Job {
 pub(super) fn tile_of(jobs: &[Quad<u32>], index: usize, batch_start: usize, copy_stride: usize) -> Tile {
     let (row, col, m, n) = fields(jobs[index * 3]);
     let (k, delta, input, output) = fields(jobs[index * 3 + 1]);
-    let (layer, first_row, slice, _unused) = fields(jobs[index * 3 + 2]);
+    let (layer, _first_row, slice, _unused) = fields(jobs[index * 3 + 2]);
     Tile {
         row,
         col,
@@ -57,7 +57,6 @@ pub(super) fn tile_of(jobs: &[Quad<u32>], index: usize, batch_start: usize, copy
         rhs_start: input + select(layer == 0, batch_start, 0usize),
         output_start: output + slice * copy_stride,
         product: layer,
-        first_k: first_row,
     }
 }
 
@@ -67,14 +66,19 @@ fn fields(words: Quad<u32>) -> (usize, usize, usize, usize) {
     (words.extract(0usize), words.extract(1usize), words.extract(2usize), words.extract(3usize))
 }
 
-/// The jobs for batches of `rows` rows in slices of `slice_rows`, in the order to start them in.
+/// Tiles go in groups of so many rows of them, column by column. Those that run at the same time
+/// then form a square, which reads less of the operands than a row would.
+const GROUPED_ROWS: usize = 8;
+
+/// The jobs for batches of `rows` rows in slices of `slice_rows`, in the order to start them in, and
+/// how many of them are tiles. On a persistent grid those come first.
 pub(super) fn list(
     layers: &[LayerPlaces],
     rows: usize,
     slice_rows: usize,
     tiling: Tiling,
     processors: usize,
-) -> Vec<Job> {
+) -> (Vec<Job>, usize) {
     let (mut jobs, mut bias_jobs) = (Vec::new(), Vec::new());
     for (slice, first_row) in (0..rows).step_by(slice_rows).enumerate() {
         for (index, layer) in layers.iter().enumerate() {
@@ -93,18 +97,23 @@ pub(super) fn list(
                 slice: slice as u32,
                 unused: 0,
             };
-            for row in (0..m).step_by(tiling.m) {
-                jobs.extend((0..n).step_by(tiling.n).map(|col| Job { row, col, ..first }));
+            let tile_rows: Vec<u32> =
+                (0..m.next_multiple_of((tiling.m * tiling.cluster) as u32)).step_by(tiling.m).collect();
+            for group in tile_rows.chunks(if tiling.is_persistent() { GROUPED_ROWS } else { 1 }) {
+                for col in (0..n).step_by(tiling.n) {
+                    jobs.extend(group.iter().map(|&row| Job { row, col, ..first }));
+                }
             }
             let bias = Job { m: 0, n: m, output: layer.bias as u32, ..first };
             bias_jobs.extend((0..m).step_by(COLUMN_STRIP).map(|col| Job { col, ..bias }));
         }
     }
-    // The short jobs go beside the first wave of tiles. The tiles that follow them then run out of
-    // step with that wave, so that one multiplies while its neighbour is in its epilogue.
-    let first_wave = processors.min(jobs.len());
-    jobs.splice(first_wave..first_wave, bias_jobs);
-    jobs
+    // Otherwise the short jobs go beside the first wave of tiles. The tiles that follow them then run
+    // out of step with that wave, so that one multiplies while its neighbour is in its epilogue.
+    let tiles = jobs.len();
+    let place = if tiling.is_persistent() { tiles } else { processors.min(tiles) };
+    jobs.splice(place..place, bias_jobs);
+    (jobs, tiles)
 }
 
 #[cfg(test)]
@@ -135,7 +144,7 @@ mod tests {
         {
             // For each parameter, a bit for each 64 rows that were summed into it.
             let mut summed = vec![0u32; PARAMETERS];
-            for job in list(&LAYERS, ROWS, slice_rows, tiling, processors) {
+            for job in list(&LAYERS, ROWS, slice_rows, tiling, processors).0 {
                 let [row, col, m, n, k, delta, input, output, layer, first_row, slice, _] =
                     bytemuck::cast::<_, [u32; 12]>(job).map(|word| word as usize);
                 let places = LAYERS[layer];

@@ -13,13 +13,31 @@ use super::load::tma::sum_with_tma;
 use super::multiply::Accumulator;
 use super::multiply::mma::Mma;
 use super::multiply::registers::Registers;
+use super::multiply::wgmma::multiply_tiles;
 use super::multiply::wmma::Wmma;
-use super::tile::Tile;
+use super::tile::{Schedule, ScheduleExpand, Tile};
 use super::{Core, Form, Loading, Tiling};
 
-/// Computes one tile of a product of `E`s. Every unit of the cube must call it.
+/// Computes this cube's tiles of a product of `E`s. Every unit of the cube must call it.
 #[cube]
-pub fn multiply<E: Float, W: Numeric, N: Size, P: Epilogue>(
+pub fn multiply<E: Float, W: Numeric, N: Size, S: Schedule, P: Epilogue>(
+    lhs: &Operand<W, N>,
+    rhs: &Operand<W, N>,
+    schedule: &S,
+    epilogue: &mut P,
+    #[comptime] form: Form,
+    #[comptime] tiling: Tiling,
+) {
+    if comptime![tiling.is_persistent()] {
+        multiply_tiles::<E, W, N, S, P>(lhs, rhs, schedule, epilogue, form, tiling);
+    } else if CUBE_POS < schedule.count(tiling) {
+        multiply_tile::<E, W, N, P>(lhs, rhs, &schedule.tile(CUBE_POS, tiling), epilogue, form, tiling);
+    }
+}
+
+/// For the cores that take one tile a cube.
+#[cube]
+pub fn multiply_tile<E: Float, W: Numeric, N: Size, P: Epilogue>(
     lhs: &Operand<W, N>,
     rhs: &Operand<W, N>,
     tile: &Tile,
@@ -45,7 +63,7 @@ fn multiply_on<W: Numeric, N: Size, A: Accumulator<W, N>, P: Epilogue>(
     #[comptime] form: Form,
     #[comptime] tiling: Tiling,
 ) {
-    let mut memory = Shared::new_aligned_slice(comptime![tiling.stage_vectors(form)], ALIGNMENT);
+    let mut memory = Shared::new_aligned_slice(comptime![tiling.shared_vectors(form)], ALIGNMENT);
     let mut feed = Feed::<W, N> {
         lhs_source: Source { start: tile.lhs_start, corner: tile.row, extent: tile.m, depth: tile.k },
         rhs_source: Source { start: tile.rhs_start, corner: tile.col, extent: tile.n, depth: tile.k },
@@ -55,7 +73,7 @@ fn multiply_on<W: Numeric, N: Size, A: Accumulator<W, N>, P: Epilogue>(
     };
     let mut sums = A::zeroed(&feed.lhs, &feed.rhs, tiling);
     if comptime![tiling.by_tma()] {
-        sum_with_tma::<W, N, A>(lhs, rhs, tile, &mut feed, &mut sums, tiling);
+        sum_with_tma::<W, N, A>(lhs, rhs, tile, &mut feed, &mut sums, form, tiling);
     } else if comptime![matches!(tiling.loading, Loading::CpAsync(_))] {
         sum_with_cp_async::<W, N, A>(&lhs.vectors, &rhs.vectors, &mut feed, &mut sums, tiling);
     } else {

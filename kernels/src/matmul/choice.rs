@@ -6,13 +6,13 @@ use crate::{Capabilities, Element};
 /// Bringing one element into a tile takes about as long as this many multiply-adds.
 const COST_OF_A_LOAD: usize = 32;
 
+/// The time that `wgmma` takes for a tile, against `mma`.
+const WGMMA_PERCENT: usize = 70;
+
 /// Gradients' epilogue waits for memory, and a second tile should multiply meanwhile.
 const GRADIENT_TILES_A_PROCESSOR: f64 = 1.8;
 
 impl Tiling {
-    /// Bulk copies need two 128-byte descriptions for each product, and CUDA has 4 KiB for arguments.
-    pub(crate) const MOST_PRODUCTS_IN_BULK: usize = 12;
-
     /// The tiling for a product with an m×n output.
     ///
     /// A larger tile loads less for each multiply-add, but leaves more multiprocessors idle in the
@@ -20,7 +20,9 @@ impl Tiling {
     pub fn choose(can: &Capabilities, element: Element, m: usize, n: usize) -> Self {
         let cost = |tiling: &Self| {
             let waves = tiling.tiles(m, n).div_ceil(can.processors);
-            waves * (tiling.m * tiling.n + COST_OF_A_LOAD * (tiling.m + tiling.n))
+            waves
+                * (tiling.m * tiling.n + COST_OF_A_LOAD * (tiling.m + tiling.n))
+                * if tiling.is_persistent() { WGMMA_PERCENT } else { 100 }
         };
         let tilings = usable(can, element, Self::candidates(can, element));
         *tilings.iter().min_by_key(|tiling| cost(tiling)).unwrap_or(&tilings[0])
@@ -35,11 +37,10 @@ impl Tiling {
         outputs: &[(usize, usize)],
         slices: usize,
     ) -> Self {
-        let can =
-            &Capabilities { tma: can.tma && outputs.len() <= Self::MOST_PRODUCTS_IN_BULK, ..can.clone() };
         let plentiful = |tiling: &&Self| {
             let tiles: usize = outputs.iter().map(|&(m, n)| tiling.tiles(m, n)).sum();
-            (tiles * slices) as f64 >= GRADIENT_TILES_A_PROCESSOR * can.processors as f64
+            let enough = if tiling.is_persistent() { 1.0 } else { GRADIENT_TILES_A_PROCESSOR };
+            (tiles * slices) as f64 >= enough * can.processors as f64
         };
         let tilings = usable(can, element, Self::gradient_candidates(can, element));
         *tilings.iter().find(plentiful).unwrap_or(&tilings[tilings.len() - 1])
@@ -47,8 +48,7 @@ impl Tiling {
 
     /// The tilings worth having on a device, largest first.
     ///
-    /// Small tiles and f32 keep to ordinary loads. They lose nothing by it, and a kernel with
-    /// barriers takes CUDA seconds to compile instead of tenths.
+    /// Small tiles and f32 keep to ordinary loads. They lose nothing by it.
     pub fn candidates(can: &Capabilities, element: Element) -> Vec<Self> {
         if element == Element::F32 {
             let tiling = |[m, n, k]: [usize; 3], side| Self {
@@ -58,7 +58,7 @@ impl Tiling {
                 core: Core::Registers { side },
                 loading: Loading::Prefetch,
                 split_k: 1,
-                spread: true,
+                cluster: 1,
             };
             return vec![
                 tiling([128, 128, 32], 8),
@@ -69,9 +69,12 @@ impl Tiling {
         }
         let tiling =
             |size, planes, loading, split_k| Self::on_tensor_cores(can, size, planes, loading, split_k);
-        // Fragments drain through memory of their own, which leaves room for only a shallow stage.
+        // WMMA stages its epilogue in memory of its own, which leaves room for only a shallow stage.
         let (deep, planes) = if can.mma { (64, [2, 2]) } else { (32, [2, 4]) };
-        vec![
+        let by_wgmma =
+            [([128, 256], false, 2), ([128, 192], false, 1), ([128, 128], true, 2), ([64, 128], true, 1)]
+                .map(|(size, ping_pong, cluster)| Self::with_wgmma(can, size, ping_pong, cluster));
+        let others = [
             tiling([128, 128, deep], planes, pipelined(can), 1),
             tiling([64, 128, 64], [2, 2], pipelined(can), 1),
             tiling([64, 64, 64], [2, 1], Loading::Prefetch, 4),
@@ -79,18 +82,40 @@ impl Tiling {
             tiling([32, 64, 64], [1, 2], Loading::Prefetch, 2),
             tiling([16, 32, 64], [1, 2], Loading::Prefetch, 8),
             tiling([16, 16, 64], [1, 1], Loading::Prefetch, 8),
-        ]
+        ];
+        by_wgmma.into_iter().filter(|_| can.wgmma && can.tma).chain(others).collect()
     }
 
     /// The same for gradients, which are too shallow for split-K groups.
     pub fn gradient_candidates(can: &Capabilities, element: Element) -> Vec<Self> {
         let mut tilings = Self::candidates(can, element);
         if element != Element::F32 {
-            tilings.retain(|tiling| tiling.n > 64);
-            tilings.push(Self::on_tensor_cores(can, [64, 64, 64], [2, 2], pipelined(can), 1));
+            // Of `wgmma`'s, the largest that overlaps its epilogue.
+            tilings.retain(|tiling| tiling.n == 128 && (tiling.m == 128 || !tiling.is_persistent()));
+            // Tiles this small are done before TMA has fetched a tensor map.
+            let loading = if can.cp_async { Loading::CpAsync(3) } else { Loading::Prefetch };
+            tilings.push(Self::on_tensor_cores(can, [64, 64, 64], [2, 2], loading, 1));
             tilings.push(Self::on_tensor_cores(can, [32, 32, 64], [2, 2], Loading::Prefetch, 1));
         }
         tilings
+    }
+
+    /// With as many slots as there is room for.
+    fn with_wgmma(can: &Capabilities, [m, n]: [usize; 2], ping_pong: bool, cluster: usize) -> Self {
+        let with_slots = |slots| Self {
+            m,
+            n,
+            k: 64,
+            core: Core::Wgmma { ping_pong },
+            loading: Loading::Tma(slots),
+            split_k: 1,
+            cluster,
+        };
+        (2..=8)
+            .rev()
+            .map(with_slots)
+            .find(|tiling| tiling.shared_bytes() <= can.shared_bytes)
+            .unwrap_or(with_slots(2))
     }
 
     fn on_tensor_cores(
@@ -105,7 +130,7 @@ impl Tiling {
         } else {
             Core::Wmma { down, across, plane: can.plane.unwrap_or(0) }
         };
-        Self { m, n, k, core, loading, split_k, spread: true }
+        Self { m, n, k, core, loading, split_k, cluster: 1 }
     }
 }
 
@@ -139,7 +164,7 @@ mod tests {
     }
 
     /// Each with the operands and the loading that a large product should get.
-    fn devices() -> [(Capabilities, Element, Loading); 8] {
+    fn devices() -> [(Capabilities, Element, Loading); 9] {
         [
             (Capabilities::baseline(), Element::F32, Loading::Prefetch),
             (Capabilities::card(61, 20, 48), Element::F32, Loading::Prefetch),
@@ -147,7 +172,8 @@ mod tests {
             (Capabilities::card(75, 40, 64), Element::F16, Loading::Prefetch),
             (Capabilities::card(80, 108, 163), Element::Bf16, Loading::CpAsync(3)),
             (Capabilities::card(86, 82, 99), Element::Bf16, Loading::CpAsync(3)),
-            (h100(), Element::Bf16, Loading::Tma(3)),
+            (h100(), Element::Bf16, Loading::Tma(4)),
+            (Capabilities::card(100, 148, 227), Element::Bf16, Loading::Tma(3)),
             (Capabilities::card(120, 170, 99), Element::Bf16, Loading::CpAsync(3)),
         ]
     }
@@ -169,7 +195,6 @@ mod tests {
             for element in [Element::F32, *mixed] {
                 let layers: Vec<_> = (0..=key % 16).map(|layer| (side(layer), side(layer + 1))).collect();
                 let gradients = Tiling::for_gradients(can, element, &layers, 1 + key as usize % 3);
-                assert!(!gradients.by_tma() || layers.len() <= Tiling::MOST_PRODUCTS_IN_BULK);
                 for tiling in
                     [Tiling::choose(can, element, side(20), side(21)), gradients, gradients.for_depth(64)]
                 {
@@ -185,6 +210,6 @@ mod tests {
             let tiling = Tiling::choose(&h100(), Element::Bf16, m, n);
             (tiling.m, tiling.n)
         };
-        assert_eq!([tile(4096, 4096), tile(512, 1024), tile(64, 128)], [(128, 128), (64, 64), (16, 16)]);
+        assert_eq!([tile(4096, 4096), tile(512, 1024), tile(64, 128)], [(128, 256), (64, 64), (16, 16)]);
     }
 }

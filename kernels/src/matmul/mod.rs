@@ -1,23 +1,28 @@
-//! C = A · B, from the naive kernel up to tensor cores.
+//! The matmul that training uses. Read [`ladder`](crate::ladder) first: it has the same ideas, one at a time.
 //!
-//! [`simple`] holds the first three rungs of the ladder. Every rung above them, and every product
-//! in training, is one body, `pipeline::multiply`, specialised at compile time in three ways:
+//! ```text
+//!     product    m × n, k deep         the grid
+//!     └ tile     such as 128 × 128     a cube sums it, one k-tile (64 deep) at a time, in shared memory
+//!       └ part   such as 64 × 64       a plane sums it, one k-slice (16 deep) at a time, in registers
+//!         └ fragment   16 × 16         one tensor-core instruction; in f32, a unit's 8 × 8 instead
+//! ```
 //!
-//! | choice | options | file |
+//! Every product is one body, `body::multiply`, specialised at compile time in three ways:
+//!
+//! | folder | decides | options, in reading order |
 //! | --- | --- | --- |
-//! | how tiles reach shared memory | through registers, by async copies, by bulk copies | `rounds.rs`, `ring.rs`, `bulk.rs` |
-//! | what multiplies them | f32 blocks in registers, or tensor cores | `registers.rs`; `fragments.rs`, `mma.rs` |
-//! | what becomes of the sums | an epilogue: store, activate, update weights... | here and in `layer` |
+//! | `load` | how a k-tile reaches shared memory | `prefetch.rs`, `cp_async.rs`, `tma.rs` |
+//! | `multiply` | what multiplies it | `registers.rs`, `wmma.rs`, `mma.rs`, `wgmma.rs` |
+//! | `epilogue` | what becomes of the sums | `store.rs`, and training's in `layer` and `optimizer.rs` |
 //!
-//! Numbers go from an `operand`, by a `porter` or in bulk, to a `stage`; an `accumulator` sums their
-//! products, which `drain` into the epilogue of their `tile`. `tiling` holds the sizes, and `choice` picks them.
+//! Begin with `body.rs` and the first option of each row. `load/stage.rs` has the layout of shared
+//! memory, `tiling.rs` the sizes, and `choice.rs` picks them.
 
 pub(crate) mod body;
 mod choice;
 pub(crate) mod epilogue;
 pub(crate) mod load;
-mod multiply;
-pub mod simple;
+pub(crate) mod multiply;
 pub(crate) mod tile;
 mod tiling;
 
@@ -30,7 +35,7 @@ use crate::gpu::units;
 use crate::{Buffer, Element, Gpu, Matrix};
 use epilogue::store::{Store, StoreLaunch};
 use load::operand::{Operand, OperandLaunch, moved_as, operand};
-use tile::{Shape, ShapeLaunch, Tile};
+use tile::{Shape, ShapeLaunch};
 
 /// Which operands are stored transposed. A layer needs each form once.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,7 +84,7 @@ impl Product<'_> {
         tiling.check(&gpu.can, lhs.element())?;
         let (vector, types) = moved_as(&gpu.can, lhs.element());
         Ok(Launch {
-            grid: gpu.grid(tiling.tiles(m, n)),
+            grid: gpu.grid(tiling.cubes(&gpu.can, tiling.tiles(m, n))),
             cube: units(tiling.units()),
             vector,
             types,
@@ -87,21 +92,23 @@ impl Product<'_> {
         })
     }
 
-    pub(crate) fn operands<W: Numeric, N: Size, R: Runtime>(&self) -> [OperandLaunch<W, N, R>; 2] {
-        let Self { lhs, rhs, form, tiling } = *self;
-        [(lhs, tiling.lhs_layout(form)), (rhs, tiling.rhs_layout(form))].map(|(matrix, layout)| {
-            operand(matrix.buffer(), if tiling.by_tma() { std::slice::from_ref(matrix) } else { &[] }, layout)
-        })
+    pub(crate) fn operands<W: Numeric, N: Size, R: Runtime>(
+        &self,
+        gpu: &Gpu<R>,
+    ) -> Result<[OperandLaunch<W, N, R>; 2]> {
+        let of = |matrix: &Matrix| operand(gpu, matrix.buffer(), &[(0, matrix.cols())], self.tiling);
+        Ok([of(self.lhs)?, of(self.rhs)?])
     }
 
-    /// Overwrites the f32 matrix `output` with the product, plus `bias` in every row.
+    /// Overwrites `output`, which is f32 or of the operands' type, with the product plus `bias` in every row.
     pub fn store<R: Runtime>(&self, gpu: &Gpu<R>, bias: Option<&Buffer>, output: &Matrix) -> Result<()> {
-        let Launch { grid, cube, vector, types, shape } = self.launch(gpu, output, Element::F32)?;
+        let stored = if output.element() == self.lhs.element() { output.element() } else { Element::F32 };
+        let Launch { grid, cube, vector, types, shape } = self.launch(gpu, output, stored)?;
         if let Some(bias) = bias {
             bias.expect("bias", Element::F32, output.cols())?;
         }
         let store = StoreLaunch::new(output.arg(), bias.map(Buffer::arg).into());
-        let [lhs, rhs] = self.operands();
+        let [lhs, rhs] = self.operands(gpu)?;
         // SAFETY: `launch` checked the three matrices against the shape, and the bias spans a row.
         unsafe {
             matmul_kernel::launch_unchecked(
@@ -115,25 +122,22 @@ impl Product<'_> {
                 shape,
                 self.form,
                 self.tiling,
-                types,
+                [types[0], types[1], stored.storage()],
             )
         };
         Ok(())
     }
 }
 
-#[cube(launch_unchecked)]
-fn matmul_kernel<E: Float, W: Numeric, N: Size>(
+#[cube(launch_unchecked, cluster_dim = units(tiling.cluster))]
+fn matmul_kernel<E: Float, W: Numeric, O: Float, N: Size>(
     lhs: Operand<W, N>,
     rhs: Operand<W, N>,
-    mut store: Store,
+    mut store: Store<O>,
     shape: Shape,
     #[comptime] form: Form,
     #[comptime] tiling: Tiling,
-    #[define(E, W)] _types: [StorageType; 2],
+    #[define(E, W, O)] _types: [StorageType; 3],
 ) {
-    let tile = Tile::of_cube(&shape, tiling);
-    if tile.row < shape.m {
-        body::multiply::<E, W, N, Store>(&lhs, &rhs, &tile, &mut store, form, tiling);
-    }
+    body::multiply::<E, W, N, Shape, Store<O>>(&lhs, &rhs, &shape, &mut store, form, tiling);
 }

@@ -1,4 +1,4 @@
-//! A cube's tile of the output, and the epilogue that gets its sums.
+//! A cube's tile of the output, and how tiles are dealt to cubes.
 
 use cubecl::prelude::*;
 
@@ -28,30 +28,42 @@ pub struct Tile {
     pub lhs_start: usize,
     pub rhs_start: usize,
     pub output_start: usize,
-    /// The same for bulk copies: which of the launch's products this is, and the depth to begin at.
+    /// Which of the launch's products this is.
     pub product: usize,
-    pub first_k: usize,
 }
 
+/// The tiles that a launch computes. Those of a cluster are neighbours in it, one below the other.
 #[cube]
-impl Tile {
-    /// Deals the tiles of one whole product to the cubes, row by row.
-    pub fn of_cube(shape: &Shape, #[comptime] tiling: Tiling) -> Tile {
-        let across = shape.n.div_ceil(tiling.n);
+pub trait Schedule: CubeType {
+    fn count(&self, #[comptime] tiling: Tiling) -> usize;
+    fn tile(&self, index: usize, #[comptime] tiling: Tiling) -> Tile;
+}
+
+/// One whole product, row by row.
+#[cube]
+impl Schedule for Shape {
+    fn count(&self, #[comptime] tiling: Tiling) -> usize {
+        self.m.div_ceil(comptime![tiling.m * tiling.cluster]) * tiling.cluster * self.n.div_ceil(tiling.n)
+    }
+
+    fn tile(&self, index: usize, #[comptime] tiling: Tiling) -> Tile {
+        let (cluster, across) = (index / tiling.cluster, self.n.div_ceil(tiling.n));
         Tile {
-            row: CUBE_POS / across * tiling.m,
-            col: CUBE_POS % across * tiling.n,
-            m: shape.m,
-            n: shape.n,
-            k: shape.k,
+            row: (cluster / across * tiling.cluster + index % tiling.cluster) * tiling.m,
+            col: cluster % across * tiling.n,
+            m: self.m,
+            n: self.n,
+            k: self.k,
             lhs_start: 0usize,
             rhs_start: 0usize,
             output_start: 0usize,
             product: 0usize,
-            first_k: 0usize,
         }
     }
+}
 
+#[cube]
+impl Tile {
     /// Hands sums to the epilogue, unless they lie in the part of an edge tile that overhangs.
     pub fn deliver<P: Epilogue>(
         &self,

@@ -1,13 +1,16 @@
 //! Tile shapes: what they imply and what they need.
 
 use super::Form;
+use super::epilogue::plane_staging::{self, PlaneStaging};
 use super::epilogue::staging::Staging;
 use super::load::stage::{ALIGNMENT, Banks, Layout, VECTOR_BYTES};
+use super::multiply::wgmma;
 use crate::capabilities::FRAGMENT;
 use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_eq, expect_multiple};
+use crate::tensor_map::BOX;
 use crate::{Capabilities, Element, PAD};
 
-/// No side of a bulk copy can be longer.
+/// No `wgmma` is wider, and no other core has the registers for more.
 const LONGEST_SIDE: usize = 256;
 /// A larger cube could not sum a bias's gradient in whole turns of [`PAD`] rows.
 const MOST_UNITS: usize = 256;
@@ -21,6 +24,8 @@ pub enum Core {
     Wmma { down: usize, across: usize, plane: usize },
     /// The same with planes of 32, by NVIDIA's register-level instructions.
     Mma { down: usize, across: usize },
+    /// Two warpgroups share each tile, or with `ping_pong` take whole tiles by turns.
+    Wgmma { ping_pong: bool },
 }
 
 /// How tiles reach shared memory.
@@ -30,9 +35,9 @@ pub enum Loading {
     Direct,
     /// The next tile is read into registers while this one is multiplied.
     Prefetch,
-    /// The units' asynchronous copies fill a ring of this many slots while they multiply.
+    /// The units' `cp.async` fills a ring of this many slots while they multiply.
     CpAsync(usize),
-    /// The same, but the copy engine brings whole tiles.
+    /// The same, but TMA brings whole tiles.
     Tma(usize),
 }
 
@@ -46,22 +51,32 @@ pub struct Tiling {
     pub loading: Loading,
     /// Copies of the core, which share out the depth.
     pub split_k: usize,
-    /// Whether tiles are padded or swizzled against bank conflicts.
-    pub spread: bool,
+    /// Cubes, one below the other, that share their loads of the right operand.
+    pub cluster: usize,
 }
 
 impl Tiling {
     /// Drops the pipeline if products are only one tile deep, so that there is nothing to overlap.
     pub fn for_depth(self, k: usize) -> Self {
-        if k <= self.k { Self { loading: Loading::Direct, ..self } } else { self }
+        if k <= self.k && !self.is_persistent() { Self { loading: Loading::Direct, ..self } } else { self }
     }
 
     pub fn tiles(&self, m: usize, n: usize) -> usize {
-        m.div_ceil(self.m) * n.div_ceil(self.n)
+        m.div_ceil(self.m).next_multiple_of(self.cluster) * n.div_ceil(self.n)
+    }
+
+    /// Whether each cube takes one tile after another.
+    pub(crate) fn is_persistent(&self) -> bool {
+        matches!(self.core, Core::Wgmma { .. })
+    }
+
+    /// To launch for so many tiles.
+    pub(crate) fn cubes(&self, can: &Capabilities, tiles: usize) -> usize {
+        if self.is_persistent() { tiles.min(can.processors / self.cluster * self.cluster) } else { tiles }
     }
 
     pub(crate) fn units(&self) -> usize {
-        self.split_k * self.group_units()
+        if self.is_persistent() { wgmma::UNITS } else { self.split_k * self.group_units() }
     }
 
     pub(super) fn planes(&self) -> usize {
@@ -80,14 +95,17 @@ impl Tiling {
     /// Whether this device can run this tiling on operands of `element`.
     pub fn check(&self, can: &Capabilities, element: Element) -> Result<()> {
         for side in [self.m, self.n] {
-            expect_eq("side of a tile", side.next_power_of_two(), side)?;
             expect_at_most("side of a tile", LONGEST_SIDE, side)?;
         }
         expect_multiple("padding of matrices, which must hold whole tiles along k", self.k, PAD)?;
         expect_at_least("split-K groups", 1, self.split_k)?;
         self.check_core(can, element)?;
         self.check_loading(can)?;
-        expect_at_most("units in a cube", can.max_units.min(MOST_UNITS), self.units())?;
+        if !self.is_persistent() {
+            expect_eq("sides of a tile", [self.m, self.n].map(usize::next_power_of_two), [self.m, self.n])?;
+            expect_eq("cubes in a cluster", 1, self.cluster)?;
+            expect_at_most("units in a cube", can.max_units.min(MOST_UNITS), self.units())?;
+        }
         expect_at_most("bytes of shared memory", can.shared_bytes, self.shared_bytes())
     }
 
@@ -95,21 +113,32 @@ impl Tiling {
         let granule = match self.core {
             Core::Registers { side } => {
                 expect_eq("operands of the f32 core", Element::F32, element)?;
-                expect_eq("split-K groups of the f32 core, which does not drain", 1, self.split_k)?;
+                expect_eq("split-K groups of the f32 core, which has no epilogue staging", 1, self.split_k)?;
                 expect_multiple("side of a unit's square", 4, side)?;
                 (side, side, 8)
             }
-            Core::Wmma { down, across, .. } | Core::Mma { down, across } => {
-                let cores = can.tensor_cores;
-                if !(element == Element::Bf16 && cores.bf16 || element == Element::F16 && cores.f16) {
-                    return Err(KernelError::Unsupported("tensor cores for this type"));
+            _ if !can.tensor_cores.take(element) => {
+                return Err(KernelError::Unsupported("tensor cores for this type"));
+            }
+            Core::Wgmma { .. } => {
+                if !(can.wgmma && self.by_tma()) {
+                    return Err(KernelError::Unsupported("wgmma"));
                 }
+                expect_at_most("sums of a unit", 128, self.warpgroup_rows() * self.n / wgmma::WARPGROUP)?;
+                expect_at_most("cubes in a cluster", 2, self.cluster)?;
+                (2 * BOX / self.tiles_at_once(), BOX * self.cluster, BOX)
+            }
+            Core::Wmma { down, across, .. } | Core::Mma { down, across } => {
                 if matches!(self.core, Core::Mma { .. }) && !(can.mma && can.max_vector >= self.vector()) {
                     return Err(KernelError::Unsupported("mma instructions"));
                 }
                 expect_eq("units in a plane", can.plane, Some(self.plane()))?;
-                expect_eq("units, which drain rows evenly", self.units().next_power_of_two(), self.units())?;
-                expect_at_least("units, which drain whole rows", self.n / 4, self.units())?;
+                expect_eq(
+                    "units, which share staged rows evenly",
+                    self.units().next_power_of_two(),
+                    self.units(),
+                )?;
+                expect_at_least("units, which take whole staged rows", self.n / 4, self.units())?;
                 (down * FRAGMENT, across * FRAGMENT, 2 * FRAGMENT)
             }
         };
@@ -128,8 +157,10 @@ impl Tiling {
             }
         }
         if self.by_tma() {
-            let swizzled = self.spread && matches!(self.core, Core::Mma { .. });
-            return swizzled.then_some(()).ok_or(KernelError::Unsupported("bulk copies without a swizzle"));
+            expect_eq("depth of a tile, which is one box", BOX, self.k)?;
+            expect_multiple("shorter side of a tile, which is whole boxes", BOX, self.m.min(self.n))?;
+            let is_swizzled = matches!(self.core, Core::Mma { .. } | Core::Wgmma { .. });
+            return is_swizzled.then_some(()).ok_or(KernelError::Unsupported("TMA without a swizzle"));
         }
         let (units, vector) = (self.group_units(), self.vector());
         expect_multiple("padding of matrices, which must hold whole copies", units * vector / self.k, PAD)?;
@@ -141,17 +172,47 @@ impl Tiling {
     }
 
     /// An upper bound over the three forms, with room for a reduction beside the product.
-    fn shared_bytes(&self) -> usize {
+    pub(super) fn shared_bytes(&self) -> usize {
         let forms = [Form::Plain, Form::RightTransposed, Form::LeftTransposed];
-        let stages = forms.map(|form| self.stage_vectors(form)).into_iter().max().unwrap_or(0);
+        let stages = forms.map(|form| self.shared_vectors(form)).into_iter().max().unwrap_or(0);
         let staging = if matches!(self.core, Core::Wmma { .. }) { self.staging().quads() } else { 0 };
-        (stages + staging + self.units()) * VECTOR_BYTES + ALIGNMENT
+        let reduction = if self.is_persistent() { 0 } else { self.units() };
+        (stages + staging + reduction) * VECTOR_BYTES + ALIGNMENT
     }
 
-    /// The allocation of both stages. `Mma` drains its sums through the same memory.
-    pub(super) fn stage_vectors(&self, form: Form) -> usize {
-        let staging = if matches!(self.core, Core::Mma { .. }) { self.staging().quads() } else { 0 };
-        self.rhs_layout(form).end().max(staging)
+    /// The one allocation of shared memory: both stages, epilogue staging, and the mbarriers.
+    pub(super) fn shared_vectors(&self, form: Form) -> usize {
+        // Two for each slot, and two for ping-pong's turns.
+        self.mbarriers_start(form) + if self.by_tma() { self.slots() + 1 } else { 0 }
+    }
+
+    pub(super) fn mbarriers_start(&self, form: Form) -> usize {
+        let stages = self.rhs_layout(form).end();
+        match self.core {
+            Core::Registers { .. } | Core::Wmma { .. } => stages,
+            // It has done with the stages by then, and reuses their memory.
+            Core::Mma { .. } => stages.max(self.staging().quads()),
+            Core::Wgmma { .. } => {
+                stages + wgmma::CONSUMER_PLANES * plane_staging::ROWS * self.staged_cols() / 4
+            }
+        }
+    }
+
+    /// The tiles that the two warpgroups have under way.
+    pub(super) fn tiles_at_once(&self) -> usize {
+        if self.core == (Core::Wgmma { ping_pong: true }) { 2 } else { 1 }
+    }
+
+    pub(super) fn warpgroup_rows(&self) -> usize {
+        self.m * self.tiles_at_once() / 2
+    }
+
+    fn staged_cols(&self) -> usize {
+        if self.n == 2 * BOX { self.n } else { BOX }
+    }
+
+    pub(super) fn plane_staging(&self, form: Form, is_last: bool) -> PlaneStaging {
+        PlaneStaging { start: self.rhs_layout(form).end(), cols: self.staged_cols(), n: self.n, is_last }
     }
 
     /// Elements in 16 bytes.
@@ -173,6 +234,7 @@ impl Tiling {
         match self.core {
             Core::Registers { side } => (self.m / side, self.n / side),
             Core::Wmma { down, across, .. } | Core::Mma { down, across } => (down, across),
+            Core::Wgmma { .. } => (wgmma::CONSUMER_PLANES, 1),
         }
     }
 
@@ -181,7 +243,7 @@ impl Tiling {
         match self.core {
             Core::Registers { .. } => 1,
             Core::Wmma { plane, .. } => plane,
-            Core::Mma { .. } => 32,
+            Core::Mma { .. } | Core::Wgmma { .. } => wgmma::PLANE,
         }
     }
 
@@ -218,11 +280,11 @@ impl Tiling {
         let (lines, width) = if along_k { (side, self.k) } else { (self.k, side) };
         let banks = match self.core {
             // Units of this core read lines four apart, and only down the lines that run along k.
-            Core::Registers { .. } if self.spread && along_k => Banks::Padded(4),
+            Core::Registers { .. } if along_k => Banks::Padded(4),
+            Core::Registers { .. } => Banks::Conflicting,
             // A fragment is loaded by a start and a pitch, which cannot express a swizzle.
-            Core::Wmma { .. } if self.spread => Banks::Padded(1),
-            Core::Mma { .. } if self.spread => Banks::Swizzled,
-            _ => Banks::Conflicting,
+            Core::Wmma { .. } => Banks::Padded(1),
+            Core::Mma { .. } | Core::Wgmma { .. } => Banks::Swizzled,
         };
         Layout {
             along_k,

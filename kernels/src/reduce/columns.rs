@@ -6,7 +6,7 @@ use super::Operation;
 use super::tree::tree;
 use crate::error::Result;
 use crate::gpu::units;
-use crate::{Buffer, Element, Gpu, Matrix, Quad};
+use crate::{Buffer, Element, Gpu, Matrix, PAD, Quad};
 
 /// Columns that one cube sums in [`sum_columns`].
 pub(crate) const COLUMN_STRIP: usize = 32;
@@ -29,6 +29,32 @@ pub(crate) fn sum_columns<E: Float>(
         sum += Quad::<f32>::cast_from(matrix[at]) + Quad::<f32>::cast_from(matrix[at + down * cols / 4]);
     }
     tree(sum, units, across, Operation::Sum)
+}
+
+/// The same by one plane alone, which needs no barrier. Its first lanes get one quad each.
+#[cube]
+pub(crate) fn sum_columns_in_plane<E: Float>(
+    matrix: &[Quad<E>],
+    corner: usize,
+    rows: usize,
+    cols: usize,
+    #[comptime] plane: usize,
+) -> Quad<f32> {
+    let (across, down) = comptime![(COLUMN_STRIP / 4, plane / (COLUMN_STRIP / 4))];
+    let lane = UNIT_POS_X as usize % plane;
+    let mut sum = Quad::new(0.0f32);
+    for first in range_stepped(0, rows, PAD) {
+        let at = (corner + (first + lane / across) * cols) / 4 + lane % across;
+        #[unroll]
+        for turn in 0..comptime![PAD / down] {
+            sum += Quad::<f32>::cast_from(matrix[at + turn * down * (cols / 4)]);
+        }
+    }
+    #[unroll]
+    for bit in comptime![across.ilog2()]..comptime![plane.ilog2()] {
+        sum += plane_shuffle_xor(sum, comptime![1u32 << bit]);
+    }
+    sum
 }
 
 #[cube(launch_unchecked)]

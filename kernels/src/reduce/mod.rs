@@ -12,7 +12,7 @@ mod tree;
 use cubecl::prelude::*;
 
 pub use columns::column_sums;
-pub(crate) use columns::{COLUMN_STRIP, sum_columns};
+pub(crate) use columns::{COLUMN_STRIP, sum_columns, sum_columns_in_plane};
 pub use ladder::{Rung, sum};
 pub use tally::tally;
 

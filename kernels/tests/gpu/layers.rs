@@ -9,7 +9,9 @@ use mnist_gpu_kernels::softmax::Loss;
 use mnist_gpu_kernels::step::{Slot, StepParameters};
 use mnist_gpu_kernels::{Buffer, Element, Gpu, padded};
 
-use crate::support::{Host, assert_close, noise, poisoned, poisoned_matrix, read, tolerance, usable};
+use crate::support::{
+    Host, assert_close, noise, poisoned, poisoned_matrix, read, tolerance, usable, with_processors,
+};
 
 const DROPOUT_KEY: u32 = 77;
 
@@ -296,6 +298,7 @@ impl Network {
     }
 
     fn sum_into<R: Runtime>(&self, gpu: &Gpu<R>, tiling: Tiling, slices: usize, sink: Sink) {
+        let gpu = &with_processors(gpu, 2);
         let plan = Gradients::plan(gpu, &self.places, ROWS, slices, tiling).unwrap();
         assert_eq!(plan.slices(), slices);
         plan.launch(gpu, &self.activations, BATCH_START, &self.deltas, sink).unwrap();

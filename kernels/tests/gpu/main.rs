@@ -32,7 +32,7 @@ struct Variant {
     hide: fn(&mut Capabilities),
 }
 
-const VARIANTS: [Variant; 4] = [
+const VARIANTS: [Variant; 5] = [
     Variant { name: "f32", element: Element::F32, need: ("", |_| true), hide: |_| () },
     Variant {
         name: "bf16",
@@ -43,15 +43,17 @@ const VARIANTS: [Variant; 4] = [
     Variant {
         name: "bf16_as_on_an_a100",
         element: Element::Bf16,
-        need: ("bulk copies to hide", |can| can.tensor_cores.bf16 && can.tma),
-        hide: |can| can.tma = false,
+        need: ("TMA to hide", |can| can.tensor_cores.bf16 && can.tma),
+        hide: |can| (can.tma, can.wgmma) = (false, false),
     },
+    Variant { name: "f16_with_wgmma", element: Element::F16, need: ("wgmma", |can| can.wgmma), hide: |_| () },
     Variant {
         name: "f16_as_on_a_t4",
         element: Element::F16,
         need: ("f16 tensor cores", |can| can.tensor_cores.f16),
         hide: |can| {
             (can.mma, can.cp_async, can.tma) = (false, false, false);
+            can.wgmma = false;
             can.shared_bytes = can.shared_bytes.min(64 << 10);
         },
     },
@@ -59,7 +61,7 @@ const VARIANTS: [Variant; 4] = [
 
 fn trials<R: Runtime>(gpu: Result<Gpu<R>, &'static str>) -> Vec<Trial> {
     let untyped: [Untyped<R>; 10] = [
-        ("simple_products", &[], products::simple),
+        ("ladder", &[], products::ladder),
         ("launchers_refuse_misfits", &[], products::refusals),
         ("a_refused_launch_fails_the_next_read", &[], products::refused_launch),
         ("copies", &[], products::packing),

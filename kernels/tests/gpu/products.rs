@@ -1,31 +1,42 @@
 use cubecl::Runtime;
 use mnist_gpu_kernels::batch::NO_LABEL;
 use mnist_gpu_kernels::copy::{self, Strided};
-use mnist_gpu_kernels::matmul::{Form, Loading, Product, Tiling, simple};
+use mnist_gpu_kernels::ladder::Rung;
+use mnist_gpu_kernels::matmul::{Core, Form, Loading, Product, Tiling};
 use mnist_gpu_kernels::reference::product;
 use mnist_gpu_kernels::{Element, Gpu, KernelError, atomic};
 
-use crate::support::{Host, assert_close, noise, poisoned, poisoned_matrix, read, usable};
+use crate::support::{
+    Host, assert_close, noise, poisoned, poisoned_matrix, read, tolerance, usable, with_processors,
+};
 
-pub fn simple<R: Runtime>(gpu: &Gpu<R>) {
-    let (a, b) = (Host::random(1, Element::F32, 37, 100), Host::random(2, Element::F32, 100, 130));
-    let wanted = product(a.rows, b.cols, a.cols, |i, k| a.at(i, k), |k, j| b.at(k, j));
-    for rung in [simple::Rung::Naive, simple::Rung::Coalesced, simple::Rung::Tiled] {
-        let c = poisoned_matrix(gpu, Element::F32, 37, 130);
-        simple::multiply(gpu, rung, &a.upload(gpu, Element::F32), &b.upload(gpu, Element::F32), &c).unwrap();
-        assert_close(&read(gpu, &c), &wanted, 1e-5, &format!("{rung:?}"));
+/// More k-tiles than slots, and with few multiprocessors several tiles a cube.
+pub fn ladder<R: Runtime>(gpu: &Gpu<R>) {
+    let gpu = &with_processors(gpu, 3);
+    for rung in Rung::ALL {
+        let Some([operands, result]) = rung.elements(&gpu.can) else { continue };
+        let (a, b) = (Host::random(1, operands, 250, 300), Host::random(2, operands, 300, 500));
+        let wanted = product(a.rows, b.cols, a.cols, |i, k| a.at(i, k), |k, j| b.at(k, j));
+        let c = poisoned_matrix(gpu, result, 250, 500);
+        rung.multiply(gpu, &a.upload(gpu, operands), &b.upload(gpu, operands), &c).unwrap();
+        assert_close(&read(gpu, &c), &wanted, tolerance(result), &format!("{rung:?}"));
     }
 }
 
 /// Every tiling in every form, with edge tiles that overhang and more steps than slots or split-K groups.
 pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let tilings = usable(gpu, element, Tiling::candidates(&gpu.can, element));
-    let (largest, smallest) = (tilings[0], tilings[tilings.len() - 1]);
-    let rungs = [
-        Tiling { loading: Loading::Direct, spread: false, ..smallest },
-        Tiling { loading: Loading::Prefetch, ..largest },
-    ];
-    for (m, n, k) in [(1, 1, 1), (130, 300, 19), (37, 70, 1100)] {
+    let gpu = &with_processors(gpu, 2);
+    let (largest, smallest) = (
+        *tilings.iter().find(|tiling| !matches!(tiling.core, Core::Wgmma { .. })).unwrap(),
+        tilings[tilings.len() - 1],
+    );
+    let rungs =
+        [Tiling { loading: Loading::Direct, ..smallest }, Tiling { loading: Loading::Prefetch, ..largest }];
+    for (m, n, k) in [(1, 1, 1), (130, 300, 19), (37, 70, 1100)]
+        .into_iter()
+        .chain(gpu.can.wgmma.then_some((390, 450, 330)))
+    {
         for form in [Form::Plain, Form::RightTransposed, Form::LeftTransposed] {
             let (left, right) = (form == Form::LeftTransposed, form == Form::RightTransposed);
             let a = if left { Host::random(1, element, k, m) } else { Host::random(1, element, m, k) };

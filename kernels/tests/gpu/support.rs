@@ -29,6 +29,13 @@ pub fn usable<R: Runtime>(gpu: &Gpu<R>, element: Element, mut tilings: Vec<Tilin
     tilings
 }
 
+/// A persistent grid is then so small that each cube takes several tiles.
+pub fn with_processors<R: Runtime>(gpu: &Gpu<R>, processors: usize) -> Gpu<R> {
+    let mut gpu = gpu.clone();
+    gpu.can.processors = processors;
+    gpu
+}
+
 /// Random numbers that an element type holds exactly, padded with zeros.
 pub struct Host {
     pub values: Vec<f32>,

@@ -13,8 +13,8 @@ use mnist_gpu_kernels::{disabled, has_copy_engine};
 use crate::{Error, Result};
 
 const OLDEST: Version = Version(12, 0);
-/// The first whose headers have the instructions of bulk copies.
-const OLDEST_FOR_BULK_COPIES: Version = Version(12, 4);
+/// The first that we know to take the instructions of TMA.
+const OLDEST_FOR_TMA: Version = Version(12, 4);
 
 const GET_TOOLKIT: &str = "Install the CUDA toolkit, 12 or 13, and point CUDA_PATH at it. Or use --backend wgpu, which needs only the driver.";
 
@@ -88,16 +88,10 @@ impl Toolkit {
             refuse(format!("no longer compiles for {card}"), "Install CUDA 12 and point CUDA_PATH at it")
         } else if !self.architectures.contains(&architecture) {
             refuse(format!("is too old for {card}"), "Install the newest CUDA and point CUDA_PATH at it")
-        } else if self.version < OLDEST_FOR_BULK_COPIES
-            && has_copy_engine(architecture)
-            && !disabled::hides_tma()
-        {
+        } else if self.version < OLDEST_FOR_TMA && has_copy_engine(architecture) && !disabled::hides_tma() {
             refuse(
                 format!("is too old for the TMA of {card}"),
-                &format!(
-                    "Install CUDA {OLDEST_FOR_BULK_COPIES} or newer, set {}=bulk-copies",
-                    disabled::VARIABLE
-                ),
+                &format!("Install CUDA {OLDEST_FOR_TMA} or newer, set {}=bulk-copies", disabled::VARIABLE),
             )
         } else if self.version > driver {
             refuse(

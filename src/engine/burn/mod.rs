@@ -37,6 +37,12 @@ pub fn cpu_slices(plan: &Plan) -> usize {
     wanted.min(plan.batch / THINNEST_SLICE).min(MOST_GRADIENT_VALUES / plan.network.parameter_count()).max(1)
 }
 
+/// Burn frees and allocates its tensors at every step. glibc gives freed memory back to the system,
+/// to be faulted in again, unless it has seen the program free a block of that size.
+fn accustom_allocator() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(31 << 20)));
+}
+
 /// What one slice of an update gives.
 #[derive(Default)]
 struct Outcome {
@@ -91,7 +97,9 @@ impl Burn {
             train: feed(device, uploads, &sets.train)?,
             validation: sets.validation.as_ref().map(|set| feed(device, uploads, set)).transpose()?,
         };
-        if !on_cpu {
+        if on_cpu {
+            accustom_allocator();
+        } else {
             // Burn compiles by shape and by what it may overwrite: meet each case before the clock starts.
             engine.reset(plan, state)?;
             engine.keep_best()?;

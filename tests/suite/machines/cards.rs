@@ -9,7 +9,7 @@ crate::tests! {
     Toolkits: sm_61_compiles, sm_70_compiles, sm_75_compiles, sm_80_compiles, sm_86_compiles, sm_89_compiles, sm_90_compiles,
         sm_100_compiles, sm_120_compiles, a_toolkit_that_does_not_know_the_card_is_passed_over, source_without_a_driver_is_the_drivers;
     StandIns: old_toolkits_and_missing_headers_are_passed_over, a_compilers_dump_goes_to_a_log, memory_that_others_hold_is_not_counted_on;
-    Nothing: source_needs_no_driver;
+    Nothing: source_needs_no_driver, inline_ptx_reaches_the_cuda_source;
 }
 
 pub const T4: &str = "75,40,64,8000";
@@ -104,6 +104,7 @@ fn paths(ptx: &str) -> Vec<&'static str> {
         ("bf16", ".bf16.bf16"),
         ("async", "cp.async.cg"),
         ("tma", "cp.async.bulk.tensor"),
+        ("wgmma", "wgmma.mma_async"),
     ];
     instructions
         .into_iter()
@@ -127,8 +128,8 @@ matrix! {
     sm_80_compiles: "80,108,163,8000", NVRTC 12, "bf16 async";
     sm_86_compiles: "86,82,99,8000", NVRTC 13, "bf16 async";
     sm_89_compiles: "89,128,99,8000", NVRTC 12, "bf16 async";
-    sm_90_compiles: H100, NVRTC 12, "bf16 tma";
-    sm_100_compiles: "100,148,227,8000", NVRTC 13, "bf16 tma";
+    sm_90_compiles: H100, NVRTC 12, "bf16 async tma wgmma";
+    sm_100_compiles: "100,148,227,8000", NVRTC 13, "bf16 async tma";
     sm_120_compiles: "120,170,99,8000", NVRTC 13, "bf16 async";
 }
 
@@ -187,12 +188,26 @@ fn source_needs_no_driver() {
     let (turing, hopper) = (source("forward --arch sm_75"), source("tensor-cores --backend cuda --arch 90"));
     assert!(turing.contains("wmma::mma_sync") && turing.contains("__half") && !turing.contains("bfloat16"));
     assert!(
-        hopper.contains("cp_async_bulk_tensor")
-            && !source("tensor-cores --arch sm_120").contains("cp_async_bulk_tensor")
+        hopper.contains("cp.async.bulk.tensor")
+            && !source("tensor-cores --arch sm_120").contains("cp.async.bulk.tensor")
     );
     sandbox.fails("source naive --arch sm_35", 2, &["sm_61", "sm_120"]);
     sandbox.fails("source naive --arch sm_75 --backend wgpu", 2, &["--arch is for CUDA"]);
     sandbox.fails("source tensor-cores --arch sm_61", 1, &["no tensor cores"]);
+}
+
+/// kernels/src/ptx.rs explains what this relies on.
+fn inline_ptx_reaches_the_cuda_source() {
+    let source = Sandbox::new().succeeds("source wgmma --arch sm_90").stdout;
+    let (before, after) =
+        source.split_once("#define printf(").expect("CubeCL no longer copies comments into CUDA source");
+    assert!(
+        before.trim_end().ends_with("*/"),
+        "CubeCL now escapes `*/` in comments, so ptx.rs emits nothing"
+    );
+    let (statement, _) = after.split_once("#undef printf").unwrap();
+    assert!(statement.contains("printf(\"\","), "CubeCL no longer writes a debug print as `printf`");
+    assert!(source.contains("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16"));
 }
 
 /// CubeCL numbers variables and types as it meets them, and lists some in no fixed order.

@@ -1,4 +1,4 @@
-//! The way from tensor cores to the epilogue, through shared memory.
+//! Epilogue staging: the way from tensor cores to the epilogue, through shared memory.
 //!
 //! A plane holds its sums scattered over its lanes. Once they lie in rows, neighbouring units can
 //! take neighbouring quads, so that the epilogue's loads and stores are coalesced; and the sums
@@ -47,7 +47,7 @@ impl Staging {
     }
 }
 
-/// Delivers the staging that begins at `first_row` of the tile. `V` is any type of 16 bytes.
+/// Delivers the staged rows that begin at `first_row` of the tile. `V` is any type of 16 bytes.
 #[cube]
 pub fn deliver_staged<V: CubePrimitive, P: Epilogue>(
     memory: &Shared<[V]>,

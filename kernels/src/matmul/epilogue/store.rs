@@ -4,15 +4,16 @@ use cubecl::prelude::*;
 
 use super::{Epilogue, EpilogueExpand, Quads};
 use crate::Quad;
+use crate::narrow::narrow;
 
 #[derive(CubeLaunch, CubeType)]
-pub struct Store {
-    output: Box<[Quad<f32>]>,
+pub struct Store<O: Float> {
+    output: Box<[Quad<O>]>,
     bias: ComptimeOption<Box<[Quad<f32>]>>,
 }
 
 #[cube]
-impl Epilogue for Store {
+impl<O: Float> Epilogue for Store<O> {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
         #[comptime]
         let bias = match &self.bias {
@@ -21,7 +22,7 @@ impl Epilogue for Store {
         };
         #[unroll]
         for i in 0..count {
-            self.output[at.index(i)] = sums[i] + bias;
+            self.output[at.index(i)] = narrow::<O, Const<4>>(sums[i] + bias);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! The loop over k with asynchronous copies: a ring of slots, filled several tiles ahead.
+//! The loop over k with `cp.async`: a ring of slots, filled several tiles ahead.
 //!
 //! Nothing in it waits for what it has just asked for. While one k-slice of a tile is multiplied,
 //! the next is read into registers, and a share of the copies for a later tile is started. All

@@ -2,14 +2,20 @@
 
 use cubecl::prelude::*;
 
-use crate::matmul::load::stage::{Layout, VECTOR_BYTES};
-use crate::{Buffer, Capabilities, Element, Matrix};
+use super::stage::VECTOR_BYTES;
+use crate::error::Result;
+use crate::matmul::Tiling;
+use crate::tensor_map::tensor_maps;
+use crate::{Buffer, Capabilities, Element, Gpu};
 
 #[derive(CubeLaunch, CubeType)]
 pub struct Operand<W: Numeric, N: Size> {
+    /// TMA needs only the maps. But CubeCL may hand out memory that no queued launch names.
     pub vectors: Box<[Vector<W, N>]>,
-    /// For bulk copies: a description of each matrix that the launch reads from `vectors`.
-    pub maps: Sequence<TensorMap<W, Tiled>>,
+    /// For TMA: one buffer, with a tensor map for each of the launch's products.
+    pub maps: Sequence<Box<[u32]>>,
+    /// For TMA: where the buffer begins in its allocation.
+    pub start: usize,
 }
 
 /// How operands are moved, 16 bytes at a time: the words in a vector, and the types of an element
@@ -19,24 +25,13 @@ pub fn moved_as(can: &Capabilities, element: Element) -> (usize, [StorageType; 2
     (VECTOR_BYTES / word.bytes(), [element.storage(), word.storage()])
 }
 
-/// `mapped` lists the matrices in `buffer` that bulk copies will bring to a stage of this layout.
+/// `matrices` has the start and the columns of what each of the launch's products reads from `buffer`.
 pub fn operand<W: Numeric, N: Size, R: Runtime>(
+    gpu: &Gpu<R>,
     buffer: &Buffer,
-    mapped: &[Matrix],
-    layout: Layout,
-) -> OperandLaunch<W, N, R> {
-    let map = |matrix: &Matrix| {
-        let (shape, strides) = ([matrix.rows(), matrix.cols()], [matrix.cols(), 1]);
-        // SAFETY: a `Matrix` is dense, and its buffer holds all of its rows.
-        let tensor = unsafe {
-            TensorArg::from_raw_parts(matrix.buffer().handle().clone(), strides.into(), shape.into())
-        };
-        let panel = TiledArgs { tile_size: [layout.lines, layout.panel() * layout.vector].into() };
-        TensorMapArg::new(panel, tensor, matrix.element().storage()).with_swizzle(match layout.panel() {
-            2 => TensorMapSwizzle::B32,
-            4 => TensorMapSwizzle::B64,
-            _ => TensorMapSwizzle::B128,
-        })
-    };
-    OperandLaunch::new(buffer.arg(), mapped.iter().map(map).collect())
+    matrices: &[(usize, usize)],
+    tiling: Tiling,
+) -> Result<OperandLaunch<W, N, R>> {
+    let maps = tiling.by_tma().then(|| tensor_maps(gpu, buffer, matrices)).transpose()?;
+    Ok(OperandLaunch::new(buffer.arg(), maps.iter().map(Buffer::arg).collect(), buffer.start()))
 }

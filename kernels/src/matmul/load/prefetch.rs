@@ -1,8 +1,8 @@
 //! The loop over k with ordinary loads: stage a tile, wait for everyone, multiply, wait again.
 //!
-//! A small product has too few tiles to hide the latency of such rounds behind each other. So a
+//! A small product has too few tiles to hide the latency of such waits behind each other. So a
 //! cube may have several *split-K groups*, which take the tiles along k in turn, each with a slot and sums
-//! of its own. The sums meet when they are drained.
+//! of its own. The sums meet in epilogue staging.
 
 use cubecl::prelude::*;
 
@@ -27,8 +27,8 @@ pub fn sum_with_loads<W: Numeric, N: Size, A: Accumulator<W, N>>(
         a.fetch::<W, N>(lhs, group);
         b.fetch::<W, N>(rhs, group);
     }
-    for round in 0..k_tiles.div_ceil(tiling.split_k) {
-        let k_tile = round * tiling.split_k + group;
+    for turn in 0..k_tiles.div_ceil(tiling.split_k) {
+        let k_tile = turn * tiling.split_k + group;
         let busy = comptime![tiling.split_k == 1] || k_tile < k_tiles;
         if busy {
             if comptime![!prefetch] {

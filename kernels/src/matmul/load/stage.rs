@@ -8,7 +8,7 @@ use cubecl::prelude::*;
 
 pub const VECTOR_BYTES: usize = 16;
 
-/// Bulk copies swizzle by address, in a pattern that repeats after this many bytes.
+/// TMA swizzles by address, in a pattern that repeats after this many bytes.
 pub const ALIGNMENT: usize = 1024;
 
 /// Vectors in one turn of the 32 banks.
@@ -22,7 +22,7 @@ pub enum Banks {
     /// One vector is left empty after every so many lines.
     Padded(usize),
     /// Each line stores its vectors in an order of its own, which wastes no space. It is the order
-    /// in which bulk copies deliver them, and like those it cuts long lines into *panels*.
+    /// in which TMA delivers them, and like TMA it cuts long lines into *panels*.
     Swizzled,
 }
 
@@ -188,9 +188,9 @@ mod tests {
         }
     }
 
-    /// The copy engine flips bits 4 to 6 of a byte's address by bits 7 to 9, or fewer for short lines.
+    /// TMA flips bits 4 to 6 of a byte's address by bits 7 to 9, or fewer for short lines.
     #[test]
-    fn the_swizzle_is_that_of_bulk_copies() {
+    fn the_swizzle_is_that_of_tma() {
         for (across, bits) in [(2, 0b1), (4, 0b11), (8, 0b111)] {
             let layout = layout(across, Banks::Swizzled);
             for (line, vector) in vectors(layout) {

@@ -1,8 +1,8 @@
 //! Tensor cores at the level of registers: NVIDIA's `ldmatrix` and 16×8×16 `mma`.
 //!
-//! The idea is that of `fragments.rs`, but here it is known which lane holds which element. One
+//! The idea is that of `wmma.rs`, but here it is known which lane holds which element. One
 //! instruction loads a 16×16 square in either orientation, and each lane can write its own sums over
-//! the stages, so that draining them takes no more shared memory.
+//! the stages, so that epilogue staging takes no more shared memory.
 
 use cubecl::cmma::{MatrixIdent, MmaDefinition};
 use cubecl::prelude::*;

@@ -2,6 +2,7 @@
 
 pub mod mma;
 pub mod registers;
+pub mod wgmma;
 pub mod wmma;
 
 use cubecl::prelude::*;
@@ -39,7 +40,7 @@ pub fn split_k_group(#[comptime] tiling: Tiling) -> usize {
 }
 
 /// Where this plane's first fragment lies in the tile. Planes take rows of fragments in turn, so
-/// that one row from each makes an unbroken staging.
+/// that one row from each leaves no gap.
 #[cube]
 pub fn corner(#[comptime] tiling: Tiling) -> (usize, usize) {
     let ((down, across), cols) = comptime![(tiling.grid(), tiling.fragments().1)];

@@ -1,4 +1,4 @@
-//! Tensor cores: each plane keeps a part of the output as 16×16 fragments of f32.
+//! Tensor cores through WMMA: each plane keeps a part of the output as 16×16 fragments of f32.
 //!
 //! The units of a plane hold a fragment between them, in an order that the hardware does not
 //! reveal. All that can be done with one is to load it, multiply it and store it.

@@ -1,0 +1,83 @@
+//! C = A · B, one idea at a time. Each rung is one file that can be read alone, in the order of
+//! [`Rung`]; `docs/kernels.md` goes with them. Training uses [`matmul`](crate::matmul), which has
+//! the same ideas, and the options that make them hard to see.
+//!
+//! A is m×k, B is k×n and C is m×n, all row by row. m and n are multiples of [`GRANULE`] and k of 64,
+//! so no rung checks a bound.
+
+mod coalesced;
+mod double_buffering;
+mod naive;
+mod register_tiles;
+mod shared_tiles;
+mod wgmma;
+mod wmma;
+
+use cubecl::Runtime;
+
+use crate::error::{KernelError, Result, expect_multiple};
+use crate::{Capabilities, Element, Gpu, Matrix};
+
+/// The longest side of any rung's tile.
+pub const GRANULE: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rung {
+    Naive,
+    Coalesced,
+    SharedTiles,
+    RegisterTiles,
+    DoubleBuffering,
+    Wmma,
+    /// WMMA again, with padded rows in shared memory.
+    Padding,
+    Wgmma,
+}
+
+impl Rung {
+    pub const ALL: [Self; 8] = [
+        Self::Naive,
+        Self::Coalesced,
+        Self::SharedTiles,
+        Self::RegisterTiles,
+        Self::DoubleBuffering,
+        Self::Wmma,
+        Self::Padding,
+        Self::Wgmma,
+    ];
+
+    /// The types of its operands and of its result; `None` if the device cannot run it.
+    pub fn elements(self, can: &Capabilities) -> Option<[Element; 2]> {
+        match self {
+            Self::Wmma | Self::Padding => can.mixed_element().map(|operands| [operands, Element::F32]),
+            Self::Wgmma => can.mixed_element().filter(|_| can.wgmma).map(|element| [element; 2]),
+            _ => Some([Element::F32; 2]),
+        }
+    }
+
+    /// Overwrites `c` with `a` · `b`.
+    pub fn multiply<R: Runtime>(self, gpu: &Gpu<R>, a: &Matrix, b: &Matrix, c: &Matrix) -> Result<()> {
+        let [operands, result] =
+            self.elements(&gpu.can).ok_or(KernelError::Unsupported("tensor cores for this rung"))?;
+        let (m, n, k) = (c.rows(), c.cols(), a.cols());
+        a.expect("left operand", operands, m, k)?;
+        b.expect("right operand", operands, k, n)?;
+        c.expect("output", result, m, n)?;
+        expect_multiple("rows of the output", GRANULE, m)?;
+        expect_multiple("columns of the output", GRANULE, n)?;
+        // SAFETY: the types and shapes agree, and every rung's tiles divide them.
+        unsafe {
+            match self {
+                Self::Naive => naive::launch(gpu, a, b, c),
+                Self::Coalesced => coalesced::launch(gpu, a, b, c),
+                Self::SharedTiles => shared_tiles::launch(gpu, a, b, c),
+                Self::RegisterTiles => register_tiles::launch(gpu, a, b, c),
+                Self::DoubleBuffering => double_buffering::launch(gpu, a, b, c),
+                Self::Wmma => wmma::launch(gpu, a, b, c, false),
+                Self::Padding => wmma::launch(gpu, a, b, c, true),
+                Self::Wgmma => wgmma::launch(gpu, a, b, c)?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,269 @@
+//! Hopper's instructions that CubeCL lacks, each as a `#[cube]` function. They compile for CUDA only,
+//! so callers choose them by a capability, and have a portable path beside them.
+//!
+//! CubeCL has no inline PTX yet, but two of its features add up to it. It writes a comment into the
+//! CUDA source unescaped, and a debug print as a call of `printf` with its operands' names. So a
+//! comment can redefine `printf` for one print:
+//!
+//! ```text
+//! /* */
+//! #define printf(_, a0) asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(a0))
+//! /* */
+//! printf("", l_17);
+//! ```
+//!
+//! The test `inline_ptx_reaches_the_cuda_source` fails if CubeCL stops doing either.
+//!
+//! Shared memory is named by its 32-bit address, from [`shared_address`].
+
+use cubecl::intrinsic;
+use cubecl::ir::{NonSemantic, Scope, Value};
+use cubecl::prelude::*;
+
+use crate::Element;
+
+/// The bytes of an `mbarrier`, and of a tensor map.
+pub const MBARRIER_BYTES: u32 = 8;
+pub const TENSOR_MAP_BYTES: usize = 128;
+
+/// Emits one C++ statement, in which the operands are a0, a1 and so on.
+fn statement(scope: &Scope, text: &str, operands: Vec<Value>) {
+    let names: String = (0..operands.len()).map(|index| format!(", a{index}")).collect();
+    scope.register(NonSemantic::Comment { content: format!("*/\n#define printf(_{names}) {text}\n/*") });
+    scope.register(NonSemantic::Print { format_string: String::new(), args: operands });
+    scope.register(NonSemantic::Comment { content: "*/\n#undef printf\n/*".into() });
+}
+
+/// Emits PTX whose operands %0, %1 and so on are 32-bit words.
+fn asm(scope: &Scope, ptx: &str, words: &[&NativeExpand<u32>]) {
+    let inputs: Vec<_> = (0..words.len()).map(|index| format!("\"r\"(a{index})")).collect();
+    let text = format!("asm volatile({ptx:?} :: {} : \"memory\")", inputs.join(", "));
+    statement(scope, &text, words.iter().map(|word| word.expand).collect());
+}
+
+/// The C++ pointer to a slice's first element.
+macro_rules! pointer {
+    ($scope:expr, $slice:expr) => {
+        // SAFETY: it only becomes a name in the generated source.
+        unsafe { (*$slice.__expand_as_ptr_method($scope)).expand }
+    };
+}
+
+#[cube]
+#[allow(unused_variables)]
+fn write_shared_address<T: CubePrimitive>(address: &mut [u32], memory: &mut [T]) {
+    intrinsic!(|scope| {
+        let operands = vec![pointer!(scope, address), pointer!(scope, memory)];
+        statement(scope, "*(unsigned*)a0 = (unsigned)__cvta_generic_to_shared(a1)", operands)
+    })
+}
+
+#[cube]
+pub fn shared_address<T: CubePrimitive>(memory: &mut Shared<[T]>) -> u32 {
+    let mut address = Array::<u32>::new(1usize);
+    write_shared_address::<T>(address.as_mut_slice(), memory.as_mut_slice());
+    address[0]
+}
+
+/// Orders this unit's own accesses to shared memory before later ones by TMA or `wgmma`.
+#[cube]
+pub fn fence_proxy_async() {
+    intrinsic!(|scope| asm(scope, "fence.proxy.async.shared::cta;", &[]))
+}
+
+// An mbarrier is a counter in shared memory. Its phase ends when it has had its count of arrivals,
+// and all the bytes that those announced. Then it starts over.
+
+#[cube]
+#[allow(unused_variables)]
+pub fn mbarrier_init(mbarrier: u32, arrivals: u32) {
+    intrinsic!(|scope| asm(scope, "mbarrier.init.shared::cta.b64 [%0], %1;", &[&mbarrier, &arrivals]))
+}
+
+#[cube]
+#[allow(unused_variables)]
+pub fn mbarrier_arrive(mbarrier: u32) {
+    intrinsic!(|scope| asm(scope, "mbarrier.arrive.shared::cta.b64 _, [%0];", &[&mbarrier]))
+}
+
+/// Arrives, and announces bytes that TMA will count off.
+#[cube]
+#[allow(unused_variables)]
+pub fn mbarrier_expect(mbarrier: u32, bytes: u32) {
+    intrinsic!(|scope| asm(
+        scope,
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;",
+        &[&mbarrier, &bytes]
+    ))
+}
+
+/// Waits for the end of a phase, counted from 0. Only its parity is kept, so it must be the current
+/// phase or the one before. The phase before the first counts as ended.
+#[cube]
+#[allow(unused_variables)]
+pub fn mbarrier_wait(mbarrier: u32, phase: u32) {
+    intrinsic!(|scope| {
+        let ptx = "{ .reg .pred ended; .reg .b32 parity; and.b32 parity, %1, 1; \
+            again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], parity; @!ended bra again; }";
+        asm(scope, ptx, &[&mbarrier, &phase])
+    })
+}
+
+/// Arrives at the mbarrier with this address in one cube of the cluster.
+#[cube]
+#[allow(unused_variables)]
+pub fn mbarrier_arrive_in(mbarrier: u32, cube: u32) {
+    intrinsic!(|scope| {
+        let ptx = "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; \
+            mbarrier.arrive.shared::cluster.b64 _, [there]; }";
+        asm(scope, ptx, &[&mbarrier, &cube])
+    })
+}
+
+/// `sync_cube` for all cubes of a cluster.
+#[cube]
+pub fn sync_cluster() {
+    intrinsic!(|scope| asm(scope, "barrier.cluster.arrive; barrier.cluster.wait;", &[]))
+}
+
+/// A tensor map in a buffer, as an operand. The buffer and the map's number are a0 and a1.
+fn tensor_map() -> String {
+    format!("\"l\"((const char*)a0 + {TENSOR_MAP_BYTES} * a1)")
+}
+
+/// Comes before a unit's first use of a map, in case TMA remembers another at that address.
+#[cube]
+#[allow(unused_variables)]
+pub fn acquire_tensor_map(maps: &[u32], map: u32) {
+    intrinsic!(|scope| {
+        let ptx = format!("fence.proxy.tensormap::generic.acquire.gpu [%0], {TENSOR_MAP_BYTES};");
+        let text = format!("asm volatile({ptx:?} :: {} : \"memory\")", tensor_map());
+        statement(scope, &text, vec![pointer!(scope, maps), map.expand])
+    })
+}
+
+/// Has TMA copy the box at (`row`, `col`) of a map's matrix to `to`, and count its bytes off
+/// `mbarrier`. With more than one of `cubes`, the box goes to each cube of the cluster (multicast).
+#[cube]
+#[allow(unused_variables)]
+pub fn tma_load(
+    maps: &[u32],
+    map: u32,
+    row: u32,
+    col: u32,
+    to: u32,
+    mbarrier: u32,
+    #[comptime] cubes: usize,
+) {
+    intrinsic!(|scope| {
+        let (multicast, mask) = match cubes {
+            1 => ("", String::new()),
+            _ => (".multicast::cluster", format!(", {}", (1 << cubes) - 1)),
+        };
+        let ptx = format!(
+            "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes{multicast} \
+            [%3], [%0, {{%2, %1}}], [%4]{mask};"
+        );
+        let words = r#""r"(a2), "r"(a3), "r"(a4), "r"(a5)"#;
+        let text = format!("asm volatile({ptx:?} :: {}, {words} : \"memory\")", tensor_map());
+        let operands =
+            vec![pointer!(scope, maps), map.expand, row.expand, col.expand, to.expand, mbarrier.expand];
+        statement(scope, &text, operands)
+    })
+}
+
+/// Tells `wgmma` where an operand lies: in boxes of 64 lines of 128 bytes, swizzled as TMA leaves them.
+#[cube]
+pub fn wgmma_descriptor(address: u32) -> u64 {
+    // The fields count in 16 bytes: the step to the next box, and to the next eight lines.
+    let layout = comptime![(8192u64 >> 4) << 16 | (1024u64 >> 4) << 32 | 1u64 << 62];
+    u64::cast_from((address & 0x3ffff) >> 4) | layout
+}
+
+/// The warpgroup starts `sums` += A · B, for A of 64×16 and B of 16×`n`, both of `E`.
+///
+/// An operand's lines run along k, unless it is `transposed`. Unit u of the warpgroup has `n` / 2
+/// sums: of each 8 columns, two from column 2 · (u % 4) on, in row 16 · (u / 32) + u % 32 / 4 and
+/// then in the row 8 below.
+#[cube]
+pub fn wgmma<E: Float>(
+    sums: &mut [f32],
+    a: u64,
+    b: u64,
+    #[comptime] n: usize,
+    #[comptime] transposed: [bool; 2],
+) {
+    let operand = type_of::<E>();
+    wgmma_of(sums, a, b, n, transposed, comptime![operand.storage_type() == Element::Bf16.storage()]);
+}
+
+/// The sums in a0, as operands that are read and written.
+fn sums_as_operands(count: usize) -> String {
+    (0..count).map(|index| format!("\"+f\"(((float*)a0)[{index}])")).collect::<Vec<_>>().join(", ")
+}
+
+#[cube]
+#[allow(unused_variables)]
+fn wgmma_of(
+    sums: &mut [f32],
+    a: u64,
+    b: u64,
+    #[comptime] n: usize,
+    #[comptime] transposed: [bool; 2],
+    #[comptime] is_bf16: bool,
+) {
+    intrinsic!(|scope| {
+        let (count, element) = (n / 2, if is_bf16 { "bf16" } else { "f16" });
+        let registers = (0..count).map(|index| format!("%{index}")).collect::<Vec<_>>().join(", ");
+        let [transpose_a, transpose_b] = transposed.map(u8::from);
+        let ptx = format!(
+            "wgmma.mma_async.sync.aligned.m64n{n}k16.f32.{element}.{element} \
+            {{{registers}}}, %{count}, %{}, 1, 1, 1, {transpose_a}, {transpose_b};",
+            count + 1
+        );
+        let text = format!("asm volatile({ptx:?} : {} : \"l\"(a1), \"l\"(a2))", sums_as_operands(count));
+        statement(scope, &text, vec![pointer!(scope, sums), a.expand, b.expand])
+    })
+}
+
+/// Changes the registers that each unit of the warpgroup has: up or down from what it was launched with.
+#[cube]
+#[allow(unused_variables)]
+pub fn set_registers(#[comptime] count: usize, #[comptime] is_more: bool) {
+    intrinsic!(|scope| {
+        asm(
+            scope,
+            &format!("setmaxnreg.{}.sync.aligned.u32 {count};", if is_more { "inc" } else { "dec" }),
+            &[],
+        )
+    })
+}
+
+/// Comes before each batch of `wgmma`, and orders earlier accesses to the sums before it.
+#[cube]
+pub fn wgmma_fence() {
+    intrinsic!(|scope| asm(scope, "wgmma.fence.sync.aligned;", &[]))
+}
+
+/// Ends a batch.
+#[cube]
+pub fn wgmma_commit() {
+    intrinsic!(|scope| asm(scope, "wgmma.commit_group.sync.aligned;", &[]))
+}
+
+/// Waits until no more than the last `pending` batches are under way.
+#[cube]
+#[allow(unused_variables)]
+pub fn wgmma_wait(#[comptime] pending: usize) {
+    intrinsic!(|scope| asm(scope, &format!("wgmma.wait_group.sync.aligned {pending};"), &[]))
+}
+
+/// Keeps the compiler from moving accesses to the sums past this point, such as to before a wait.
+#[cube]
+#[allow(unused_variables)]
+pub fn pin_sums(sums: &mut [f32], #[comptime] count: usize) {
+    intrinsic!(|scope| {
+        let text = format!("asm volatile(\"\" : {} :: \"memory\")", sums_as_operands(count));
+        statement(scope, &text, vec![pointer!(scope, sums)])
+    })
+}

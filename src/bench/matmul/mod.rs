@@ -1,0 +1,226 @@
+//! `bench matmul`: the ladder from the naive kernel to tensor cores, beside Burn's matmul.
+
+pub mod kernels;
+
+use mnist_gpu_kernels::ladder::GRANULE;
+use mnist_gpu_kernels::random::host as random;
+use mnist_gpu_kernels::{Element, padded, relative_error};
+use serde::{Serialize, Serializer};
+
+use super::rows::{Measured, Timed, bar_chart, document, findings};
+use super::{Findings, Notify, Spread, agreement, build, needs_gpu, random_values, time};
+use crate::config::{Arithmetic, Engine, Precision};
+use crate::device::{Accelerator, BurnRuntime, Device, host_memory, tensor_over, with_accelerator};
+use crate::document::chart::Bar;
+use crate::document::{Block, Table, number};
+use crate::{Error, Result};
+use kernels::{Guest, Job, Kernel, matrices};
+
+/// m, n, k: the default model's first layer, a layer of `wide`, and a large square.
+const SHAPES: [[usize; 3]; 3] = [[512, 1024, 832], [2048, 2048, 2048], [4096, 4096, 4096]];
+const SOFTWARE_SHAPES: [[usize; 3]; 1] = [[256, 256, 256]];
+/// Up to this many multiply-adds, the whole product is computed again in f64. Beyond, so many of its
+/// elements are, and all are checked to be finite.
+const CHECKED_WHOLE: usize = 1 << 27;
+const SPOT_CHECKS: u32 = 1000;
+
+#[derive(Serialize)]
+struct Row {
+    shape: String,
+    kernel: &'static str,
+    #[serde(serialize_with = "precision_or_unsupported")]
+    precision: Option<Arithmetic>,
+    tflops: Option<f64>,
+    #[serde(flatten)]
+    timed: Timed,
+}
+
+fn precision_name(precision: Option<Arithmetic>) -> String {
+    precision.map_or("unsupported".into(), |precision| precision.to_string())
+}
+
+fn precision_or_unsupported<S: Serializer>(
+    precision: &Option<Arithmetic>,
+    serializer: S,
+) -> std::result::Result<S::Ok, S::Error> {
+    precision_name(*precision).serialize(serializer)
+}
+
+impl Measured for Row {
+    fn name(&self) -> String {
+        format!("{} at {}", self.kernel, self.shape)
+    }
+
+    fn agrees(&self) -> Option<bool> {
+        self.timed.agrees
+    }
+}
+
+/// Random operands, and what their product should be at some places.
+struct Problem {
+    shape: [usize; 3],
+    a: Vec<f32>,
+    b: Vec<f32>,
+    spots: Vec<usize>,
+    wanted: Vec<f64>,
+}
+
+impl Problem {
+    fn new(shape @ [m, n, k]: [usize; 3]) -> Self {
+        let (a, b) = (random_values(1, m * k, -1.0), random_values(2, k * n, -1.0));
+        let spots: Vec<usize> = match m * n * k {
+            ..=CHECKED_WHOLE => (0..m * n).collect(),
+            _ => (0..SPOT_CHECKS).map(|spot| random::draw(3, spot) as usize % (m * n)).collect(),
+        };
+        let element =
+            |at: &usize| (0..k).map(|i| f64::from(a[at / n * k + i]) * f64::from(b[i * n + at % n])).sum();
+        Self { wanted: spots.iter().map(element).collect(), shape, a, b, spots }
+    }
+
+    fn row(&self, kernel: &'static str, precision: Option<Arithmetic>, timed: Timed) -> Row {
+        let [m, n, k] = self.shape;
+        Row {
+            shape: format!("{m}×{n}×{k}"),
+            kernel,
+            precision,
+            tflops: timed.rate(2e-12 * (m * n * k) as f64),
+            timed,
+        }
+    }
+
+    /// The row of a kernel that gave this product.
+    fn judge(
+        &self,
+        kernel: &'static str,
+        precision: Arithmetic,
+        got: &[f32],
+        time: impl FnOnce() -> Result<Spread>,
+    ) -> Result<Row> {
+        let picked: Vec<f32> = self.spots.iter().map(|&at| got[at]).collect();
+        let error = if got.iter().all(|value| value.is_finite()) {
+            relative_error(&picked, &self.wanted)
+        } else {
+            f64::INFINITY
+        };
+        Ok(self.row(kernel, Some(precision), Timed::if_right(error, agreement::tolerance(precision), time)?))
+    }
+}
+
+fn measure<R: BurnRuntime>(
+    device: &Device,
+    on: &Accelerator<R>,
+    problem: &Problem,
+    guest: Option<Guest>,
+    notify: Notify,
+) -> Result<Vec<Row>> {
+    let (gpu, &Problem { shape: shape @ [m, n, k], ref a, ref b, .. }) = (&on.gpu, problem);
+    let mut rows = Vec::new();
+    for kernel in Kernel::all() {
+        notify(&format!("{m}×{n}×{k}: {}", kernel.name()));
+        let Some([operands, _]) = kernel.elements(&gpu.can) else {
+            rows.push(problem.row(kernel.name(), None, Timed::default()));
+            continue;
+        };
+        let job = Job::new(gpu, kernel, shape, a, b)?;
+        job.launch(gpu)?;
+        let precision = if operands == Element::F32 { Arithmetic::F32 } else { Arithmetic::Mixed };
+        rows.push(problem.judge(
+            kernel.name(),
+            precision,
+            &gpu.download(job.matrices[2].buffer())?,
+            || job.time(gpu),
+        )?);
+    }
+
+    notify(&format!("{m}×{n}×{k}: Burn"));
+    let matrices = matrices(gpu, [Element::F32; 2], shape, a, b)?;
+    let [lhs, rhs] = [&matrices[0], &matrices[1]].map(|matrix| {
+        R::floats::<2>(tensor_over(on, matrix.buffer(), &[matrix.rows(), matrix.cols()], &[matrix.cols(), 1]))
+    });
+    let product = || lhs.clone().matmul(rhs.clone());
+    let launch = || {
+        product();
+        Ok(())
+    };
+    let stock = device.mode(Some(Engine::Stock), Precision::Auto)?.precision;
+    rows.push(problem.judge("Burn's matmul", stock, &on.read([product()])?.concat(), || time(gpu, launch))?);
+
+    if let Some(guest) = guest {
+        notify(&format!("{m}×{n}×{k}: yours"));
+        let launch = || guest(device, &matrices);
+        launch()?;
+        rows.push(
+            problem.judge("yours", Arithmetic::F32, &gpu.download(matrices[2].buffer())?, || {
+                time(gpu, launch)
+            })?,
+        );
+    }
+    Ok(rows)
+}
+
+/// The nearest shape above that all kernels take, if there is room for it.
+fn rounded_up(wanted @ [m, n, k]: [usize; 3], device: &Device, notify: Notify) -> Result<[usize; 3]> {
+    let shape @ [m, n, k] = [m.next_multiple_of(GRANULE), n.next_multiple_of(GRANULE), padded(k)];
+    if shape != wanted {
+        notify(&format!("the rungs check no bounds, so the shape is rounded up to {m}×{n}×{k}"));
+    }
+    // Each matrix is held a few times over, on its way there and back.
+    let bytes = 16 * (m * k + k * n + m * n) as u64;
+    if [host_memory(), device.free_memory()].into_iter().flatten().any(|room| bytes > room.bytes) {
+        return Err(Error::new(format!(
+            "{m}×{n}×{k} needs about {} MiB of memory, and there is less",
+            bytes >> 20
+        ))
+        .fix("Give a smaller --shape."));
+    }
+    Ok(shape)
+}
+
+/// `guest` is a kernel to time beside ours.
+pub fn run(
+    device: &Device,
+    shape: Option<[usize; 3]>,
+    guest: Option<Guest>,
+    notify: Notify,
+) -> Result<Findings> {
+    let shapes = match shape {
+        Some(shape) => vec![rounded_up(shape, device, notify)?],
+        None if device.software => SOFTWARE_SHAPES.into(),
+        None => SHAPES.into(),
+    };
+    let (mut rows, mut charts) = (Vec::new(), Vec::new());
+    for shape in shapes {
+        let measured = with_accelerator!(device, on => measure(device, on, &Problem::new(shape), guest, notify), cpu => needs_gpu())?;
+        let bar = |row: &Row| {
+            let name = format!("{}, {}", row.kernel, row.precision?);
+            Some(Bar::new(
+                name,
+                row.tflops?,
+                usize::from(row.kernel.starts_with("Burn") || row.kernel == "yours"),
+            ))
+        };
+        let title = format!("m×n×k = {}", measured[0].shape);
+        charts.push(bar_chart(title, "TFLOP/s (higher is better)", measured.iter().filter_map(bar)));
+        rows.extend(measured);
+    }
+    let table = Table::of(
+        &rows,
+        &[
+            ("m×n×k", |row| row.shape.clone()),
+            ("kernel", |row| row.kernel.into()),
+            ("precision", |row| precision_name(row.precision)),
+            ("µs", |row| number(row.timed.microseconds, 4)),
+            ("±", |row| number(row.timed.microseconds_spread, 2)),
+            ("TFLOP/s", |row| number(row.tflops, 3)),
+            ("error", |row| number(row.timed.error, 2)),
+            ("agrees", Row::verdict),
+        ],
+    );
+    let mut blocks = vec![
+        Block::Table(table),
+        Block::Text("Each rung adds one idea to the one before. The last two of ours are training's kernel, in f32 and on tensor cores. That and the wgmma rung write 16-bit results, as cuBLAS does. Times are medians of five rounds on random data. The error is against f64. Burn's matmul runs without autotuning.".into()),
+        Block::Charts("matmul", charts),
+    ];
+    blocks.extend(build::caveat([device.backend]).map(Block::Text));
+    findings(&rows, document("The matmul ladder", device, blocks))
+}
