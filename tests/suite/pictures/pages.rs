@@ -157,14 +157,27 @@ fn ink_that_is_left_out_is_mentioned() {
     assert!(preview.pixels().filter(|pixel| pixel.0 == [225, 30, 90]).count() > 400);
 }
 
+/// A network can be sure of any one doodle, so this draws several grids.
 fn a_weak_answer_is_marked() {
-    let mut doodle = GrayImage::new(300, 300);
-    for line in 0..3 {
-        draw_filled_rect_mut(&mut doodle, Rect::at(90 + 50 * line, 80).of_size(9, 130), INK);
-        draw_filled_rect_mut(&mut doodle, Rect::at(80, 90 + 50 * line).of_size(130, 9), INK);
+    let mut weak = 0;
+    for (bars, rungs) in (2..5).flat_map(|bars| (2..6).map(move |rungs| (bars, rungs))) {
+        let mut doodle = GrayImage::new(300, 300);
+        for bar in 0..bars {
+            let left = 90 + 100 * bar / (bars - 1);
+            draw_filled_rect_mut(&mut doodle, Rect::at(left, 80).of_size(9, 130), INK);
+        }
+        for rung in 0..rungs {
+            let top = 90 + 100 * rung / (rungs - 1);
+            draw_filled_rect_mut(&mut doodle, Rect::at(80, top).of_size(130, 9), INK);
+        }
+        let photo = photographed(&doodle, 7);
+        let answer = &digits_in(&photo)[0];
+        if answer["confidence"].as_f64().unwrap() < 0.8 {
+            weak += 1;
+            assert!(answer["uncertain"] == true && predict(&photo, "").1.stdout.contains("uncertain"));
+        }
     }
-    let photo = photographed(&doodle, 7);
-    assert!(digits_in(&photo)[0]["uncertain"] == true && predict(&photo, "").1.stdout.contains("uncertain"));
+    assert!(weak > 0, "the network was sure of every doodle");
 }
 
 fn cut_off_and_damaged_pictures_are_errors() {
