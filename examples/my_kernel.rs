@@ -1,6 +1,6 @@
 //! A plain matmul for you to improve. This checks it against f64, and times it beside the ladder:
 //!
-//!     cargo run --release --example my_kernel -- --shape 1024,1024,1024
+//!     cargo run --release --example my_kernel -- --shape 1024,2048,512
 //!
 //! It takes the flags of `bench matmul`, such as `--backend wgpu`. docs/kernels.md has the ideas to
 //! try, and kernels/src/ladder an answer to each.
@@ -15,7 +15,8 @@ const SIDE: usize = 16;
 /// C = A · B, with A of m×k and B of k×n, all row by row. m and n are multiples of 256, and k of 64.
 ///
 /// With `launch`, an index past a buffer's end is harmless. `launch_unchecked` drops that check.
-/// To load four floats at once, declare a buffer as `&[Vector<f32, Const<4>>]`; nothing else changes.
+/// To load four floats at once, declare a buffer as `&[Vector<f32, Const<4>>]`. Its indices then count
+/// vectors, so divide them by 4; the launch stays as it is.
 #[cube(launch)]
 fn my_kernel(a: &[f32], b: &[f32], c: &mut [f32], n: usize, k: usize) {
     let (row, col) = (ABSOLUTE_POS_X as usize, ABSOLUTE_POS_Y as usize);

@@ -2,6 +2,12 @@
 //!
 //! Neighbouring units now read the same element of A and neighbouring elements of B, so the loads
 //! of a plane merge into a few transactions.
+//!
+//! ```text
+//!           A                B     x = 0 1 2 3
+//!     █ · · · · · ·                    █ █ █ █ · · ·     one load of a plane: a run of one row
+//!     · · · · · · ·                    · · · · · · ·
+//! ```
 
 use cubecl::prelude::*;
 

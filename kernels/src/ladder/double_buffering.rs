@@ -30,14 +30,15 @@ fn multiply(a_tile: &Shared<[f32]>, b_tile: &Shared<[Quad]>, slot: usize, sums: 
     let (y, x) = (UNIT_POS_X as usize / 16, UNIT_POS_X as usize % 16);
     #[unroll]
     for i in 0..DEPTH {
+        // Where depth i begins in either tile, in quads.
         let line = slot * QUADS + i * ACROSS;
-        let (left, right) = (b_tile[line + x], b_tile[line + ACROSS / 2 + x]);
+        let (near, far) = (b_tile[line + x], b_tile[line + ACROSS / 2 + x]);
         #[unroll]
         for row in 0..8usize {
-            // The compiler merges these eight loads into two.
+            // One number of A, four times over. The compiler merges these eight loads into two.
             let factor = Quad::new(a_tile[line * 4 + y * 8 + row]);
-            sums[row * 2] = fma(factor, left, sums[row * 2]);
-            sums[row * 2 + 1] = fma(factor, right, sums[row * 2 + 1]);
+            sums[row * 2] = fma(factor, near, sums[row * 2]);
+            sums[row * 2 + 1] = fma(factor, far, sums[row * 2 + 1]);
         }
     }
 }
@@ -48,7 +49,7 @@ fn double_buffering_kernel(a: &[Quad], b: &[Quad], c: &mut [Quad], n: usize, k: 
     let mut a_tile = Shared::<[f32]>::new_aligned_slice(2 * QUADS * 4, 16usize);
     let mut b_tile = Shared::<[Quad]>::new_slice(2 * QUADS);
     let (unit, top, left) = (UNIT_POS_X as usize, CUBE_POS_Y as usize * SIDE, CUBE_POS_X as usize * SIDE);
-    // Each unit copies one quad of each operand.
+    // Each unit copies one quad of each operand: A's k-tile is 2 quads wide, and B's 32.
     let (a_row, a_col) = (unit / 2, unit % 2 * 4);
     let (b_row, b_col) = (unit / ACROSS, unit % ACROSS * 4);
     let mut sums = Array::<Quad>::new(16usize);
@@ -67,7 +68,8 @@ fn double_buffering_kernel(a: &[Quad], b: &[Quad], c: &mut [Quad], n: usize, k: 
         }
         b_tile[slot * QUADS + unit] = from_b;
         sync_cube();
-        // A load holds a unit up only when its value is first used, which is in the next turn.
+        // A load holds a unit up only when its value is first used, which is in the next turn. The last
+        // turn loads its own k-tile again, which saves a branch.
         let next = ((k_tile + 1) * DEPTH).min(k - DEPTH);
         from_a = a[((top + a_row) * k + next + a_col) / 4];
         from_b = b[((next + b_row) * n + left + b_col) / 4];

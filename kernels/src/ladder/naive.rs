@@ -1,7 +1,14 @@
 //! Rung 1: each unit sums one element of C.
 //!
 //! The units of a plane (a warp) differ first in x. Here x picks the row, so their loads from A lie
-//! a whole row apart, and each needs a memory transaction of its own.
+//! a whole row apart, and each row needs a memory transaction of its own.
+//!
+//! ```text
+//!                   A
+//!     x = 0    █ · · · · · ·
+//!     x = 1    █ · · · · · ·     one load of a plane: 16 rows, 16 transactions
+//!     x = 2    █ · · · · · ·
+//! ```
 
 use cubecl::prelude::*;
 

@@ -1,15 +1,20 @@
 //! Rung 4: register tiling, with vector loads.
 //!
 //! Rung 3 reads two numbers from shared memory for each multiply-add. Here a unit keeps 8×8 sums in
-//! registers, so 16 numbers feed 64 multiply-adds; and every load is 16 bytes wide.
+//! registers. At each depth it reads 8 numbers of A and 8 of B, and multiplies each with each: 16 reads
+//! feed 64 multiply-adds. Every load is 16 bytes wide.
+//!
+//! The cube's 256 units lie 16 by 16 over its 128×128 tile of C. A unit's 8 columns are two quads half
+//! a tile apart, so that neighbouring units read neighbouring quads of B.
 //!
 //! ```text
-//!                     0         64        128
-//!                     ┌─────────┬─────────┐
-//!     unit (y, x):    │         │         │   Its two blocks of 8×4 lie half a tile apart, so
-//!           row 8y ─► │  ██     │  ██     │   that neighbouring units read neighbouring quads.
-//!                     └──▲──────┴──▲──────┘
-//!                        4x        64 + 4x
+//!                          4x        64 + 4x
+//!          B's row:     ┌──bbbb───┬──bbbb───┐
+//!     A's column:       ├─────────┼─────────┤
+//!        row 8y     a   │  ████   │  ████   │    the sums of unit (y, x)
+//!                   ⋮   │  ████   │  ████   │
+//!        row 8y + 7 a   │  ████   │  ████   │
+//!                       └─────────┴─────────┘
 //! ```
 
 use cubecl::prelude::*;
@@ -33,14 +38,15 @@ fn multiply(a_tile: &Shared<[f32]>, b_tile: &Shared<[Quad]>, sums: &mut Array<Qu
     let (y, x) = (UNIT_POS_X as usize / 16, UNIT_POS_X as usize % 16);
     #[unroll]
     for i in 0..DEPTH {
+        // Where depth i begins in either tile, in quads.
         let line = i * ACROSS;
-        let (left, right) = (b_tile[line + x], b_tile[line + ACROSS / 2 + x]);
+        let (near, far) = (b_tile[line + x], b_tile[line + ACROSS / 2 + x]);
         #[unroll]
         for row in 0..8usize {
-            // The compiler merges these eight loads into two.
+            // One number of A, four times over. The compiler merges these eight loads into two.
             let factor = Quad::new(a_tile[line * 4 + y * 8 + row]);
-            sums[row * 2] = fma(factor, left, sums[row * 2]);
-            sums[row * 2 + 1] = fma(factor, right, sums[row * 2 + 1]);
+            sums[row * 2] = fma(factor, near, sums[row * 2]);
+            sums[row * 2 + 1] = fma(factor, far, sums[row * 2 + 1]);
         }
     }
 }
@@ -51,7 +57,7 @@ fn register_tiles_kernel(a: &[Quad], b: &[Quad], c: &mut [Quad], n: usize, k: us
     let mut a_tile = Shared::<[f32]>::new_aligned_slice(QUADS * 4, 16usize);
     let mut b_tile = Shared::<[Quad]>::new_slice(QUADS);
     let (unit, top, left) = (UNIT_POS_X as usize, CUBE_POS_Y as usize * SIDE, CUBE_POS_X as usize * SIDE);
-    // Each unit copies one quad of each operand.
+    // Each unit copies one quad of each operand: A's k-tile is 2 quads wide, and B's 32.
     let (a_row, a_col) = (unit / 2, unit % 2 * 4);
     let (b_row, b_col) = (unit / ACROSS, unit % ACROSS * 4);
     let mut sums = Array::<Quad>::new(16usize);

@@ -1,7 +1,17 @@
 //! Rung 3: tiles in shared memory.
 //!
 //! The units of a cube all need the same rows of A and columns of B. So they copy a square of each,
-//! one element a unit, and then use it 16 times over. That is one *k-tile*.
+//! one element a unit, and then use it 16 times over. That pair of squares is one *k-tile*.
+//!
+//! ```text
+//!                          ┌───┐
+//!                          │ 0 │ B
+//!                          │ 1 │
+//!            A             └───┘
+//!       ┌───┬───┐          ┌───┐
+//!       │ 0 │ 1 │          │ C │  = A0 · B0 + A1 · B1
+//!       └───┴───┘          └───┘
+//! ```
 
 use cubecl::prelude::*;
 

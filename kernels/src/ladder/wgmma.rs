@@ -1,9 +1,12 @@
 //! Rung 8: TMA and `wgmma`, Hopper's asynchronous copy and multiply. See `ptx.rs` for each instruction.
 //!
-//! Operands never pass through registers. One unit, the producer, has TMA copy boxes of 64×64 into a
-//! ring of slots. Two warpgroups, the consumers, have the tensor cores read them there. They talk
-//! only through two mbarriers a slot. A cube takes tile after tile, so the producer is well into the
-//! next one while the consumers store.
+//! TMA is a copy engine: given a *tensor map*, which describes a matrix, it copies a *box* of 64×64 to
+//! shared memory. With `wgmma`, a *warpgroup* of four planes has the tensor cores read operands there,
+//! so they never pass through registers. An *mbarrier* counts arrivals and bytes, and flips its *phase*
+//! when all have come.
+//!
+//! One unit, the producer, fills a ring of slots, and two warpgroups, the consumers, multiply them. A
+//! cube takes tile after tile, so the producer is well into the next one while the consumers store.
 //!
 //! ```text
 //!     a slot:   A0 A1  B0 B1 B2 B3        the tile:       B0  B1  B2  B3
@@ -71,6 +74,7 @@ fn wgmma_kernel<E: Float>(
             for k_tile in first..end {
                 let (slot, depth) = (k_tile % SLOTS, (k_tile - first) * BOX);
                 let (to, landed) = (slots + slot * SLOT_BYTES, full + 8 * slot);
+                // On the first lap this waits for the phase before the first, and so passes at once.
                 ptx::mbarrier_wait(empty + 8 * slot, k_tile / SLOTS + 1);
                 ptx::mbarrier_expect(landed, SLOT_BYTES);
                 #[unroll]

@@ -29,6 +29,7 @@ const PLANES: usize = 8;
 const DOWN: usize = 4;
 const ACROSS: usize = 2;
 
+/// Loads the 16×16 square that begins at quad `first`. Its numbers are spread over the plane's registers.
 #[cube]
 fn fragment<E: Float>(
     tile: &Shared<[Quad<E>]>,
@@ -63,6 +64,7 @@ fn wmma_kernel<E: Float>(
     let (unit, top, left) = (UNIT_POS_X as usize, CUBE_POS_Y as usize * SIDE, CUBE_POS_X as usize * SIDE);
     let plane = unit / comptime![units / PLANES];
     let (plane_row, plane_col) = (plane / 4 * DOWN * FRAGMENT, plane % 4 * ACROSS * FRAGMENT);
+    // A `Sequence` is a list that exists only at compile time: eight variables, in the kernel.
     let mut sums = Sequence::<cmma::Matrix<f32>>::new();
     #[unroll]
     for _ in 0..DOWN * ACROSS {
@@ -86,10 +88,10 @@ fn wmma_kernel<E: Float>(
             #[unroll]
             for k_slice in 0..DEPTH / FRAGMENT {
                 let (a_row, b_row) = ((1 - slot) * SIDE + plane_row, (1 - slot) * DEPTH + k_slice * FRAGMENT);
-                let mut rights = Sequence::<cmma::Matrix<E>>::new();
+                let mut b_fragments = Sequence::<cmma::Matrix<E>>::new();
                 #[unroll]
                 for j in 0..ACROSS {
-                    rights.push(fragment::<E>(
+                    b_fragments.push(fragment::<E>(
                         &b_tile,
                         b_row * b_pitch + (plane_col + j * FRAGMENT) / 4,
                         b_pitch,
@@ -99,11 +101,11 @@ fn wmma_kernel<E: Float>(
                 #[unroll]
                 for i in 0..DOWN {
                     let first = (a_row + i * FRAGMENT) * a_pitch + k_slice * FRAGMENT / 4;
-                    let left = fragment::<E>(&a_tile, first, a_pitch, MatrixIdent::A);
+                    let a_fragment = fragment::<E>(&a_tile, first, a_pitch, MatrixIdent::A);
                     #[unroll]
                     for j in 0..ACROSS {
                         let sum = sums.index(comptime![i * ACROSS + j]);
-                        cmma::execute(&left, rights.index(j), sum, sum);
+                        cmma::execute(&a_fragment, b_fragments.index(j), sum, sum);
                     }
                 }
             }

@@ -42,6 +42,20 @@ impl Kernel {
         Rung::ALL.map(Self::Rung).into_iter().chain([false, true].map(|mixed| Self::Training { mixed }))
     }
 
+    /// What the course calls it.
+    pub fn label(self) -> String {
+        let name = match self {
+            Self::Rung(Rung::RegisterTiles) => "register tiles",
+            Self::Training { .. } => "training's",
+            _ => self.name(),
+        };
+        match Rung::ALL.iter().position(|&rung| self == Self::Rung(rung)) {
+            Some(below) => format!("{}. {name}", below + 1),
+            None => name.into(),
+        }
+    }
+
+    /// What JSON calls it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Rung(Rung::Naive) => "naive",

@@ -23,6 +23,8 @@ const SOFTWARE_SHAPES: [[usize; 3]; 1] = [[256, 256, 256]];
 /// elements are, and all are checked to be finite.
 const CHECKED_WHOLE: usize = 1 << 27;
 const SPOT_CHECKS: u32 = 1000;
+/// The row of a reader's own kernel.
+const GUEST: &str = "yours";
 
 #[derive(Serialize)]
 struct Row {
@@ -33,6 +35,15 @@ struct Row {
     tflops: Option<f64>,
     #[serde(flatten)]
     timed: Timed,
+    /// Where the result is wrong.
+    #[serde(skip)]
+    diagnosis: Option<String>,
+}
+
+impl Row {
+    fn label(&self) -> String {
+        Kernel::all().find(|kernel| kernel.name() == self.kernel).map_or(self.kernel.into(), Kernel::label)
+    }
 }
 
 fn precision_name(precision: Option<Arithmetic>) -> String {
@@ -85,7 +96,29 @@ impl Problem {
             precision,
             tflops: timed.rate(2e-12 * (m * n * k) as f64),
             timed,
+            diagnosis: None,
         }
+    }
+
+    /// Where a wrong product is wrong, and what tends to cause that.
+    fn diagnose(&self, got: &[f32]) -> String {
+        let place = |at: usize| format!("row {}, column {}", at / self.shape[1], at % self.shape[1]);
+        if let Some(first) = got.iter().position(|value| !value.is_finite()) {
+            return format!(
+                "{} of C's {} elements are not finite, the first at {}. C starts as NaN: does the grid cover all of it?",
+                got.iter().filter(|value| !value.is_finite()).count(),
+                got.len(),
+                place(first)
+            );
+        }
+        let miss = |(at, wanted): (usize, f64)| (f64::from(got[at]) - wanted).abs();
+        let spots = self.spots.iter().copied().zip(self.wanted.iter().copied());
+        let (at, wanted) = spots.max_by(|&a, &b| miss(a).total_cmp(&miss(b))).unwrap_or_default();
+        format!(
+            "At {}, C is {:.4} and should be {wanted:.4}. Check the indices, and that a barrier stands between writing shared memory and reading it.",
+            place(at),
+            got[at]
+        )
     }
 
     /// The row of a kernel that gave this product.
@@ -102,7 +135,9 @@ impl Problem {
         } else {
             f64::INFINITY
         };
-        Ok(self.row(kernel, Some(precision), Timed::if_right(error, agreement::tolerance(precision), time)?))
+        let timed = Timed::if_right(error, agreement::tolerance(precision), time)?;
+        let diagnosis = (timed.agrees == Some(false)).then(|| self.diagnose(got));
+        Ok(Row { diagnosis, ..self.row(kernel, Some(precision), timed) })
     }
 }
 
@@ -116,7 +151,7 @@ fn measure<R: BurnRuntime>(
     let (gpu, &Problem { shape: shape @ [m, n, k], ref a, ref b, .. }) = (&on.gpu, problem);
     let mut rows = Vec::new();
     for kernel in Kernel::all() {
-        notify(&format!("{m}×{n}×{k}: {}", kernel.name()));
+        notify(&format!("{m}×{n}×{k}: {}", kernel.label()));
         let Some([operands, _]) = kernel.elements(&gpu.can) else {
             rows.push(problem.row(kernel.name(), None, Timed::default()));
             continue;
@@ -146,13 +181,12 @@ fn measure<R: BurnRuntime>(
     rows.push(problem.judge("Burn's matmul", stock, &on.read([product()])?.concat(), || time(gpu, launch))?);
 
     if let Some(guest) = guest {
-        notify(&format!("{m}×{n}×{k}: yours"));
+        notify(&format!("{m}×{n}×{k}: {GUEST}"));
         let launch = || guest(device, &matrices);
         launch()?;
         rows.push(
-            problem.judge("yours", Arithmetic::F32, &gpu.download(matrices[2].buffer())?, || {
-                time(gpu, launch)
-            })?,
+            problem
+                .judge(GUEST, Arithmetic::F32, &gpu.download(matrices[2].buffer())?, || time(gpu, launch))?,
         );
     }
     Ok(rows)
@@ -192,11 +226,11 @@ pub fn run(
     for shape in shapes {
         let measured = with_accelerator!(device, on => measure(device, on, &Problem::new(shape), guest, notify), cpu => needs_gpu())?;
         let bar = |row: &Row| {
-            let name = format!("{}, {}", row.kernel, row.precision?);
+            let name = format!("{}, {}", row.label(), row.precision?);
             Some(Bar::new(
                 name,
                 row.tflops?,
-                usize::from(row.kernel.starts_with("Burn") || row.kernel == "yours"),
+                usize::from(row.kernel.starts_with("Burn") || row.kernel == GUEST),
             ))
         };
         let title = format!("m×n×k = {}", measured[0].shape);
@@ -207,7 +241,7 @@ pub fn run(
         &rows,
         &[
             ("m×n×k", |row| row.shape.clone()),
-            ("kernel", |row| row.kernel.into()),
+            ("kernel", Row::label),
             ("precision", |row| precision_name(row.precision)),
             ("µs", |row| number(row.timed.microseconds, 4)),
             ("±", |row| number(row.timed.microseconds_spread, 2)),
@@ -218,9 +252,32 @@ pub fn run(
     );
     let mut blocks = vec![
         Block::Table(table),
-        Block::Text("Each rung adds one idea to the one before. The last two of ours are training's kernel, in f32 and on tensor cores. That and the wgmma rung write 16-bit results, as cuBLAS does. Times are medians of five rounds on random data. The error is against f64. Burn's matmul runs without autotuning.".into()),
+        Block::Text("Each rung adds one idea to the one before. Training's kernel has them all, and takes any shape. Mixed precision has 16-bit operands and f32 sums; rung 8 and training's kernel also write 16-bit results, as cuBLAS does. Unsupported means that this device lacks the instructions. Times are medians of five rounds on random data. The error is against f64. Burn's matmul runs without autotuning.".into()),
         Block::Charts("matmul", charts),
     ];
-    blocks.extend(build::caveat([device.backend]).map(Block::Text));
-    findings(&rows, document("The matmul ladder", device, blocks))
+    // An example is built with the features of the moment, and its reader compares it with the rungs.
+    blocks.extend(build::caveat([device.backend]).filter(|_| guest.is_none()).map(Block::Text));
+    let findings = findings(&rows, document("The matmul ladder", device, blocks))?;
+    let is_only_guest_wrong = rows.iter().all(|row| row.diagnosis.is_none() || row.kernel == GUEST);
+    let advice = rows.into_iter().find_map(|row| row.diagnosis).filter(|_| is_only_guest_wrong);
+    Ok(Findings { advice, ..findings })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Problem;
+
+    #[test]
+    fn a_wrong_product_is_told_where_it_is_wrong() {
+        let problem = Problem::new([4, 8, 16]);
+        let mut got: Vec<f32> = problem.wanted.iter().map(|&value| value as f32).collect();
+        got[21] += 1.0;
+        assert!(problem.diagnose(&got).starts_with("At row 2, column 5"));
+        got[24..].fill(f32::NAN);
+        assert!(
+            problem
+                .diagnose(&got)
+                .starts_with("8 of C's 32 elements are not finite, the first at row 3, column 0")
+        );
+    }
 }
