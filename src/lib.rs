@@ -51,6 +51,10 @@ pub mod internal {
     pub use crate::cli::{bench_matmul, main};
     pub use crate::data::{Data, Dataset};
     pub use crate::device::{Device, Mode, Runtime, corrected_cuda_path};
-    pub use crate::engine::{Accumulation, Plan, Resident, Sets, State, host_input, predictor, start};
+    pub use crate::engine::{Accumulation, Plan, Resident, Sets, Start, State, host_input, predictor, start};
     pub use crate::pictures::{MNIST_FILL, Preparation, file as picture};
+    pub use crate::{
+        checkpoint::History,
+        train::{Ending, fit_group},
+    };
 }

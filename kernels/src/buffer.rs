@@ -132,11 +132,25 @@ impl Buffer {
 
     /// The row-major matrix that begins at element `start`.
     pub fn matrix(&self, start: usize, rows: usize, cols: usize) -> Result<Matrix> {
+        self.stack(start, [1, rows, cols], rows * cols)
+    }
+
+    /// `count` such matrices, `stride` elements from the start of one to that of the next.
+    pub fn stack(&self, start: usize, [count, rows, cols]: [usize; 3], stride: usize) -> Result<Matrix> {
+        expect_at_least("matrices of a stack", 1, count)?;
+        expect_at_least("stride of a stack", rows * cols, stride)?;
+        expect_multiple("stride of a stack", PAD, stride)?;
         for side in [rows, cols] {
             expect_at_least("side of a matrix", PAD, side)?;
             expect_multiple("side of a matrix", PAD, side)?;
         }
-        Ok(Matrix { buffer: self.slice(start, rows * cols)?, rows, cols })
+        Ok(Matrix {
+            buffer: self.slice(start, (count - 1) * stride + rows * cols)?,
+            count,
+            rows,
+            cols,
+            stride,
+        })
     }
 
     /// Where this slice begins in its allocation, in elements.
@@ -172,17 +186,32 @@ impl Buffer {
     }
 }
 
-/// A dense row-major matrix whose sides are multiples of [`PAD`].
+/// A dense row-major matrix whose sides are multiples of [`PAD`], or a *stack* of them: one for each
+/// model of a group.
 #[derive(Clone, Debug)]
 pub struct Matrix {
     buffer: Buffer,
+    count: usize,
     rows: usize,
     cols: usize,
+    stride: usize,
 }
 
 impl Matrix {
     pub fn buffer(&self) -> &Buffer {
         &self.buffer
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    pub(crate) fn stride(&self) -> usize {
+        self.stride
+    }
+
+    pub(crate) fn shape(&self) -> [usize; 3] {
+        [self.count, self.rows, self.cols]
     }
 
     pub fn rows(&self) -> usize {
@@ -197,14 +226,15 @@ impl Matrix {
         self.buffer.element
     }
 
-    pub(crate) fn expect(
-        &self,
-        what: &'static str,
-        element: Element,
-        rows: usize,
-        cols: usize,
-    ) -> Result<()> {
-        expect_eq(what, (element, rows, cols), (self.element(), self.rows, self.cols))
+    /// Checks the type and the shape, and that there are no gaps in the stack.
+    pub(crate) fn expect(&self, what: &'static str, element: Element, shape: [usize; 3]) -> Result<()> {
+        let len = shape.iter().product();
+        expect_eq(what, (element, shape, len), (self.element(), self.shape(), self.buffer.len))
+    }
+
+    /// Checks that there are `len` biases for each of these weights, as far apart as they are.
+    pub(crate) fn expect_bias(&self, bias: &Buffer, len: usize) -> Result<()> {
+        bias.expect("bias", Element::F32, (self.count - 1) * self.stride + len)
     }
 
     /// As a kernel's argument.

@@ -82,7 +82,7 @@ impl Capabilities {
                     .any(|mma| (mma.m, mma.n, mma.k, mma.a_type) == (16, 8, 16, Element::Bf16.storage())),
             tensor_cores: TensorCores { bf16: multiplies(Element::Bf16), f16: multiplies(Element::F16) },
             float_atomics: adds_atomically(client, Element::F32.storage(), 1),
-            cp_async: features.copy_async,
+            cp_async: false,
             tma: features.tma.contains(Tma::Base),
             wgmma: false,
             graphs: false,
@@ -106,6 +106,7 @@ impl Capabilities {
         // CubeCL lists bf16 for Volta and Turing too, where it does not compile.
         self.tensor_cores.bf16 &= architecture >= 80;
         self.tma &= has_copy_engine(architecture);
+        self.cp_async = architecture >= 80;
         self.wgmma = architecture == 90;
         // Before Volta each launch allocates a buffer for its scalars, which a graph cannot record.
         self.graphs = architecture >= 70;
@@ -176,7 +177,6 @@ impl Capabilities {
             plane: Some(32),
             tensor_cores: TensorCores { bf16: architecture >= 70, f16: architecture >= 70 },
             mma: architecture >= 80,
-            cp_async: architecture >= 80,
             tma: architecture >= 90,
             shared_bytes: shared_kib << 10,
             max_vector: usize::MAX,

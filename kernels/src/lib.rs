@@ -44,3 +44,7 @@ pub use tolerance::relative_error;
 
 /// Four neighbouring numbers of a row: the unit in which results are finished and stored.
 type Quad<E> = cubecl::prelude::Vector<E, cubecl::prelude::Const<4>>;
+
+pub fn knob(name: &str) -> Option<usize> {
+    std::env::var(format!("KNOB_{name}")).ok()?.parse().ok()
+}

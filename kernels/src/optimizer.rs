@@ -32,6 +32,8 @@ impl Rule {
 /// All parameters of a network, one after the other, with the optimizer's state.
 #[derive(Clone)]
 pub struct Optimizer {
+    /// Each has an equal share of every buffer.
+    pub models: usize,
     pub rule: Rule,
     pub weights: Buffer,
     /// As many as [`Rule::moments`], each laid out as the weights are.
@@ -65,7 +67,7 @@ fn root(x: Quad<f32>) -> Quad<f32> {
 #[cube]
 impl<E: Float> Epilogue for Update<E> {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
-        let (rates, kept) = (self.step.rates(), comptime![self.rule.moments()]);
+        let (rates, kept) = (self.step.rates(at.model), comptime![self.rule.moments()]);
         let (rate, decay) = (Quad::new(rates.rate), Quad::new(rates.weight_decay));
         let (beta_1, beta_2, one) = (Quad::new(rates.beta_1), Quad::new(rates.beta_2), Quad::new(1.0f32));
 
@@ -113,6 +115,7 @@ fn optimizer_kernel<E: Float>(
     gradients: &mut [Quad<f32>],
     mut update: Update<E>,
     quads: usize,
+    model_quads: usize,
     copies: usize,
     #[define(E)] _element: StorageType,
 ) {
@@ -123,20 +126,25 @@ fn optimizer_kernel<E: Float>(
             sum[0] += gradients[copy * quads + ABSOLUTE_POS];
             gradients[copy * quads + ABSOLUTE_POS] = Quad::new(0.0f32);
         }
-        update.finish(&Quads::single(ABSOLUTE_POS), &sum, 1usize);
+        update.finish(&Quads::single(ABSOLUTE_POS, ABSOLUTE_POS / model_quads), &sum, 1usize);
     }
 }
 
 impl Optimizer {
-    pub(crate) fn update<E: Float, R: Runtime>(&self, step: Slot) -> Result<UpdateLaunch<E, R>> {
-        let Self { rule, weights, moments, operands } = self;
+    pub(crate) fn check(&self) -> Result<()> {
+        let Self { models, rule, weights, moments, operands } = self;
         expect_eq("moments of the optimizer", rule.moments(), moments.len())?;
+        expect_multiple("parameters", 4 * models, weights.len())?;
         for buffer in moments.iter().chain([weights]) {
             buffer.expect("state of the optimizer", Element::F32, weights.len())?;
         }
-        operands.expect("operand copy of the weights", operands.element(), weights.len())?;
-        let moments = moments.iter().map(Buffer::arg).collect();
-        Ok(UpdateLaunch::new(weights.arg(), moments, operands.arg(), step.arg()?, *rule))
+        operands.expect("operand copy of the weights", operands.element(), weights.len())
+    }
+
+    pub(crate) fn update<E: Float, R: Runtime>(&self, step: Slot) -> Result<UpdateLaunch<E, R>> {
+        self.check()?;
+        let (moments, step) = (self.moments.iter().map(Buffer::arg).collect(), step.arg(self.models)?);
+        Ok(UpdateLaunch::new(self.weights.arg(), moments, self.operands.arg(), step, self.rule))
     }
 
     /// Takes a step. `gradients` holds one or more copies of
@@ -144,7 +152,6 @@ impl Optimizer {
     pub fn apply<R: Runtime>(&self, gpu: &Gpu<R>, gradients: &Buffer, step: Slot) -> Result<()> {
         let len = self.weights.len();
         gradients.expect("gradients", Element::F32, len)?;
-        expect_multiple("parameters", 4, len)?;
         let (grid, cube) = gpu.one_unit_each(len / 4);
         let (update, element) = (self.update(step)?, self.operands.element().storage());
         // SAFETY: `update` checked the state against `len`, and only whole copies are read.
@@ -156,6 +163,7 @@ impl Optimizer {
                 gradients.arg(),
                 update,
                 len / 4,
+                len / 4 / self.models,
                 gradients.len() / len,
                 element,
             )

@@ -1,4 +1,4 @@
-//! Hopper's instructions that CubeCL lacks, each as a `#[cube]` function. They compile for CUDA only,
+//! NVIDIA's instructions that CubeCL lacks, each as a `#[cube]` function. They compile for CUDA only,
 //! so callers choose them by a capability, and have a portable path beside them.
 //!
 //! CubeCL has no inline PTX yet, but two of its features add up to it. It writes a comment into the
@@ -63,6 +63,30 @@ pub fn shared_address<T: CubePrimitive>(memory: &mut Shared<[T]>) -> u32 {
     let mut address = Array::<u32>::new(1usize);
     write_shared_address::<T>(address.as_mut_slice(), memory.as_mut_slice());
     address[0]
+}
+
+/// Starts copying element `from` of `global` to element `to` of `shared`, past the registers. Elements
+/// are 16 bytes. CubeCL's own `copy_async` includes headers that take seconds to compile.
+#[cube]
+#[allow(unused_variables)]
+pub fn cp_async<T: CubePrimitive>(global: &[T], from: usize, shared: &mut [T], to: usize) {
+    intrinsic!(|scope| {
+        let text = r#"asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"((unsigned)__cvta_generic_to_shared(a2) + 16 * (unsigned)a3), "l"((const char*)a0 + 16ull * a1) : "memory")"#;
+        statement(scope, text, vec![pointer!(scope, global), from.expand, pointer!(scope, shared), to.expand])
+    })
+}
+
+/// Ends a batch of this unit's copies.
+#[cube]
+pub fn cp_async_commit() {
+    intrinsic!(|scope| asm(scope, "cp.async.commit_group;", &[]))
+}
+
+/// Waits until no more than this unit's last `pending` batches are under way.
+#[cube]
+#[allow(unused_variables)]
+pub fn cp_async_wait(#[comptime] pending: usize) {
+    intrinsic!(|scope| asm(scope, &format!("cp.async.wait_group {pending};"), &[]))
 }
 
 /// Orders this unit's own accesses to shared memory before later ones by TMA or `wgmma`.

@@ -15,7 +15,8 @@ use crate::{Buffer, Element, Gpu, Matrix, Quad};
 /// What the rows of a batch are scored against, and where the results go.
 #[derive(Clone, Copy)]
 pub struct Loss<'a> {
-    /// A class for each row. Rows with [`NO_LABEL`] count for nothing.
+    /// A class for each row. Rows with [`NO_LABEL`] count for nothing. If there are fewer labels than
+    /// rows, they repeat: the models of a group share batches.
     pub labels: &'a Buffer,
     pub classes: usize,
     /// What the gradient of a row is multiplied by, for each label.
@@ -37,7 +38,10 @@ pub(crate) struct Target {
     pub classes: usize,
     /// Padded classes.
     pub cols: usize,
+    /// Of all models, of one, and of the labels.
     pub rows: usize,
+    pub model_rows: usize,
+    label_rows: usize,
     scale: f32,
 }
 
@@ -52,7 +56,7 @@ pub(crate) struct Wanted {
 #[cube]
 impl Target {
     pub(crate) fn wanted(&self, row: usize, smoothing: f32) -> Wanted {
-        let label = self.labels[row];
+        let label = self.labels[row % self.label_rows];
         #[comptime]
         let weight = match &self.class_weights {
             ComptimeOption::Some(weights) => weights[(label as usize).min(self.classes - 1)] * self.scale,
@@ -106,7 +110,7 @@ fn softmax_kernel<E: Float>(
 ) {
     if CUBE_POS < target.rows {
         let (row, unit) = (CUBE_POS * target.cols, UNIT_POS_X as usize);
-        let wanted = target.wanted(CUBE_POS, step.regularisation().smoothing);
+        let wanted = target.wanted(CUBE_POS, step.regularisation(CUBE_POS / target.model_rows).smoothing);
         let label = wanted.label;
         let label_logit = logits[row + (label as usize).min(target.classes - 1)];
 
@@ -130,8 +134,10 @@ fn softmax_kernel<E: Float>(
 
         for class in range_stepped(unit, target.cols, team.units) {
             let gradient = target.gradient(&wanted, class, (logits[row + class] - log_sum).exp());
-            delta[row + class] =
-                narrow_one_dithered::<E>(select(class < target.classes, gradient, 0.0f32), CUBE_POS);
+            delta[row + class] = narrow_one_dithered::<E>(
+                select(class < target.classes, gradient, 0.0f32),
+                CUBE_POS % target.model_rows,
+            );
         }
         if unit == 0 {
             target.record(
@@ -148,12 +154,13 @@ fn softmax_kernel<E: Float>(
 
 impl Loss<'_> {
     pub(crate) fn target<R: Runtime>(&self, logits: &Matrix) -> Result<TargetLaunch<R>> {
-        let (rows, cols) = (self.delta.rows(), self.delta.cols());
-        logits.expect("logits", Element::F32, rows, cols)?;
+        let shape @ [models, rows, cols] = self.delta.shape();
+        logits.expect("logits", Element::F32, shape)?;
+        self.delta.expect("delta", self.delta.element(), shape)?;
         expect_at_least("classes", 1, self.classes)?;
         expect_at_least("columns of the logits", self.classes, cols)?;
         self.labels.expect("labels", Element::U32, rows)?;
-        self.outcomes.expect("outcomes", Element::F32, rows * 4)?;
+        self.outcomes.expect("outcomes", Element::F32, models * rows * 4)?;
         self.class_weights
             .iter()
             .try_for_each(|weights| weights.expect("class weights", Element::F32, self.classes))?;
@@ -163,15 +170,18 @@ impl Loss<'_> {
             self.outcomes.arg(),
             self.classes,
             cols,
+            models * rows,
             rows,
+            self.labels.len(),
             self.scale,
         ))
     }
 
     /// Scores `logits`, overwriting `outcomes` and all of `delta`.
     pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>, logits: &Matrix, step: Slot) -> Result<()> {
-        let (target, step, team) = (self.target(logits)?, step.arg()?, Team::new(&gpu.can, self.classes));
-        let (grid, element) = (gpu.grid(logits.rows()), self.delta.element().storage());
+        let (target, step, team) =
+            (self.target(logits)?, step.arg(logits.count())?, Team::new(&gpu.can, self.classes));
+        let (grid, element) = (gpu.grid(logits.count() * logits.rows()), self.delta.element().storage());
         // SAFETY: `target` checked every buffer against the rows, and labels are clamped.
         unsafe {
             softmax_kernel::launch_unchecked(

@@ -45,7 +45,7 @@ impl StepParameters {
     }
 }
 
-/// Where a step's parameters lie: their number in a buffer of them.
+/// Where a step's parameters lie: their number in a buffer of them. Those of a group's other models follow.
 #[derive(Clone, Copy)]
 pub struct Slot<'a> {
     pub buffer: &'a Buffer,
@@ -53,8 +53,8 @@ pub struct Slot<'a> {
 }
 
 impl Slot<'_> {
-    pub(crate) fn arg<R: Runtime>(self) -> Result<StepLaunch<R>> {
-        self.buffer.expect("step parameters", Element::U32, (self.index + 1) * StepParameters::WORDS)?;
+    pub(crate) fn arg<R: Runtime>(self, models: usize) -> Result<StepLaunch<R>> {
+        self.buffer.expect("step parameters", Element::U32, (self.index + models) * StepParameters::WORDS)?;
         Ok(StepLaunch::new(self.buffer.arg(), self.index * StepParameters::WORDS / 4))
     }
 }
@@ -88,9 +88,10 @@ pub(crate) struct Regularisation {
 
 #[cube]
 impl Step {
-    pub(crate) fn rates(&self) -> Rates {
-        let schedule = Quad::<f32>::reinterpret(self.quads[self.first]);
-        let rule = Quad::<f32>::reinterpret(self.quads[self.first + 1]);
+    pub(crate) fn rates(&self, model: usize) -> Rates {
+        let first = self.first + 3 * model;
+        let schedule = Quad::<f32>::reinterpret(self.quads[first]);
+        let rule = Quad::<f32>::reinterpret(self.quads[first + 1]);
         Rates {
             rate: schedule.extract(0usize),
             gradient_scale: schedule.extract(1usize),
@@ -103,8 +104,8 @@ impl Step {
         }
     }
 
-    pub(crate) fn regularisation(&self) -> Regularisation {
-        let words = self.quads[self.first + 2];
+    pub(crate) fn regularisation(&self, model: usize) -> Regularisation {
+        let words = self.quads[self.first + 3 * model + 2];
         let numbers = Quad::<f32>::reinterpret(words);
         Regularisation {
             dropout_key: words.extract(0usize),

@@ -6,7 +6,7 @@ use serde::Serialize;
 use crate::Result;
 use crate::config::{Activation, Arithmetic, Optimizer, Schedule};
 use crate::device::{Device, Mode};
-use crate::engine::{self, Engine, Plan, Sets, State, Tally};
+use crate::engine::{self, Engine, Plan, Sets, Start, State, Tally};
 use crate::network::Tensors;
 
 const STEPS: usize = 5;
@@ -59,9 +59,10 @@ fn first_step(
     sets: &Sets,
     state: &State,
 ) -> Result<(Box<dyn Engine>, Vec<Tally>, Tensors)> {
-    let mut engine = engine::start(device, mode, plan, &Sets::new(sets.train.clone(), None), state)?;
+    let mut engine =
+        engine::start(device, mode, &Sets::new(sets.train.clone(), None), Start::From(plan, state))?;
     let tallies = engine.advance(0..1)?;
-    let gradients = engine.state()?.moments.remove(0);
+    let gradients = engine.state(0)?.moments.remove(0);
     Ok((engine, tallies, gradients))
 }
 

@@ -150,12 +150,12 @@ fn accumulation(device: &Device, train: &Dataset, deterministic: bool) -> Result
     let variant = if deterministic { "ordered" } else { "atomic" };
     let agrees = Reference::new(&plan, &sets)?.check(device, mode)?.holds();
     let run = || -> Result<_> {
-        let mut engine = engine::start(device, mode, &plan, &sets, &plan.initial_state())?;
+        let mut engine = engine::start(device, mode, &sets, engine::Start::afresh(&plan))?;
         let seconds = Spread::of(step::time_epochs(device, engine.as_mut(), &plan)?);
         Ok((
             engine.strategy(),
             seconds,
-            engine.state()?.weights.values().flatten().copied().collect::<Vec<f32>>(),
+            engine.state(0)?.weights.values().flatten().copied().collect::<Vec<f32>>(),
         ))
     };
     let ((strategy, _, first), (_, seconds, second)) = (run()?, run()?);

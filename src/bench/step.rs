@@ -13,7 +13,7 @@ use crate::data::{Data, Normalisation};
 use crate::device::{Device, Mode};
 use crate::document::chart::Bar;
 use crate::document::{Block, Table, number, or_dash, percent};
-use crate::engine::{self, Engine, Plan, Resident, Sets};
+use crate::engine::{self, Engine, Plan, Resident, Sets, Start};
 use crate::scoring::Evaluation;
 use crate::text::count;
 
@@ -23,6 +23,29 @@ const EPOCHS: usize = 6;
 const BUDGET_SECONDS: f64 = 15.0;
 /// Operations a second to expect of a software adapter, until one workload has been timed.
 const SOFTWARE_PACE: f64 = 1e9;
+
+/// Of each workload: so many runs, one after the other, of so many models at once.
+#[derive(Clone, Copy)]
+pub struct Repeats {
+    pub seeds: u16,
+    pub models: u16,
+}
+
+impl Repeats {
+    /// As in `reports/peers/population_peer.py`, each model has its own order, and a rate from 0.8 to 1.2
+    /// times the plan's.
+    fn plans(self, plan: &Plan, run: u16) -> Vec<Plan> {
+        let of_model = |model: u16| {
+            let mut plan = plan.clone();
+            plan.config.seed = u32::from(run) * u32::from(self.models) + u32::from(model);
+            if self.models > 1 {
+                plan.config.lr *= 0.8 + 0.4 * f64::from(model) / f64::from(self.models - 1);
+            }
+            plan
+        };
+        (0..self.models).map(of_model).collect()
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -92,10 +115,12 @@ struct Row {
     network: String,
     batch_size: usize,
     steps_per_epoch: Option<usize>,
+    /// That train at once. The times are each model's share.
+    models: u16,
     us_per_step: Option<f64>,
     us_per_step_spread: Option<f64>,
     tflops: Option<f64>,
-    /// The mean of `test_accuracies`, which has one for each seed.
+    /// The mean of `test_accuracies`, which has one for each seed and model.
     test_accuracy: Option<f64>,
     test_accuracies: Vec<f64>,
     agrees: Option<bool>,
@@ -119,20 +144,23 @@ fn measure(
     mode: Mode,
     data: &Data,
     workload: &Workload,
-    seeds: u16,
+    repeats @ Repeats { seeds, models }: Repeats,
     pace: Option<f64>,
 ) -> Result<Row> {
     let (plan, _) = workload.plan(data, 1)?;
     engine::check_fit(device, mode, &plan)?;
+    engine::check_group(device, mode, &plan, models.into())?;
     let row = Row {
         workload: workload.name.clone(),
         network: plan.network.to_string(),
         batch_size: plan.batch,
+        models,
         ..Row::default()
     };
     // A real GPU is never held back: its pace on a small workload says nothing of a large one.
     let slow = device.software || device.capabilities().is_none();
-    let within_budget = |pace: f64| (BUDGET_SECONDS * pace / operations(&plan)) as usize / EPOCHS;
+    let within_budget =
+        |pace: f64| (BUDGET_SECONDS * pace / operations(&plan)) as usize / EPOCHS / usize::from(models);
     let affordable = match pace {
         Some(pace) if slow => within_budget(pace),
         None if device.software => within_budget(SOFTWARE_PACE).max(1),
@@ -141,7 +169,7 @@ fn measure(
     if affordable == 0 {
         return Ok(Row { note: Some("skipped: too slow here; name it alone to run it".into()), ..row });
     }
-    let (mut plan, sets) = workload.plan(data, affordable)?;
+    let (plan, sets) = workload.plan(data, affordable)?;
     let agreement = Reference::new(&plan, &sets)?.check(device, mode)?;
     let row = Row { agrees: Some(agreement.holds()), agreement: Some(agreement), ..row };
     if !agreement.holds() {
@@ -150,11 +178,10 @@ fn measure(
     let (mut seconds, mut test_accuracies) = (Vec::new(), Vec::new());
     let mut resident = Resident::new(device);
     for seed in 0..seeds {
-        plan.config.seed = seed.into();
-        let engine = resident.start(mode, &plan, &sets, &plan.initial_state())?;
-        seconds.extend(time_epochs(device, engine, &plan)?);
-        if let Some(test) = &data.test {
-            let model = plan.model(engine.module().download(device)?);
+        let engine = resident.start(mode, &sets, Start::Afresh(&repeats.plans(&plan, seed)))?;
+        seconds.extend(time_epochs(device, engine, &plan)?.into_iter().map(|all| all / f64::from(models)));
+        for (test, model) in data.test.iter().flat_map(|test| (0..models).map(move |model| (test, model))) {
+            let model = plan.model(engine.result(model.into())?);
             test_accuracies.push(Evaluation::of(device, mode, &model, test)?.accuracy);
         }
     }
@@ -164,7 +191,10 @@ fn measure(
         us_per_step: Some(seconds.median * 1e6),
         us_per_step_spread: Some(seconds.half_range * 1e6),
         tflops: Some(operations(&plan) / seconds.median / 1e12),
-        test_accuracy: data.test.is_some().then(|| test_accuracies.iter().sum::<f64>() / f64::from(seeds)),
+        test_accuracy: data
+            .test
+            .is_some()
+            .then(|| test_accuracies.iter().sum::<f64>() / test_accuracies.len() as f64),
         test_accuracies,
         note: (plan.samples + plan.batch <= data.train.len())
             .then(|| format!("shortened to {} samples", count(plan.samples))),
@@ -177,14 +207,14 @@ pub fn run(
     mode: Mode,
     data: &Data,
     workloads: &[Workload],
-    seeds: u16,
+    repeats @ Repeats { seeds, models }: Repeats,
     notify: Notify,
 ) -> Result<Findings> {
     let mut rows: Vec<Row> = Vec::new();
     for workload in workloads {
         notify(&workload.name);
         let pace = rows.iter().filter_map(|row| row.tflops).reduce(f64::max).map(|tflops| tflops * 1e12);
-        rows.push(measure(device, mode, data, workload, seeds, pace)?);
+        rows.push(measure(device, mode, data, workload, repeats, pace)?);
     }
     let table = Table::of(
         &rows,
@@ -206,11 +236,18 @@ pub fn run(
     let mut blocks = vec![
         Block::Table(table),
         Block::Text(format!(
-            "The {} engine in {} precision. A step gathers a shuffled batch and runs forward, cross-entropy, backward and AdamW. The time is the median of five epochs after one to warm up, ± half their range; the accuracy is after all six.{}",
+            "The {} engine in {} precision. A step gathers a shuffled batch and runs forward, cross-entropy, backward and AdamW. The time is the median of five epochs after one to warm up, ± half their range; the accuracy is after all six.{}{}",
             mode.engine,
             mode.precision,
             if seeds > 1 {
                 format!(" The epochs of {seeds} seeds are pooled, and the accuracy is their mean.")
+            } else {
+                String::new()
+            },
+            if models > 1 {
+                format!(
+                    " {models} models train at once, each with its own seed and rate; the time is one model's share, and the accuracy their mean."
+                )
             } else {
                 String::new()
             }

@@ -6,7 +6,7 @@ use clap::ValueEnum;
 
 use super::console::Console;
 use crate::bench::matmul::kernels::Guest;
-use crate::bench::step::Workload;
+use crate::bench::step::{Repeats, Workload};
 use crate::bench::{self, compare};
 use crate::config::{Backend, Config, DataFlags, DeviceFlags, Overrides, Preset, Widths};
 use crate::data::Data;
@@ -51,6 +51,7 @@ enum Subject {
   mnist-gpu bench matmul --backend wgpu
   mnist-gpu bench matmul --shape 1024,1024,4096
   mnist-gpu bench step --workload small,medium
+  mnist-gpu bench step --workload small --models 256
   mnist-gpu bench step --hidden 300,100 --batch-size 128")]
 pub struct BenchArgs {
     subject: Subject,
@@ -66,6 +67,9 @@ pub struct BenchArgs {
     /// For `step`: runs of each workload, with seeds counting up from 0
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=limits::TRIALS as i64))]
     seeds: u16,
+    /// For `step`: models that train at once, as in a sweep
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=limits::TRIALS as i64))]
+    models: u16,
     /// For `matmul`: an M×K matrix times a K×N one [default: three sizes]
     #[arg(long, value_name = "M,N,K", value_parser = shape)]
     shape: Option<[usize; 3]>,
@@ -145,7 +149,8 @@ pub fn compare(args: &CompareArgs, console: Console) -> Result<()> {
 impl BenchArgs {
     /// The flags that this subject has no use for.
     pub fn unused(&self) -> Vec<&'static str> {
-        let step = ["workload", "hidden", "batch-size", "seeds", "engine", "precision", "test-data"];
+        let step =
+            ["workload", "hidden", "batch-size", "seeds", "models", "engine", "precision", "test-data"];
         let data = ["data", "split", "label-column", "prepare", "class-names"];
         match self.subject {
             Subject::Step => vec!["class-names", "shape"],
@@ -193,7 +198,7 @@ pub fn bench(args: &BenchArgs, guest: Option<Guest>, console: Console) -> Result
             device.mode_of(&config)?,
             &load()?,
             &args.workloads(),
-            args.seeds,
+            Repeats { seeds: args.seeds, models: args.models },
             notify,
         ),
         Subject::Matmul => bench::matmul::run(&device, args.shape, guest, notify),

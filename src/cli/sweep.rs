@@ -9,9 +9,11 @@ use crate::checkpoint::settings::carried_on;
 use crate::checkpoint::{Fingerprint, JOURNAL_FILE, MODEL_FILE};
 use crate::config::{Config, Overrides, Prepare};
 use crate::files::Folder;
-use crate::sweep::{self, Journal, Setting};
-use crate::train::{self, Task};
+use crate::sweep::{self, Journal, Setting, Sweep};
+use crate::train::Task;
 use crate::{Error, Result, limits};
+
+const USUAL_SEEDS: usize = 3;
 
 /// Try every combination of some settings with several seeds, and rank them
 #[derive(clap::Args)]
@@ -20,20 +22,20 @@ use crate::{Error, Result, limits};
     after_help = "Examples:
   mnist-gpu sweep --vary dropout=0,0.1,0.2 --seeds 5
   mnist-gpu sweep --vary lr=1e-3,4e-3 --vary hidden=256,1024x512
-  mnist-gpu sweep --resume my-sweep"
+  mnist-gpu sweep --resume my-sweep --seeds 10"
 )]
 pub struct Args {
     /// A flag of `train` and its values; give it once for each flag. Write layers as 1024x512
     #[arg(long, value_name = "FLAG=A,B,...", required_unless_present = "resume")]
     pub vary: Vec<String>,
-    /// Runs of each setting, with seeds counting up from --seed
-    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u16).range(1..=limits::TRIALS as i64))]
-    seeds: u16,
+    /// Runs of each setting, with seeds counting up from --seed [default: 3]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=limits::TRIALS as i64))]
+    seeds: Option<u16>,
     /// A folder for the results; the same sweep goes on in it [default: reports/runs/DATE-TIME-sweep]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Go on with an interrupted sweep
-    #[arg(long, value_name = "DIR", conflicts_with_all = ["out", "vary", "seeds"])]
+    /// Go on with an interrupted sweep, or with more --seeds extend any
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["out", "vary"])]
     resume: Option<PathBuf>,
     #[command(flatten)]
     settings: Overrides,
@@ -70,8 +72,8 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
         }
         return Ok((journal, folder));
     }
-    let new =
-        Journal::new(sweep::settings(&args.settings, &args.vary, args.seeds.into())?, args.seeds.into());
+    let seeds = args.seeds.map_or(USUAL_SEEDS, usize::from);
+    let new = Journal::new(sweep::settings(&args.settings, &args.vary, seeds)?, seeds);
     match args
         .out
         .as_ref()
@@ -88,21 +90,39 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
     }
 }
 
+/// A resumed sweep may get more.
+fn seeds(args: &Args, journal: &Journal) -> Result<usize> {
+    let (seeds, most) =
+        (args.seeds.map_or(journal.seeds, usize::from), limits::TRIALS / journal.settings.len());
+    if seeds < journal.seeds {
+        return Err(Error::usage(format!("--seeds {seeds} is fewer than this sweep's {}", journal.seeds))
+            .fix("It counts all seeds, and results are never dropped. Give more, or leave it out."));
+    }
+    if seeds > most {
+        return Err(Error::usage(format!(
+            "--seeds {seeds} takes the sweep over the limit of {} trials",
+            limits::TRIALS
+        ))
+        .fix(format!("Give at most {most}.")));
+    }
+    Ok(seeds)
+}
+
 pub fn run(args: &Args, console: Console) -> Result<()> {
     let (journal, folder) = journal(args)?;
-    let (Task { data, .. }, device, remarks) = Task::open(&journal.settings[0].config, None)?;
+    let (seeds, first) = (seeds(args, &journal)?, journal.settings[0].config.clone());
+    let (Task { data, .. }, device, remarks) = Task::open(&first, None)?;
     if folder.as_ref().map(|folder| Fingerprint::of(&data).check_resumable(folder.path())).transpose()?
         == Some(true)
     {
         Console::warn("the test set is not the one that this sweep began with; the new one is stored");
     }
-    journal.check(&device, &data)?;
+    let mut sweep = Sweep::new(journal, seeds, &device, &data)?;
     console.announce(&device, &remarks);
-    let first = &journal.settings[0].config;
-    super::data::describe(console, &data, &train::split(&data, first)?, first);
+    super::data::describe(console, &data, sweep.sets()?, &first);
     let mut interrupt = Interrupt::listen()?;
     let folder = folder.map_or_else(|| Folder::create(args.out.as_deref(), "sweep"), Ok)?;
-    let findings = sweep::run(journal, &folder, &device, &data, &mut interrupt, &|text| console.notice(text));
+    let findings = sweep.run(&folder, &mut interrupt, &|text| console.notice(text));
     deliver(findings.map_err(|error| offer_resume(error, "sweep", folder.path()))?, &folder, console)?;
     if folder.join(MODEL_FILE).exists() {
         console.notice("         also trials.csv, and the winner's model.safetensors and config.toml");

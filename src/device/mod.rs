@@ -173,6 +173,11 @@ impl Device {
         with_accelerator!(self, accelerator => accelerator.gpu.client.memory_usage().ok().map(|usage| usage.bytes_in_use), cpu => None)
     }
 
+    /// Hands back the memory that no buffer uses. CubeCL would keep it for buffers of the same sizes.
+    pub fn release_spare_memory(&self) {
+        with_accelerator!(self, on => on.gpu.client.memory_cleanup(), cpu => ());
+    }
+
     /// What could still be allocated here, where that is known.
     pub fn free_memory(&self) -> Option<Room> {
         let untaken = match &self.runtime {

@@ -1,11 +1,46 @@
-//! Refuses a model that cannot fit, before anything of its size is allocated.
+//! Refuses a model that cannot fit, before anything of its size is allocated, and says how many do fit.
 
 use super::{Plan, burn, fused};
+use crate::config::Engine;
 use crate::device::{Device, Mode, Room, host_memory};
 use crate::{Error, Result};
 
 /// Asking the system takes longer than a model this small takes to train.
 const NOT_WORTH_ASKING: u64 = 8 << 20;
+
+/// A multiprocessor is kept busy by so many parameters and activations. A larger group would be no faster,
+/// and an interruption would lose more.
+const VALUES_A_PROCESSOR: usize = 1_500_000;
+const MOST_MODELS: usize = 512;
+
+/// How many models of this plan's shape to train at once.
+pub fn largest_group(device: &Device, mode: Mode, plan: &Plan) -> usize {
+    let Some(can) = device.capabilities().filter(|_| mode.engine == Engine::Fused) else { return 1 };
+    let processors = if device.software { rayon::current_num_threads() } else { can.processors };
+    let values = plan.network.parameter_count() + plan.batch * plan.network.activation_count();
+    let mut models = (processors * VALUES_A_PROCESSOR / values).clamp(1, MOST_MODELS);
+    // A quarter of the memory leaves room for the samples, for scoring, and for other programs.
+    let room = device.free_memory().map_or(1 << 30, |room| room.bytes / 4);
+    while models > 1 && !fused::fits(can, mode, plan, models, room) {
+        models = models * 3 / 4;
+    }
+    models
+}
+
+/// Refuses more models at once than the device has room for.
+pub fn check_group(device: &Device, mode: Mode, plan: &Plan, models: usize) -> Result<()> {
+    let room = device.free_memory().map_or(u64::MAX, |room| room.bytes);
+    match device.capabilities().filter(|_| mode.engine == Engine::Fused) {
+        _ if models == 1 => Ok(()),
+        Some(can) if fused::fits(can, mode, plan, models, room) => Ok(()),
+        Some(_) => {
+            Err(Error::new(format!("{models} models of {} do not fit {} at once", plan.network, device.name))
+                .fix("Lower --models."))
+        }
+        None => Err(Error::usage(format!("the {} engine trains one model at a time", mode.engine))
+            .fix("Leave out --models, or use the fused engine on a GPU.")),
+    }
+}
 
 pub fn check_fit(device: &Device, mode: Mode, plan: &Plan) -> Result<()> {
     // Weights, two moments, the best weights, and gradients or an operand copy: five f32 each.

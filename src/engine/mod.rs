@@ -2,6 +2,7 @@
 
 mod burn;
 mod fused;
+mod group;
 mod memory;
 mod plan;
 mod resident;
@@ -15,7 +16,8 @@ use mnist_gpu_kernels::{Element, Gpu};
 use serde::{Deserialize, Serialize};
 
 pub use self::burn::sample::write_input as host_input;
-pub use memory::check_fit;
+pub use group::{Start, group_key};
+pub use memory::{check_fit, check_group, largest_group};
 pub use plan::Plan;
 pub use resident::Resident;
 pub use sets::Sets;
@@ -26,7 +28,7 @@ use crate::Result;
 use crate::config::Engine as Kind;
 use crate::data::Dataset;
 use crate::device::{Device, Mode, needs_gpu, with_accelerator};
-use crate::network::{BurnModel, Model, Network};
+use crate::network::{BurnModel, Model, Network, Tensors};
 use sets::Uploads;
 
 /// How the gradients of one update are summed.
@@ -49,59 +51,60 @@ pub struct Strategy {
     pub graph_replay: bool,
 }
 
+/// It trains a group of models in step. They are numbered as their plans are.
 pub trait Engine {
-    /// Makes ready for another run, with no new buffers, graphs or uploads of data. `plan` must have
-    /// the [shape](Plan::has_shape_of) that the engine was built for.
-    fn reset(&mut self, plan: &Plan, state: &State) -> Result<()>;
+    /// Makes ready for another run, with no new buffers, graphs or uploads of data. The start must have
+    /// the [shape](Start::has_shape_of) that the engine was built for.
+    fn reset(&mut self, start: Start) -> Result<()>;
 
-    /// Takes `steps`, which lie in one epoch, waits for them, and says how each one's batch did.
+    /// Takes `steps`, which lie in one epoch, waits for them, and says how each one's batch did: step by
+    /// step, and within a step model by model.
     fn advance(&mut self, steps: Range<usize>) -> Result<Vec<Tally>>;
 
     /// `advance` is fastest with multiples of this many steps from the start of an epoch.
     fn stride(&self) -> usize;
 
-    /// Scores the current weights on the validation set, if there is one.
-    fn validate(&mut self) -> Result<Option<Tally>>;
+    /// Scores each model's current weights on the validation set, if there is one.
+    fn validate(&mut self) -> Result<Option<Vec<Tally>>>;
 
-    /// Remembers the current weights as the best, without leaving the device.
-    fn keep_best(&mut self) -> Result<()>;
+    /// Remembers these models' current weights as their best, without leaving the device.
+    fn keep_best(&mut self, models: &[usize]) -> Result<()>;
+
+    /// For each model, whether its weights and moments are all finite.
+    fn are_finite(&self) -> Result<Vec<bool>>;
 
     /// The module under training. The fused engine goes on changing it in place.
-    fn module(&self) -> &BurnModel;
+    fn module(&self, model: usize) -> Result<BurnModel>;
 
-    fn state(&self) -> Result<State>;
+    fn state(&self, model: usize) -> Result<State>;
+
+    /// [`State::result`], without reading the rest.
+    fn result(&self, model: usize) -> Result<Tensors>;
 
     fn strategy(&self) -> Strategy;
 }
 
-/// Puts the data and `state` on the device, and compiles what the steps need.
-pub fn start(
-    device: &Device,
-    mode: Mode,
-    plan: &Plan,
-    sets: &Sets,
-    state: &State,
-) -> Result<Box<dyn Engine>> {
-    build(device, &mut Uploads::default(), mode, plan, sets, state)
+/// Puts the data and the weights on the device, and compiles what the steps need.
+pub fn start(device: &Device, mode: Mode, sets: &Sets, start: Start) -> Result<Box<dyn Engine>> {
+    build(device, &mut Uploads::default(), mode, sets, start)
 }
 
 fn build(
     device: &Device,
     uploads: &mut Uploads,
     mode: Mode,
-    plan: &Plan,
     sets: &Sets,
-    state: &State,
+    start: Start,
 ) -> Result<Box<dyn Engine>> {
     let mut engine: Box<dyn Engine> = match mode.engine {
-        Kind::Autodiff | Kind::Stock => Box::new(burn::Burn::new(device, uploads, mode, plan, sets, state)?),
+        Kind::Autodiff | Kind::Stock => Box::new(burn::Burn::new(device, uploads, mode, sets, start)?),
         Kind::Fused => with_accelerator!(
             device,
-            on => Box::new(fused::Fused::new(device, on, uploads, mode.element, plan, sets)?),
+            on => Box::new(fused::Fused::new(on, uploads, mode.element, sets, start)?),
             cpu => return needs_gpu()
         ),
     };
-    engine.reset(plan, state)?;
+    engine.reset(start)?;
     Ok(engine)
 }
 
@@ -112,7 +115,7 @@ pub fn launch_fused_step<R: cubecl::Runtime>(
     plan: &Plan,
     sets: &Sets,
 ) -> Result<()> {
-    fused::Chunks::new(gpu, &mut Uploads::default(), element, plan, sets).map(drop)
+    fused::Chunks::new(gpu, &mut Uploads::default(), element, sets, Start::afresh(plan)).map(drop)
 }
 
 /// A model whose weights lie ready on a device.

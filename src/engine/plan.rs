@@ -85,18 +85,19 @@ impl Plan {
             samples,
             batch,
             micro_batches: config.accumulate.min(samples.div_ceil(batch)),
-            betas: match config.optimizer {
-                Optimizer::AdamW => [0.9, 0.99],
-                Optimizer::Sgd => [config.momentum as f32, 0.0],
-            },
+            betas: betas(config),
             class_weights: config.balance.then(|| balancing_weights(train)),
             classes: train.classes.clone(),
             inherited: Arc::default(),
         })
     }
 
-    /// Whether an engine that was built for one plan can run the other, given the same samples.
-    pub fn has_shape_of(&self, other: &Self) -> bool {
+    /// Another model of this plan's [group](super::group_key), without another look at the data.
+    pub fn beside(&self, config: Config) -> Self {
+        Self { betas: betas(&config), config, ..self.clone() }
+    }
+
+    pub(super) fn has_shape_of(&self, other: &Self) -> bool {
         let shape = |plan: &Self| {
             let Config { optimizer, deterministic, balance, .. } = plan.config;
             (plan.samples, plan.batch, plan.micro_batches, optimizer, deterministic, balance)
@@ -104,8 +105,16 @@ impl Plan {
         self.network == other.network && shape(self) == shape(other)
     }
 
+    pub(super) fn weights_key(&self) -> u32 {
+        self.key(Stream::Weights, 0)
+    }
+
+    pub(super) fn inherits(&self) -> bool {
+        !self.inherited.is_empty()
+    }
+
     pub fn initial_state(&self) -> State {
-        let mut weights = Tensors::random(&self.network, self.key(Stream::Weights, 0));
+        let mut weights = Tensors::random(&self.network, self.weights_key());
         weights.0[..self.inherited.len()].clone_from_slice(&self.inherited);
         State::new(&self.network, weights, self.config.optimizer)
     }
@@ -181,6 +190,13 @@ impl Plan {
 
     fn key(&self, stream: Stream, counter: usize) -> u32 {
         draw(draw(self.config.seed, stream as u32), counter as u32)
+    }
+}
+
+fn betas(config: &Config) -> [f32; 2] {
+    match config.optimizer {
+        Optimizer::AdamW => [0.9, 0.99],
+        Optimizer::Sgd => [config.momentum as f32, 0.0],
     }
 }
 

@@ -1,7 +1,7 @@
 //! Keeps an engine, and the data, on a device from one run to the next.
 
 use super::sets::Uploads;
-use super::{Engine, Plan, Sets, State, build};
+use super::{Engine, Plan, Sets, Start, build};
 use crate::Result;
 use crate::device::{Device, Mode};
 
@@ -15,7 +15,7 @@ pub struct Resident {
 struct Built {
     engine: Box<dyn Engine>,
     mode: Mode,
-    plan: Plan,
+    plans: Vec<Plan>,
     sets: Sets,
 }
 
@@ -28,22 +28,25 @@ impl Resident {
         &self.device
     }
 
-    /// An engine that stands at `state`: the last one if it has this shape, and else a new one.
-    pub fn start(&mut self, mode: Mode, plan: &Plan, sets: &Sets, state: &State) -> Result<&mut dyn Engine> {
+    /// An engine that stands at `start`: the last one if it has this shape, and else a new one.
+    pub fn start(&mut self, mode: Mode, sets: &Sets, start: Start) -> Result<&mut dyn Engine> {
         // Whatever does not fit is freed before its successor is allocated.
         let last = self.last.take().filter(|last| last.sets.share_samples(sets));
         if last.is_none() {
             self.uploads = Uploads::default();
         }
-        let built = match last.filter(|last| last.mode == mode && last.plan.has_shape_of(plan)) {
-            Some(mut last) => last.engine.reset(plan, state).map(|()| last)?,
-            None => Built {
-                engine: build(&self.device, &mut self.uploads, mode, plan, sets, state)?,
-                mode,
-                plan: plan.clone(),
-                sets: sets.clone(),
-            },
-        };
+        let had_engine = last.is_some();
+        let built =
+            match last.filter(|last| last.mode == mode && start.has_shape_of(Start::Afresh(&last.plans))) {
+                Some(mut last) => last.engine.reset(start).map(|()| last)?,
+                None => {
+                    if had_engine {
+                        self.device.release_spare_memory();
+                    }
+                    let engine = build(&self.device, &mut self.uploads, mode, sets, start)?;
+                    Built { engine, mode, plans: start.plans().into(), sets: sets.clone() }
+                }
+            };
         Ok(self.last.insert(built).engine.as_mut())
     }
 }

@@ -27,6 +27,10 @@ impl State {
         Self { step: 0, weights, moments, best: None }
     }
 
+    pub fn is_finite(&self) -> bool {
+        self.moments.iter().chain([&self.weights]).all(Tensors::is_finite)
+    }
+
     /// What training has to show: the best weights, or without a validation set the last.
     pub fn result(&self) -> Tensors {
         self.best.as_ref().unwrap_or(&self.weights).clone()

@@ -49,14 +49,15 @@ impl Tensors {
         Self::new(network, network.tensor_shapes().map(|(_, shape)| vec![0.0; shape.iter().product()]))
     }
 
-    /// Uniform within ±1/√inputs, which is PyTorch's and Burn's default.
+    /// Uniform within ±1/√inputs, which is PyTorch's and Burn's default. The fused engine draws the
+    /// same numbers on its device.
     pub fn random(network: &Network, key: u32) -> Self {
         let mut tensors = Self::zeros(network);
         for ([weight, bias], layer) in tensors.layers_mut().iter_mut().zip(0..) {
             let inputs = weight.values.len() / bias.values.len();
-            let (key, bound) = (draw(key, layer), (inputs as f64).sqrt().recip());
+            let (key, bound) = (draw(key, layer), (inputs as f32).sqrt().recip());
             for (value, counter) in weight.values.iter_mut().chain(&mut bias.values).zip(0..) {
-                *value = (bound * symmetric(key, counter)) as f32;
+                *value = bound * symmetric(key, counter) as f32;
             }
         }
         tensors

@@ -69,7 +69,7 @@ fn multiply<R: CubeRuntime>(
 ) -> Result<CubeTensor<R>> {
     let [m, n] = shape.map(mnist_gpu_kernels::padded);
     let output = on.gpu.empty_matrix(Element::F32, m, n)?;
-    Product { lhs, rhs, form, tiling: Tiling::choose(&on.gpu.can, lhs.element(), m, n) }
+    Product { lhs, rhs, form, tiling: Tiling::choose(&on.gpu.can, lhs.element(), [1, m, n]) }
         .store(&on.gpu, bias, &output)?;
     Ok(tensor_over(on, output.buffer(), &shape, &[n, 1]))
 }

@@ -1,8 +1,10 @@
 //! What a sweep keeps on the disk: its plan, and its finished trials.
 //!
 //! `sweep.json` holds both, and is written when the sweep starts and stops. In between, each trial
-//! adds a line to a log, so that its cost does not grow with the trials before it.
+//! adds a line to a log, so that its cost does not grow with the trials before it. Trials stand in the order
+//! in which they finished.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
@@ -13,7 +15,7 @@ use super::Setting;
 use crate::checkpoint::{FORMAT_VERSION, Fingerprint, JOURNAL_FILE};
 use crate::engine::Tally;
 use crate::files::{self, Folder};
-use crate::{Error, Result};
+use crate::{Config, Error, Result, limits};
 
 const LOG_FILE: &str = "trials.jsonl";
 
@@ -57,9 +59,9 @@ impl Journal {
             return Err(Error::file(&path, "is of a newer format").fix("Update mnist-gpu."));
         }
         journal.read_log(&folder.join(LOG_FILE))?;
-        let in_order = journal.seeds > 0
-            && journal.trials.iter().enumerate().all(|(index, trial)| trial.setting == index / journal.seeds);
-        if !in_order || journal.settings.is_empty() || journal.trials.len() > journal.total() {
+        let mut seen = HashSet::new();
+        let fits = |trial| journal.place(trial).is_some_and(|place| seen.insert(place));
+        if journal.total() == 0 || journal.total() > limits::TRIALS || !journal.trials.iter().all(fits) {
             return Err(Error::file(&path, "is damaged: its trials do not fit its settings"));
         }
         Ok(journal)
@@ -87,6 +89,31 @@ impl Journal {
         self.settings.len().saturating_mul(self.seeds)
     }
 
+    /// A trial's place in the grid, setting by setting and seed by seed.
+    pub(super) fn place(&self, trial: &Trial) -> Option<usize> {
+        let nth_seed = trial.seed.wrapping_sub(self.settings.get(trial.setting)?.config.seed) as usize;
+        (nth_seed < self.seeds).then(|| trial.setting * self.seeds + nth_seed)
+    }
+
+    /// The settings of the trial at a place.
+    pub(super) fn config(&self, place: usize) -> Config {
+        let config = &self.settings[place / self.seeds].config;
+        Config { seed: config.seed.wrapping_add((place % self.seeds) as u32), ..config.clone() }
+    }
+
+    /// The places that have no trial yet.
+    pub(super) fn pending(&self) -> impl Iterator<Item = usize> {
+        let done: HashSet<usize> = self.trials.iter().filter_map(|trial| self.place(trial)).collect();
+        (0..self.total()).filter(move |place| !done.contains(place))
+    }
+
+    /// With its trials in the order of the grid.
+    pub(super) fn sorted(&self) -> Self {
+        let mut sorted = self.clone();
+        sorted.trials.sort_by_key(|trial| self.place(trial));
+        sorted
+    }
+
     /// Writes all of it, and clears the log.
     pub(super) fn write(&mut self, folder: &Folder, fingerprint: &Fingerprint) -> Result<()> {
         self.data_fingerprint = Some(fingerprint.train);
@@ -100,12 +127,14 @@ impl Journal {
         }
     }
 
-    /// Puts the last trial on the disk.
-    pub(super) fn log_last(&self, folder: &Folder) -> Result<()> {
-        let (path, index) = (folder.join(LOG_FILE), self.trials.len() - 1);
+    /// Puts the trials from number `first` on onto the disk.
+    pub(super) fn log_from(&self, first: usize, folder: &Folder) -> Result<()> {
+        let path = folder.join(LOG_FILE);
         let append = || {
+            let line = |index| serde_json::to_string(&(index, &self.trials[index])).map(|line| line + "\n");
+            let lines: String = (first..self.trials.len()).map(line).collect::<serde_json::Result<_>>()?;
             let mut log = File::options().create(true).append(true).open(&path)?;
-            log.write_all((serde_json::to_string(&(index, &self.trials[index]))? + "\n").as_bytes())?;
+            log.write_all(lines.as_bytes())?;
             log.sync_data()
         };
         append().map_err(|cause| Error::writing(&path, cause))

@@ -1,11 +1,12 @@
 //! `sweep`: a grid of settings times several seeds, in one process.
 
 mod grid;
+mod groups;
 mod journal;
 mod ranking;
 mod results;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use indicatif::HumanDuration;
@@ -14,51 +15,19 @@ pub use grid::{Setting, settings};
 pub use journal::Journal;
 
 use crate::checkpoint::settings::write_config;
-use crate::checkpoint::{self, CONFIG_FILE, Fingerprint, MODEL_FILE};
+use crate::checkpoint::{self, CONFIG_FILE, Fingerprint, History, MODEL_FILE};
 use crate::data::Data;
 use crate::device::Device;
 use crate::document::{Findings, Notify};
-use crate::engine::{Plan, Resident, Sets};
+use crate::engine::{Plan, Resident, Sets, Start};
 use crate::error::Kind;
 use crate::files::Folder;
 use crate::scoring::Evaluation;
-use crate::train::{self, Watcher};
-use crate::{Config, Error, Result};
+use crate::train::{self, Ending, Watcher};
+use crate::{Error, Result};
+use groups::{Group, Splits};
 use journal::{Score, Trial};
 use ranking::Standing;
-
-impl Journal {
-    /// Refuses, before the first trial, what would fail in a later one.
-    pub fn check(&self, device: &Device, data: &Data) -> Result<()> {
-        let mut splits = Splits::default();
-        self.settings.iter().try_for_each(|Setting { config, .. }| {
-            let sets = splits.of(data, config)?;
-            if sets.validation.is_none() {
-                return Err(Error::usage(
-                    "a sweep ranks by validation accuracy, and there is no validation set",
-                )
-                .fix("Give --validation a number above 0."));
-            }
-            train::checked_mode(device, &Plan::new(config, &sets.train)?).map(drop)
-        })
-    }
-}
-
-/// The last split of the data, which most trials share.
-#[derive(Default)]
-struct Splits(Option<([Option<usize>; 2], Sets)>);
-
-impl Splits {
-    fn of(&mut self, data: &Data, config: &Config) -> Result<&Sets> {
-        let key = [config.limit, config.validation];
-        let kept = self.0.take().filter(|(own, _)| *own == key);
-        Ok(&self.0.insert(kept.map_or_else(|| train::split(data, config).map(|sets| (key, sets)), Ok)?).1)
-    }
-}
-
-fn trial_file(folder: &Folder, trial: usize) -> PathBuf {
-    folder.join(&format!("trial-{trial}.safetensors"))
-}
 
 /// For a line of progress, if the wait is long enough to be worth telling.
 fn time_left(spent: Duration, done: usize, to_do: usize) -> String {
@@ -66,90 +35,171 @@ fn time_left(spent: Duration, done: usize, to_do: usize) -> String {
     if left.as_secs() < 10 { String::new() } else { format!(" (about {} left)", HumanDuration(left)) }
 }
 
-/// Runs the trials that the journal lacks, then scores the winner alone on the test set.
-pub fn run(
-    mut journal: Journal,
-    folder: &Folder,
-    device: &Device,
-    data: &Data,
-    watcher: &mut dyn Watcher,
-    notify: Notify,
-) -> Result<Findings> {
-    let fingerprint = Fingerprint::of(data);
-    journal.write(folder, &fingerprint)?;
-    let mut standing = Standing::default();
-    (1..=journal.trials.len()).for_each(|done| standing.add_last(&journal.trials[..done], journal.seeds));
-    let (mut splits, first, started) = (Splits::default(), journal.trials.len(), Instant::now());
-    let mut resident = Resident::new(device);
-    for index in first..journal.total() {
-        let (setting, earlier) = (index / journal.seeds, standing.contenders());
-        let Setting { config, .. } = &journal.settings[setting];
-        let config =
-            Config { seed: config.seed.wrapping_add((index % journal.seeds) as u32), ..config.clone() };
-        let left = time_left(started.elapsed(), index - first, journal.total() - index);
-        notify(&format!(
-            "trial {} of {}: {}, seed {}{left}",
-            index + 1,
-            journal.total(),
-            journal.settings[setting].name(),
-            config.seed
-        ));
-        let sets = splits.of(data, &config)?;
-        let plan = Plan::new(&config, &sets.train)?;
-        let trained = match train::in_memory(&mut resident, &plan, sets, watcher) {
-            Ok((_, history)) if !history.is_complete(&plan) => {
-                journal.write(folder, &fingerprint)?;
-                return Err(Error::new(format!(
-                    "interrupted with {index} of {} trials finished and saved",
-                    journal.total()
-                ))
-                .of_kind(Kind::Interrupted));
+fn trial_file(folder: &Folder, trial: usize) -> PathBuf {
+    folder.join(&format!("trial-{trial}.safetensors"))
+}
+
+fn remove(file: &Path) -> Result<()> {
+    if file.exists() {
+        std::fs::remove_file(file).map_err(|cause| Error::writing(file, cause))
+    } else {
+        Ok(())
+    }
+}
+
+pub struct Sweep<'a> {
+    journal: Journal,
+    device: &'a Device,
+    data: &'a Data,
+    splits: Splits,
+    groups: Vec<Group>,
+    resident: Resident,
+    /// The trial that the folder's model is of, if the sweep had finished before it got more seeds.
+    former_winner: Option<usize>,
+}
+
+impl<'a> Sweep<'a> {
+    /// Refuses, before the first trial, what would fail in a later one. `seeds` is no less than the journal's.
+    pub fn new(mut journal: Journal, seeds: usize, device: &'a Device, data: &'a Data) -> Result<Self> {
+        let is_extended = journal.trials.len() == journal.total() && seeds > journal.seeds;
+        let former_winner =
+            Standing::of(&journal).contenders(&journal).first().copied().filter(|_| is_extended);
+        journal.seeds = seeds;
+        let mut splits = Splits::default();
+        let groups = groups::groups(&journal, device, data, &mut splits)?;
+        Ok(Self { journal, device, data, splits, groups, resident: Resident::new(device), former_winner })
+    }
+
+    /// Those of the first setting.
+    pub fn sets(&mut self) -> Result<&Sets> {
+        self.splits.of(self.data, &self.journal.settings[0].config)
+    }
+
+    /// Runs the trials that the journal lacks, then scores the winner alone on the test set.
+    pub fn run(mut self, folder: &Folder, watcher: &mut dyn Watcher, notify: Notify) -> Result<Findings> {
+        let model_file = folder.join(MODEL_FILE);
+        if let Some(winner) = self.former_winner.filter(|_| model_file.exists()) {
+            std::fs::rename(&model_file, trial_file(folder, winner))
+                .map_err(|cause| Error::writing(&model_file, cause))?;
+        }
+        let fingerprint = Fingerprint::of(self.data);
+        self.journal.write(folder, &fingerprint)?;
+        let (mut standing, first, started) =
+            (Standing::of(&self.journal), self.journal.trials.len(), Instant::now());
+        for group in std::mem::take(&mut self.groups) {
+            let (done, total) = (self.journal.trials.len(), self.journal.total());
+            notify(&(self.name(&group) + &time_left(started.elapsed(), done - first, total - done)));
+            if !self.train(&group, &mut standing, folder, watcher)? {
+                self.journal.write(folder, &fingerprint)?;
+                return Err(self.interrupted());
             }
-            Err(error) if error.kind == Kind::Diverged => None,
-            other => Some(other?),
-        };
-        let score = trained.as_ref().and_then(|(_, history)| {
-            Some(Score {
-                best: history.best()?.1,
-                by_epoch: history.epochs.iter().filter_map(|epoch| epoch.validation).collect(),
-                seconds: history.seconds,
-            })
-        });
-        journal.trials.push(Trial { setting, seed: config.seed, score });
-        standing.add_last(&journal.trials, journal.seeds);
+        }
+        self.journal.write(folder, &fingerprint)?;
+        let winner = standing.contenders(&self.journal).first().copied();
+        let test = winner.map(|winner| self.finish(winner, folder, watcher, notify)).transpose()?.flatten();
+        results::findings(&self.journal.sorted(), folder, self.device, test.as_ref())
+    }
+
+    fn interrupted(&self) -> Error {
+        let (done, total) = (self.journal.trials.len(), self.journal.total());
+        Error::new(format!("interrupted with {done} of {total} trials finished and saved"))
+            .of_kind(Kind::Interrupted)
+    }
+
+    fn name(&self, Group { plan, places }: &Group) -> String {
+        let (journal, first) = (&self.journal, self.journal.trials.len() + 1);
+        match places[..] {
+            [place] => {
+                let (setting, seed) =
+                    (journal.settings[place / journal.seeds].name(), journal.config(place).seed);
+                format!("trial {first} of {}: {setting}, seed {seed}", journal.total())
+            }
+            _ => format!(
+                "trials {first} to {} of {}, at once: {}",
+                first + places.len() - 1,
+                journal.total(),
+                plan.network
+            ),
+        }
+    }
+
+    /// Trains a group and records it, unless the watcher stops it.
+    fn train(
+        &mut self,
+        group: &Group,
+        standing: &mut Standing,
+        folder: &Folder,
+        watcher: &mut dyn Watcher,
+    ) -> Result<bool> {
+        let (journal, config) = (&mut self.journal, &group.plan.config);
+        let plans: Vec<Plan> =
+            group.places.iter().map(|&place| group.plan.beside(journal.config(place))).collect();
+        let (mode, sets) = (self.device.mode_of(config)?, self.splits.of(self.data, config)?);
+        let engine = self.resident.start(mode, sets, Start::Afresh(&plans))?;
+        let mut histories = vec![History::default(); plans.len()];
+        let endings = train::fit_group(engine, &plans, &mut histories, watcher, &mut |_, _| Ok(()))?;
+        if endings.contains(&Ending::Stopped) {
+            return Ok(false);
+        }
+        let (first, earlier) = (journal.trials.len(), standing.contenders(journal));
+        for (model, history) in histories.iter().enumerate() {
+            let score =
+                history.best().filter(|_| endings[model] == Ending::Complete).map(|(_, best)| Score {
+                    best,
+                    by_epoch: history.epochs.iter().filter_map(|epoch| epoch.validation).collect(),
+                    seconds: history.seconds,
+                });
+            journal.trials.push(Trial {
+                setting: group.places[model] / journal.seeds,
+                seed: plans[model].config.seed,
+                score,
+            });
+        }
+        standing.add_from(first, journal);
 
         // Weights reach the disk before the journal names them, and leave it after it has stopped.
-        let contenders = standing.contenders();
-        if let Some((model, _)) = trained.filter(|_| contenders.contains(&index)) {
-            checkpoint::save(&model.trained_on(data), &trial_file(folder, index))?;
+        let contenders = standing.contenders(journal);
+        for &trial in contenders.iter().filter(|&&trial| trial >= first) {
+            let model = plans[trial - first].model(engine.result(trial - first)?);
+            checkpoint::save(&model.trained_on(self.data), &trial_file(folder, trial))?;
         }
-        journal.log_last(folder)?;
-        for beaten in earlier
-            .into_iter()
-            .filter(|trial| !contenders.contains(trial))
-            .map(|trial| trial_file(folder, trial))
-        {
-            std::fs::remove_file(&beaten).map_err(|cause| Error::writing(&beaten, cause))?;
-        }
+        journal.log_from(first, folder)?;
+        let mut beaten = earlier.into_iter().filter(|trial| !contenders.contains(trial));
+        beaten.try_for_each(|trial| remove(&trial_file(folder, trial))).map(|()| true)
     }
 
-    journal.write(folder, &fingerprint)?;
-
-    drop(resident);
-    let mut test = None;
-    if let Some(&winner) = standing.contenders().first() {
-        let (Trial { setting, seed, .. }, file) = (&journal.trials[winner], trial_file(folder, winner));
-        let config = Config { seed: *seed, ..journal.settings[*setting].config.clone() };
+    /// Makes the winner the folder's model, and scores it if there is a test set.
+    fn finish(
+        &mut self,
+        winner: usize,
+        folder: &Folder,
+        watcher: &mut dyn Watcher,
+        notify: Notify,
+    ) -> Result<Option<Evaluation>> {
+        let (Trial { setting, seed, .. }, file) = (&self.journal.trials[winner], trial_file(folder, winner));
+        let config = crate::Config { seed: *seed, ..self.journal.settings[*setting].config.clone() };
+        let (device, sets) = (self.device, self.splits.of(self.data, &config)?.clone());
         write_config(&config, &folder.join(CONFIG_FILE))?;
-        if file.exists() {
-            let model =
-                train::calibrated(device, &config, splits.of(data, &config)?, checkpoint::load(&file)?)?;
+        let model = if !file.exists() && folder.join(MODEL_FILE).exists() {
+            checkpoint::load(folder.path())?
+        } else {
+            let trained = if file.exists() {
+                checkpoint::load(&file)?.at_temperature(None)
+            } else {
+                notify("the winner's weights were not kept while it was behind, so it is trained again");
+                let plan = Plan::new(&config, &sets.train)?;
+                let (model, history) = train::in_memory(&mut self.resident, &plan, &sets, watcher)?;
+                history
+                    .is_complete(&plan)
+                    .then(|| model.trained_on(self.data))
+                    .ok_or_else(|| self.interrupted())?
+            };
+            self.resident = Resident::new(device);
+            let model = train::calibrated(device, &config, &sets, trained)?;
             checkpoint::save(&model, &folder.join(MODEL_FILE))?;
-            std::fs::remove_file(&file).map_err(|cause| Error::writing(&file, cause))?;
-        }
-        let model = checkpoint::load(folder.path())?;
-        let mode = device.scoring_mode(config.engine)?;
-        test = data.test.as_ref().map(|test| Evaluation::of(device, mode, &model, test)).transpose()?;
+            remove(&file).map(|()| model)?
+        };
+        let mode = device.mode_of(&config)?;
+        self.data.test.as_ref().map(|test| Evaluation::after_training(device, mode, &model, test)).transpose()
     }
-    results::findings(&journal, folder, device, test.as_ref())
 }

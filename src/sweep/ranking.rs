@@ -1,12 +1,13 @@
 //! Settings ranked by validation accuracy, and whether their differences mean anything.
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
+use std::collections::BTreeMap;
 
 use serde::Serialize;
 use statrs::distribution::{ContinuousCDF, StudentsT};
 use statrs::statistics::Statistics;
 
-use super::Trial;
+use super::{Journal, Trial};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Rank {
@@ -76,7 +77,7 @@ impl Rank {
     }
 }
 
-/// The settings that have trials, best first.
+/// The settings that have trials, best first. The trials are in the order of the grid.
 pub fn rank(trials: &[Trial]) -> Vec<Rank> {
     let mut ranks: Vec<Rank> = trials.chunk_by(|a, b| a.setting == b.setting).map(Rank::of).collect();
     ranks.sort_by(Rank::order);
@@ -87,29 +88,50 @@ pub fn rank(trials: &[Trial]) -> Vec<Rank> {
     ranks
 }
 
-/// Follows the trials as they finish, to know whose weights are worth keeping.
+/// Follows the trials as they finish, to know whose weights are worth keeping. Trials go by their numbers
+/// in the journal. Of equals, the first in the grid wins.
 #[derive(Default)]
 pub struct Standing {
     /// The first among the finished settings, and its best trial.
     leader: Option<(Rank, Option<usize>)>,
-    /// The best trial of the setting under way.
-    best: Option<usize>,
+    /// The trials of each setting that is under way.
+    open: BTreeMap<usize, Vec<usize>>,
+}
+
+fn best(journal: &Journal, trials: &[usize]) -> Option<usize> {
+    let merit = |number: usize| {
+        let trial = &journal.trials[number];
+        Some((trial.score.as_ref()?.best.correct, Reverse(journal.place(trial))))
+    };
+    trials.iter().copied().filter(|&number| merit(number).is_some()).max_by_key(|&number| merit(number))
 }
 
 impl Standing {
-    pub fn add_last(&mut self, trials: &[Trial], seeds: usize) {
-        let correct = |trial: usize| trials[trial].score.as_ref().map(|score| score.best.correct);
-        if correct(trials.len() - 1) > self.best.and_then(correct) {
-            self.best = Some(trials.len() - 1);
-        }
-        if trials.len().is_multiple_of(seeds) {
-            let finished = (Rank::of(&trials[trials.len() - seeds..]), self.best.take());
-            self.leader = self.leader.take().into_iter().chain([finished]).min_by(|a, b| a.0.order(&b.0));
+    pub fn of(journal: &Journal) -> Self {
+        let mut standing = Self::default();
+        standing.add_from(0, journal);
+        standing
+    }
+
+    pub fn add_from(&mut self, first: usize, journal: &Journal) {
+        for (number, Trial { setting, .. }) in journal.trials.iter().enumerate().skip(first) {
+            let numbers = self.open.entry(*setting).or_default();
+            numbers.push(number);
+            if numbers.len() == journal.seeds {
+                let mut trials: Vec<Trial> =
+                    numbers.iter().map(|&number| journal.trials[number].clone()).collect();
+                trials.sort_by_key(|trial| journal.place(trial));
+                let finished =
+                    self.leader.take().into_iter().chain([(Rank::of(&trials), best(journal, numbers))]);
+                self.leader = finished.min_by(|a, b| a.0.order(&b.0).then(a.0.setting.cmp(&b.0.setting)));
+                self.open.remove(setting);
+            }
         }
     }
 
-    /// The trials that may yet be the winner.
-    pub fn contenders(&self) -> Vec<usize> {
-        self.leader.as_ref().and_then(|leader| leader.1).into_iter().chain(self.best).collect()
+    /// The trials that may yet be the winner; first the leader's.
+    pub fn contenders(&self, journal: &Journal) -> Vec<usize> {
+        let open = self.open.values().filter_map(|trials| best(journal, trials));
+        self.leader.as_ref().and_then(|leader| leader.1).into_iter().chain(open).collect()
     }
 }

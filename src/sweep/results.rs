@@ -41,7 +41,7 @@ fn verdict(journal: &Journal, ranks: &[Rank], test: Option<&Evaluation>) -> Stri
         }
         0 => " It is clearly ahead of the rest (Welch's t-test at 5%).".into(),
         count => format!(
-            " It cannot be told apart from rank{} {} (Welch's t-test at 5%); a new sweep with more --seeds may settle it.",
+            " It cannot be told apart from rank{} {} (Welch's t-test at 5%); `sweep --resume` with more --seeds may settle it.",
             if count > 1 { "s" } else { "" },
             tied.join(", ")
         ),

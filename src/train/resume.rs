@@ -12,11 +12,11 @@ use crate::engine::{Plan, State};
 use crate::files::Folder;
 use crate::{Error, Result};
 
-/// Where the run in a folder stands; at the start if it has saved nothing.
-pub(super) fn stored_progress(folder: &Path, plan: &Plan, data: &Data) -> Result<(State, History)> {
+/// Where the run in a folder stands; with no state if it has saved nothing.
+pub(super) fn stored_progress(folder: &Path, plan: &Plan, data: &Data) -> Result<(Option<State>, History)> {
     let (file, has_model) = (folder.join(STATE_FILE), folder.join(MODEL_FILE).exists());
     match (file.exists(), has_model) {
-        (false, false) => return Ok((plan.initial_state(), History::default())),
+        (false, false) => return Ok((None, History::default())),
         (false, true) => {
             return Err(Error::file(folder, format!("has a model, but no {STATE_FILE} to go on from")).fix(
                 "The model is kept. `train --config` with its config.toml repeats the run in a new folder.",
@@ -46,7 +46,7 @@ pub(super) fn stored_progress(folder: &Path, plan: &Plan, data: &Data) -> Result
     if model.is_ok_and(|model| model.classes != data.train.classes) {
         return Err(Change::Classes.error(folder).fix("Give them the names that they had."));
     }
-    Ok((state, history))
+    Ok((Some(state), history))
 }
 
 /// Stores the new place of a finished run's data, which must be the same data.

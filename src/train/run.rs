@@ -12,7 +12,7 @@ use crate::checkpoint::{self, CONFIG_FILE, Fingerprint, History, MODEL_FILE, STA
 use crate::config::Config;
 use crate::data::Data;
 use crate::device::{Device, Mode};
-use crate::engine::{self, Plan, Sets, State};
+use crate::engine::{self, Plan, Sets, Start, State};
 use crate::files::{self, Folder};
 use crate::scoring::Evaluation;
 use crate::{Error, Result, error};
@@ -25,7 +25,7 @@ pub struct Run {
     pub folder: Folder,
     /// Whether it was begun with another test set.
     pub has_new_test_set: bool,
-    state: State,
+    state: Option<State>,
     fingerprint: u32,
 }
 
@@ -71,7 +71,8 @@ impl Run {
         watcher: &mut dyn Watcher,
     ) -> Result<Summary> {
         let Self { plan, sets, folder, history, .. } = self;
-        let mut engine = engine::start(device, self.mode, plan, sets, &self.state)?;
+        let start = self.state.as_ref().map_or(Start::afresh(plan), |state| Start::From(plan, state));
+        let mut engine = engine::start(device, self.mode, sets, start)?;
         let (setup_seconds, strategy) = (started.elapsed().as_secs_f64(), engine.strategy());
         let result_of = |state: &State| plan.model(state.result()).trained_on(data);
         let save_state = |state: &State, history: &History| {

@@ -1,7 +1,9 @@
 //! The engines against each other, with the stock engine on the CPU as the reference.
 
 use mnist_gpu::internal::agreement::{Agreement, Evidence, Reference};
-use mnist_gpu::internal::{Accumulation, Dataset, Device, Plan, Runtime, Sets, State, host_input, start};
+use mnist_gpu::internal::{
+    Accumulation, Dataset, Device, Plan, Runtime, Sets, Start, State, host_input, start,
+};
 use mnist_gpu::{Activation, Augment, Config, Engine, Optimizer, Precision, Schedule};
 use mnist_gpu_kernels::Element;
 use mnist_gpu_kernels::batch::{Distortion, Recipe};
@@ -43,8 +45,7 @@ pub fn prepare(config: &Config, set: &Dataset) -> (Plan, Sets) {
 /// Takes up to `steps` steps, and checks that every sample is counted once.
 fn train(device: &Device, config: &Config, set: &Dataset, steps: usize) -> Trained {
     let (plan, sets) = prepare(config, set);
-    let mut engine =
-        start(device, device.mode_of(config).unwrap(), &plan, &sets, &plan.initial_state()).unwrap();
+    let mut engine = start(device, device.mode_of(config).unwrap(), &sets, Start::afresh(&plan)).unwrap();
     let (mut losses, per_epoch, end) = (Vec::new(), plan.steps_per_epoch(), steps.min(plan.total_steps()));
     for first in (0..end).step_by(per_epoch) {
         let tallies = engine.advance(first..end.min(first + per_epoch)).unwrap();
@@ -54,8 +55,8 @@ fn train(device: &Device, config: &Config, set: &Dataset, steps: usize) -> Train
         );
         losses.extend(tallies.iter().map(|tally| tally.loss()));
     }
-    losses.push(engine.validate().unwrap().unwrap().loss());
-    Trained { state: engine.state().unwrap(), losses, accumulation: engine.strategy().accumulation }
+    losses.push(engine.validate().unwrap().unwrap()[0].loss());
+    Trained { state: engine.state(0).unwrap(), losses, accumulation: engine.strategy().accumulation }
 }
 
 #[track_caller]

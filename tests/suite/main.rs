@@ -9,6 +9,7 @@ mod cli;
 mod data;
 mod engines;
 mod fuzz;
+mod groups;
 mod growth;
 mod interchange;
 mod library;
@@ -42,6 +43,7 @@ fn main() -> std::process::ExitCode {
     let all = [
         engines::TESTS,
         resident::TESTS,
+        groups::TESTS,
         ops::TESTS,
         library::TESTS,
         training::TESTS,

@@ -2,7 +2,7 @@
 
 use burn::tensor::{Tensor, TensorData};
 use mnist_gpu::internal::agreement::tolerance;
-use mnist_gpu::internal::{Device, Plan, Resident, State, predictor, start};
+use mnist_gpu::internal::{Device, Plan, Resident, Start, State, predictor, start};
 use mnist_gpu::{Activation, Augment, Config, Engine, Optimizer, Precision};
 
 use crate::engines::{config, prepare, small_set};
@@ -27,13 +27,13 @@ fn fused_steps_change_the_burn_module_in_place() {
         let config = config(|c| (c.precision, c.activation, c.lr) = (precision, activation, 0.02));
         let (plan, sets) = prepare(&config, &set);
         let mut engine =
-            start(&device, device.mode_of(&config).unwrap(), &plan, &sets, &plan.initial_state()).unwrap();
-        let module = engine.module().clone();
+            start(&device, device.mode_of(&config).unwrap(), &sets, Start::afresh(&plan)).unwrap();
+        let module = engine.module(0).unwrap();
         let stock = || device.read([module.forward(images.clone())]).unwrap().concat();
         let untrained = stock();
         for first in [0, 3, 6] {
             engine.advance(first..first + 3).unwrap();
-            let model = plan.model(engine.state().unwrap().weights);
+            let model = plan.model(engine.state(0).unwrap().weights);
             let fused = predictor(&device, device.scoring_mode(None).unwrap(), &model, set.len()).unwrap();
             assert_close(&stock(), &fused.logits(&set).unwrap(), within, "logits");
         }
@@ -69,13 +69,13 @@ fn reset_equals_new(device: &Device, base: &Config) {
     ];
     let ((_, sets), mode) = (prepare(base, &small_set()), device.mode_of(base).unwrap());
     let run = |resident: &mut Resident, plan: &Plan| -> (State, usize) {
-        let engine = resident.start(mode, plan, &sets, &plan.initial_state()).unwrap();
-        assert!(engine.state().unwrap() == plan.initial_state());
+        let engine = resident.start(mode, &sets, Start::afresh(plan)).unwrap();
+        assert!(engine.state(0).unwrap() == plan.initial_state());
         let steps = plan.steps_per_epoch();
         engine.advance(0..steps).unwrap();
-        engine.keep_best().unwrap();
+        engine.keep_best(&[0]).unwrap();
         engine.advance(steps..2 * steps).unwrap();
-        (engine.state().unwrap(), std::ptr::from_mut(engine).addr())
+        (engine.state(0).unwrap(), std::ptr::from_mut(engine).addr())
     };
     let (mut resident, mut first) = (Resident::new(device), None);
     for change in changes {

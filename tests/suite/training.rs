@@ -145,15 +145,14 @@ fn momentum_is_what_it_says() {
         let mut engine = start(
             &cpu,
             cpu.mode_of(&config).unwrap(),
-            &plan,
             &Sets::new(set.clone(), None),
-            &plan.initial_state(),
+            mnist_gpu::internal::Start::afresh(&plan),
         )
         .unwrap();
         let [first, second] = [0, 1].map(|step| {
-            let before = engine.state().unwrap().weights;
+            let before = engine.state(0).unwrap().weights;
             engine.advance(step..step + 1).unwrap();
-            let after = engine.state().unwrap().weights;
+            let after = engine.state(0).unwrap().weights;
             after.0[0]
                 .values
                 .iter()

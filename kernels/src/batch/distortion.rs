@@ -24,17 +24,16 @@ pub struct Distortion {
     pub elastic: f32,
 }
 
-#[derive(CubeLaunch, CubeType)]
+#[derive(CubeType)]
 pub(super) struct Strength {
-    pub enabled: u32,
-    key: u32,
-    rotation: f32,
-    zoom: f32,
-    shift: f32,
-    elastic: f32,
-    /// Whether `elastic` is above 0. The field is most of the kernel, and of the time to compile it.
+    pub key: u32,
+    pub rotation: f32,
+    pub zoom: f32,
+    pub shift: f32,
+    pub elastic: f32,
+    /// Whether `elastic` may be above 0. The field is most of the kernel, and of the time to compile it.
     #[cube(comptime)]
-    bends: bool,
+    pub bends: bool,
 }
 
 /// One axis of a distortion: source = `by_row` · row + `by_col` · col + `offset`.

@@ -4,16 +4,19 @@
 //! so a step pays for no launch of its own here.
 
 mod distortion;
+mod recipe;
 
 use cubecl::prelude::*;
 
 pub use distortion::{Distortion, LATTICE};
+pub use recipe::{Recipe, Recipes};
 
 use crate::error::{Result, expect_at_least, expect_eq};
 use crate::gpu::units;
 use crate::narrow::narrow;
 use crate::{Buffer, Element, Gpu, Matrix, Quad, random};
-use distortion::{Distorter, Strength, StrengthLaunch};
+use distortion::Distorter;
+use recipe::{Chosen, RecipeList};
 
 /// The label of a row that only pads a batch.
 pub const NO_LABEL: u32 = u32::MAX;
@@ -63,28 +66,9 @@ impl Samples {
     }
 }
 
-/// How samples become inputs during one epoch.
-#[derive(Clone, Copy, Debug)]
-pub struct Recipe {
-    /// The key of the epoch's order, or `None` for the stored order.
-    pub shuffle: Option<u32>,
-    /// The key and strength of the epoch's distortions.
-    pub distortion: Option<(u32, Distortion)>,
-    /// An input is (pixel / 255 - mean) / std.
-    pub mean: f32,
-    pub std: f32,
-}
-
-impl Recipe {
-    /// The sample at `position` of an epoch of `count`.
-    pub fn sample_at(&self, position: usize, count: usize) -> usize {
-        self.shuffle
-            .map_or(position, |key| random::host::shuffle(key, position as u32, count as u32) as usize)
-    }
-}
-
 /// Which samples go where: from position `first` of the epoch on, `batch` of them at the top of
-/// every `batch_rows` rows. Other rows, and those past the end of the epoch, are padding.
+/// every `batch_rows` rows. Other rows, and those past the end of the epoch, are padding. With several
+/// recipes, each has its batch in turn before the epoch goes on.
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
     pub first: usize,
@@ -94,8 +78,6 @@ pub struct Window {
 
 #[derive(CubeLaunch, CubeType)]
 struct Order {
-    key: u32,
-    /// 0 keeps the stored order.
     half_bits: u32,
     count: usize,
     first: usize,
@@ -144,8 +126,31 @@ struct Inputs<E: Float> {
     labels: Box<[u32]>,
     /// Quads in a row.
     quads: usize,
-    gain: f32,
-    offset: f32,
+}
+
+/// The common case needs no arithmetic on positions, and one load for four pixels.
+#[cube]
+fn write_whole_words<E: Float>(
+    piece: &Piece,
+    image: usize,
+    unit: usize,
+    recipe: &Chosen,
+    inputs: &mut Inputs<E>,
+) {
+    for quad in range_stepped(unit, inputs.quads, UNITS) {
+        let mut values = Quad::new(0.0f32);
+        if quad * 4 < piece.height * piece.width {
+            let word = piece.words[image / 4 + quad];
+            #[unroll]
+            for lane in 0..4usize {
+                values.insert(
+                    lane,
+                    recipe.normalise(f32::cast_from((word >> comptime![8 * lane as u32]) & 255)),
+                );
+            }
+        }
+        inputs.values[CUBE_POS * inputs.quads + quad] = narrow::<E, Const<4>>(values);
+    }
 }
 
 #[cube]
@@ -153,27 +158,31 @@ fn write_sample<E: Float>(
     piece: &Piece,
     sample: usize,
     unit: usize,
-    strength: &Strength,
+    recipe: &Chosen,
     inputs: &mut Inputs<E>,
 ) {
     let size = piece.height * piece.width;
     let image = (sample - piece.first) * size;
-    let distorter = Distorter::new(strength, sample, unit, piece.height, piece.width);
-    for quad in range_stepped(unit, inputs.quads, UNITS) {
-        let mut values = Quad::new(0.0f32);
-        #[unroll]
-        for lane in 0..4usize {
-            let at = quad * 4 + lane;
-            if at < size {
-                let mut grey = piece.byte(image + at);
-                if strength.enabled != 0 {
-                    let (y, x) = distorter.source(at / piece.width, at % piece.width);
-                    grey = piece.bilinear(image, y, x);
+    if !recipe.distorts && size.is_multiple_of(4) {
+        write_whole_words::<E>(piece, image, unit, recipe, inputs);
+    } else {
+        let distorter = Distorter::new(&recipe.strength, sample, unit, piece.height, piece.width);
+        for quad in range_stepped(unit, inputs.quads, UNITS) {
+            let mut values = Quad::new(0.0f32);
+            #[unroll]
+            for lane in 0..4usize {
+                let at = quad * 4 + lane;
+                if at < size {
+                    let mut grey = piece.byte(image + at);
+                    if recipe.distorts {
+                        let (y, x) = distorter.source(at / piece.width, at % piece.width);
+                        grey = piece.bilinear(image, y, x);
+                    }
+                    values.insert(lane, recipe.normalise(grey));
                 }
-                values.insert(lane, grey * inputs.gain + inputs.offset);
             }
+            inputs.values[CUBE_POS * inputs.quads + quad] = narrow::<E, Const<4>>(values);
         }
-        inputs.values[CUBE_POS * inputs.quads + quad] = narrow::<E, Const<4>>(values);
     }
     if unit == 0 {
         inputs.labels[CUBE_POS] = piece.labels[sample];
@@ -184,7 +193,7 @@ fn write_sample<E: Float>(
 fn gather_kernel<E: Float>(
     piece: Piece,
     order: Order,
-    strength: Strength,
+    recipes: RecipeList,
     mut inputs: Inputs<E>,
     #[define(E)] _element: StorageType,
 ) {
@@ -192,17 +201,19 @@ fn gather_kernel<E: Float>(
     // branch and again after it.
     let unit = UNIT_POS_X as usize;
     if CUBE_POS < order.rows {
-        let place = CUBE_POS % order.batch_rows;
-        let position = order.first + CUBE_POS / order.batch_rows * order.batch + place;
+        let (batch, place) = (CUBE_POS / order.batch_rows, CUBE_POS % order.batch_rows);
+        let position = order.first + batch / recipes.count * order.batch + place;
+        let recipe = recipes.get(batch % recipes.count);
         if place < order.batch && position < order.count {
             let mut sample = position;
-            if order.half_bits > 0 {
+            if recipe.shuffles {
                 sample =
-                    random::shuffle(order.key, position as u32, order.count as u32, order.half_bits) as usize;
+                    random::shuffle(recipe.order_key, position as u32, order.count as u32, order.half_bits)
+                        as usize;
             }
             // Samples of other pieces are written by those pieces' launches.
             if sample >= piece.first && sample < piece.first + piece.len {
-                write_sample::<E>(&piece, sample, unit, &strength, &mut inputs);
+                write_sample::<E>(&piece, sample, unit, &recipe, &mut inputs);
             }
         } else {
             for quad in range_stepped(unit, inputs.quads, UNITS) {
@@ -219,7 +230,7 @@ fn gather_kernel<E: Float>(
 pub fn gather<R: Runtime>(
     gpu: &Gpu<R>,
     samples: &Samples,
-    recipe: &Recipe,
+    recipes: &Recipes,
     window: Window,
     inputs: &Matrix,
     labels: &Buffer,
@@ -228,8 +239,7 @@ pub fn gather<R: Runtime>(
     expect_at_least("width of the inputs", samples.height * samples.width, inputs.cols())?;
     expect_at_least("rows of a batch", window.batch.max(1), window.batch_rows)?;
     labels.expect("labels", Element::U32, rows)?;
-    let half_bits = recipe.shuffle.map_or(0, |_| random::host::half_bits(count as u32));
-    let (key, distortion) = recipe.distortion.unwrap_or_default();
+    let half_bits = random::host::half_bits(count as u32);
     for (index, words) in samples.pieces.iter().enumerate() {
         let piece = PieceLaunch::new(
             words.arg(),
@@ -239,31 +249,8 @@ pub fn gather<R: Runtime>(
             samples.height,
             samples.width,
         );
-        let order = OrderLaunch::new(
-            recipe.shuffle.unwrap_or(0),
-            half_bits,
-            count,
-            window.first,
-            window.batch,
-            window.batch_rows,
-            rows,
-        );
-        let strength = StrengthLaunch::new(
-            u32::from(recipe.distortion.is_some()),
-            key,
-            distortion.rotation,
-            distortion.zoom,
-            distortion.shift,
-            distortion.elastic,
-            distortion.elastic > 0.0,
-        );
-        let target = InputsLaunch::new(
-            inputs.arg(),
-            labels.arg(),
-            inputs.cols() / 4,
-            1.0 / (255.0 * recipe.std),
-            -recipe.mean / recipe.std,
-        );
+        let order = OrderLaunch::new(half_bits, count, window.first, window.batch, window.batch_rows, rows);
+        let target = InputsLaunch::new(inputs.arg(), labels.arg(), inputs.cols() / 4);
         // SAFETY: samples are below `count` and within their piece, pixels outside an image are
         // not read, and the outputs were checked against the rows.
         unsafe {
@@ -273,7 +260,7 @@ pub fn gather<R: Runtime>(
                 units(UNITS),
                 piece,
                 order,
-                strength,
+                recipes.arg(),
                 target,
                 inputs.element().storage(),
             )

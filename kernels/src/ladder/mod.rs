@@ -60,9 +60,9 @@ impl Rung {
         let [operands, result] =
             self.elements(&gpu.can).ok_or(KernelError::Unsupported("tensor cores for this rung"))?;
         let (m, n, k) = (c.rows(), c.cols(), a.cols());
-        a.expect("left operand", operands, m, k)?;
-        b.expect("right operand", operands, k, n)?;
-        c.expect("output", result, m, n)?;
+        a.expect("left operand", operands, [1, m, k])?;
+        b.expect("right operand", operands, [1, k, n])?;
+        c.expect("output", result, [1, m, n])?;
         expect_multiple("rows of the output", GRANULE, m)?;
         expect_multiple("columns of the output", GRANULE, n)?;
         // SAFETY: the types and shapes agree, and every rung's tiles divide them.

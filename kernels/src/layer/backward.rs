@@ -28,6 +28,8 @@ pub struct Slopes<'a> {
 pub(super) struct Chain<E: Float> {
     pub output: Box<[Quad<E>]>,
     delta: Box<[Quad<E>]>,
+    /// Quads in one model's delta.
+    model_quads: usize,
     pub step: Step,
     #[cube(comptime)]
     relu: bool,
@@ -36,7 +38,7 @@ pub(super) struct Chain<E: Float> {
 #[cube]
 impl<E: Float> Epilogue for Chain<E> {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
-        let kept = Quad::new(self.step.regularisation().dropout_scale);
+        let kept = Quad::new(self.step.regularisation(at.model).dropout_scale);
         let mut slopes = Array::<Quad<f32>>::new(count);
         #[unroll]
         for i in 0..count {
@@ -48,7 +50,8 @@ impl<E: Float> Epilogue for Chain<E> {
         }
         #[unroll]
         for i in 0..count {
-            self.delta[at.index(i)] = narrow_dithered::<E, Const<4>>(sums[i] * slopes[i], at.index(i));
+            let turn = at.index(i) - at.model * self.model_quads;
+            self.delta[at.index(i)] = narrow_dithered::<E, Const<4>>(sums[i] * slopes[i], turn);
         }
     }
 }
@@ -56,8 +59,12 @@ impl<E: Float> Epilogue for Chain<E> {
 impl Slopes<'_> {
     pub(super) fn chain<E: Float, R: Runtime>(&self) -> Result<ChainLaunch<E, R>> {
         let Self { output, delta, .. } = self;
-        delta.expect("delta", output.element(), output.rows(), output.cols())?;
-        Ok(ChainLaunch::new(output.arg(), delta.arg(), self.step.arg()?, self.activation == Activation::Relu))
+        let shape @ [models, rows, cols] = output.shape();
+        [output, delta]
+            .iter()
+            .try_for_each(|matrix| matrix.expect("output and delta", output.element(), shape))?;
+        let (step, relu) = (self.step.arg(models)?, self.activation == Activation::Relu);
+        Ok(ChainLaunch::new(output.arg(), delta.arg(), rows * cols / 4, step, relu))
     }
 }
 

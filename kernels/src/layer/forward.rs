@@ -12,7 +12,7 @@ use crate::matmul::tile::Shape;
 use crate::matmul::{Form, Launch, Product, Tiling};
 use crate::narrow::narrow;
 use crate::step::{Slot, Step};
-use crate::{Buffer, Element, Gpu, Matrix, Quad, random};
+use crate::{Buffer, Gpu, Matrix, Quad, random};
 
 /// Which mask to draw. It depends on the step's key, the layer, and the row within the update.
 #[derive(Clone, Copy)]
@@ -41,6 +41,7 @@ pub struct Forward<'a> {
 #[derive(CubeLaunch, CubeType)]
 struct Activate<E: Float> {
     bias: Box<[Quad<f32>]>,
+    bias_stride: usize,
     output: Box<[Quad<E>]>,
     /// One buffer, or for ReLU none: on wgpu each costs the host time.
     slopes: Sequence<Box<[Quad<E>]>>,
@@ -55,7 +56,8 @@ struct Activate<E: Float> {
 #[cube]
 impl<E: Float> Epilogue for Activate<E> {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
-        let (bias, step) = (self.bias[at.col / 4], self.step.regularisation());
+        let bias = self.bias[(at.model * self.bias_stride + at.col) / 4];
+        let step = self.step.regularisation(at.model);
         let mut values = Array::<Quad<f32>>::new(count);
         let mut slopes = Array::<Quad<f32>>::new(count);
         #[unroll]
@@ -119,13 +121,14 @@ impl Forward<'_> {
         let element = input.element();
         let product = Product { lhs: input, rhs: weights, form: Form::RightTransposed, tiling };
         let Launch { grid, cube, vector, types, shape } = product.launch(gpu, output, element)?;
-        delta.expect("delta", element, output.rows(), output.cols())?;
-        bias.expect("bias", Element::F32, output.cols())?;
+        delta.expect("delta", element, output.shape())?;
+        weights.expect_bias(bias, output.cols())?;
         let epilogue = ActivateLaunch::new(
             bias.arg(),
+            weights.stride(),
             output.arg(),
             (self.activation != Activation::Relu).then(|| delta.arg()).into_iter().collect(),
-            step.arg()?,
+            step.arg(output.count())?,
             layer as u32,
             first_row,
             self.neurons,

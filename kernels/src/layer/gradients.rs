@@ -6,8 +6,9 @@
 
 use cubecl::prelude::*;
 
-use super::jobs::{self, LayerPlaces, tile_of};
-use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_multiple};
+use super::jobs::{self, tile_of};
+use super::{Group, LayerPlaces};
+use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_eq, expect_multiple};
 use crate::gpu::units;
 use crate::matmul::body::{multiply, multiply_tile};
 use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
@@ -41,7 +42,7 @@ impl Sink<'_> {
     }
 }
 
-/// The jobs of one network at one batch size.
+/// The jobs of one group of models at one batch size.
 #[derive(Clone)]
 pub struct Gradients {
     jobs: Buffer,
@@ -51,8 +52,9 @@ pub struct Gradients {
     slices: usize,
     tiling: Tiling,
     layers: Vec<LayerPlaces>,
+    group: Group,
     rows: usize,
-    /// The length that the jobs reach in the parameters.
+    /// Of all models.
     parameters: usize,
 }
 
@@ -148,7 +150,7 @@ fn deliver_bias<P: Epilogue>(sum: Quad<f32>, strip: &Tile, quad: usize, sink: &m
     let mut sums = Array::new(1usize);
     sums[0] = sum;
     if quad < COLUMN_STRIP / 4 {
-        sink.finish(&Quads::single((strip.output_start + strip.col) / 4 + quad), &sums, 1usize);
+        sink.finish(&Quads::single((strip.output_start + strip.col) / 4 + quad, strip.model), &sums, 1usize);
     }
 }
 
@@ -216,24 +218,34 @@ fn ordered_gradients_kernel<E: Float, W: Numeric, N: Size>(
 }
 
 impl Gradients {
-    /// Lists the jobs for batches of `rows` padded rows, cut into at most `slices` slices.
+    /// Lists the jobs for models of so many `parameters` and batches of `rows` padded rows, cut into at
+    /// most `slices` slices. The gradients of padding, which are zero, may be left out.
     pub fn plan<R: Runtime>(
         gpu: &Gpu<R>,
         layers: &[LayerPlaces],
-        rows: usize,
-        slices: usize,
+        group: Group,
+        [parameters, rows, slices]: [usize; 3],
         tiling: Tiling,
     ) -> Result<Self> {
-        expect_at_least("layers, rows and slices", 1, layers.len() * rows * slices)?;
+        expect_at_least(
+            "layers, models, rows and slices",
+            1,
+            layers.len() * group.models * group.batches * rows * slices,
+        )?;
         expect_at_least("sides of a tile", 1, tiling.m.min(tiling.n))?;
-        for size in
-            layers.iter().flat_map(|l| [l.inputs, l.outputs, l.input, l.delta, l.weights, l.bias, rows])
+        for size in layers
+            .iter()
+            .flat_map(|l| [l.inputs, l.outputs, l.input, l.delta, l.weights, l.bias, rows, parameters])
         {
             expect_multiple("size or place of a layer", PAD, size)?;
         }
+        for LayerPlaces { inputs, outputs, live, weights, bias, .. } in layers {
+            expect_at_least("parameters", (weights + outputs * inputs).max(bias + outputs), parameters)?;
+            expect_eq("sides of a layer", [*outputs, *inputs], live.map(crate::padded))?;
+        }
         let slice_rows = rows.div_ceil(slices).next_multiple_of(PAD);
-        let (jobs, tiles) = jobs::list(layers, rows, slice_rows, tiling, gpu.can.processors);
-        let end = |l: &LayerPlaces| (l.weights + l.outputs * l.inputs).max(l.bias + l.outputs);
+        let (jobs, tiles) =
+            jobs::list(layers, group, [parameters, rows, slice_rows], tiling, gpu.can.processors);
         Ok(Self {
             jobs: gpu.upload_words(bytemuck::cast_slice(&jobs))?,
             count: jobs.len(),
@@ -241,8 +253,9 @@ impl Gradients {
             slices: rows.div_ceil(slice_rows),
             tiling,
             layers: layers.to_vec(),
+            group,
             rows,
-            parameters: layers.iter().map(end).max().unwrap_or(0),
+            parameters: group.models * parameters,
         })
     }
 
@@ -266,8 +279,12 @@ impl Gradients {
         let (mut delta_maps, mut input_maps) = (Vec::new(), Vec::new());
         for (index, layer) in self.layers.iter().enumerate() {
             let input = layer.input + if index == 0 { batch_start } else { 0 };
-            activations.expect("activations", element, input + self.rows * layer.inputs)?;
-            deltas.expect("deltas", element, layer.delta + self.rows * layer.outputs)?;
+            activations.expect(
+                "activations",
+                element,
+                input + self.group.inputs(index) * self.rows * layer.inputs,
+            )?;
+            deltas.expect("deltas", element, layer.delta + self.group.models * self.rows * layer.outputs)?;
             input_maps.push((input, layer.inputs));
             delta_maps.push((layer.delta, layer.outputs));
         }
@@ -281,8 +298,8 @@ impl Gradients {
                 let sink = $sink;
                 let work = WorkLaunch::new(
                     JobsLaunch::new(self.jobs.arg(), self.count, self.tiles, batch_start, copy_stride),
-                    operand(gpu, activations, &input_maps, tiling)?,
-                    operand(gpu, deltas, &delta_maps, tiling)?,
+                    operand(gpu, activations, input_maps.into_iter(), tiling)?,
+                    operand(gpu, deltas, delta_maps.into_iter(), tiling)?,
                     deltas.arg(),
                 );
                 // SAFETY: the jobs stay within the ends that each buffer is checked against.
@@ -293,6 +310,7 @@ impl Gradients {
             Sink::Step(optimizer, slot) => {
                 expect_at_most("slices of a direct step", 1, self.slices)?;
                 expect_at_most("buffers of a direct step", gpu.can.max_buffers, Sink::STEP_BUFFERS)?;
+                expect_eq("models of the optimizer", self.group.models, optimizer.models)?;
                 optimizer.operands.expect("operand copy of the weights", element, self.parameters)?;
                 optimizer.weights.expect("weights", Element::F32, self.parameters)?;
                 launch!(step_kernel, optimizer.update(slot)?);

@@ -13,7 +13,7 @@ use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::narrow::narrow_one_dithered;
 use crate::reduce::{Operation, Team, across_team};
 use crate::softmax::{Loss, Target, Wanted, beats};
-use crate::{Buffer, Capabilities, Element, Gpu, Matrix, Quad};
+use crate::{Buffer, Capabilities, Gpu, Matrix, Quad};
 
 /// A larger team would spend longer adding up its sums than it saves in making them.
 const MOST_UNITS: usize = 64;
@@ -45,11 +45,18 @@ struct Classifier<E: Float> {
     delta: Box<[E]>,
     /// Quads in a row of the weights.
     quads: usize,
+    /// Elements from one model's weights and bias to the next's.
+    stride: usize,
 }
 
 /// input · weightsᵀ for the cube's rows, row after row, known to every unit.
 #[cube]
-fn classify<E: Float>(input: &[Quad<E>], layer: &Classifier<E>, #[comptime] share: Share) -> Array<f32> {
+fn classify<E: Float>(
+    input: &[Quad<E>],
+    layer: &Classifier<E>,
+    model: usize,
+    #[comptime] share: Share,
+) -> Array<f32> {
     let (rows, classes, team) = comptime![(share.rows, share.classes, share.team)];
     let (groups, quads) = (comptime![(rows * classes).div_ceil(4)], layer.quads);
     let mut sums = Array::<f32>::new(comptime![groups * 4]);
@@ -65,7 +72,8 @@ fn classify<E: Float>(input: &[Quad<E>], layer: &Classifier<E>, #[comptime] shar
         }
         #[unroll]
         for class in 0..classes {
-            let weight = Quad::<f32>::cast_from(layer.weights[class * quads + quad]);
+            let weight =
+                Quad::<f32>::cast_from(layer.weights[model * layer.stride / 4 + class * quads + quad]);
             #[unroll]
             for row in 0..rows {
                 let at = comptime![row * classes + class];
@@ -136,6 +144,7 @@ fn carry_back<E: Float>(
     deltas: &Shared<[f32]>,
     layer: &Classifier<E>,
     below: &mut Chain<E>,
+    model: usize,
     #[comptime] share: Share,
 ) {
     let (rows, classes, team) = comptime![(share.rows, share.classes, share.team)];
@@ -148,7 +157,8 @@ fn carry_back<E: Float>(
         }
         #[unroll]
         for class in 0..classes {
-            let weight = Quad::<f32>::cast_from(layer.weights[class * quads + quad]);
+            let weight =
+                Quad::<f32>::cast_from(layer.weights[model * layer.stride / 4 + class * quads + quad]);
             #[unroll]
             for row in 0..rows {
                 sums[row] = fma(Quad::new(deltas[comptime![row * classes + class]]), weight, sums[row]);
@@ -156,7 +166,7 @@ fn carry_back<E: Float>(
         }
         let first = first_row * quads + quad;
         below.finish(
-            &Quads { row: first_row, col: quad * 4, first, step: quads, row_step: 1usize },
+            &Quads { model, row: first_row, col: quad * 4, first, step: quads, row_step: 1usize },
             &sums,
             rows,
         );
@@ -176,14 +186,15 @@ fn head_kernel<E: Float>(
     let mut all_logits = Shared::<[f32]>::new_slice(comptime![rows * classes]);
     let mut all_deltas = Shared::<[f32]>::new_slice(comptime![rows * classes]);
     if first_row < target.rows {
+        let model = first_row / target.model_rows;
         // These loads travel while the product is summed.
-        let wanted = target.wanted(first_row + unit % rows, below.step.regularisation().smoothing);
+        let wanted = target.wanted(first_row + unit % rows, below.step.regularisation(model).smoothing);
         let mut logits = Array::<f32>::new(classes);
         #[unroll]
         for class in 0..classes {
-            logits[class] = layer.bias[class];
+            logits[class] = layer.bias[model * layer.stride + class];
         }
-        let sums = classify::<E>(&below.output, &layer, share);
+        let sums = classify::<E>(&below.output, &layer, model, share);
 
         // One unit scores each row. Indexing its sums at run time would move them out of registers.
         if unit < rows {
@@ -208,11 +219,11 @@ fn head_kernel<E: Float>(
                 layer.logits[to] = select(col < classes, all_logits[from], 0.0f32);
                 layer.delta[to] = narrow_one_dithered::<E>(
                     select(col < classes, all_deltas[from], 0.0f32),
-                    first_row + row,
+                    first_row - model * target.model_rows + row,
                 );
             }
         }
-        carry_back::<E>(&all_deltas, &layer, &mut below, share);
+        carry_back::<E>(&all_deltas, &layer, &mut below, model, share);
     }
 }
 
@@ -235,15 +246,21 @@ impl Head<'_> {
 
     pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<()> {
         let Self { below, weights, bias, loss, logits, rows_a_cube } = *self;
-        let (element, rows, width) = (weights.element(), logits.rows(), weights.cols());
+        let (element, [models, outputs, width], rows) = (weights.element(), weights.shape(), logits.rows());
         expect_at_most("classes of a fused head", Self::MAX_CLASSES, loss.classes)?;
         expect_at_most("buffers of a fused head", gpu.can.max_buffers, Self::BUFFERS)?;
         expect_multiple("most rows of a head's cube", rows_a_cube, Self::MOST_ROWS)?;
-        below.output.expect("input of the head", element, rows, width)?;
-        loss.delta.expect("delta of the head", element, rows, weights.rows())?;
-        bias.expect("bias", Element::F32, weights.rows())?;
-        let layer =
-            ClassifierLaunch::new(weights.arg(), bias.arg(), logits.arg(), loss.delta.arg(), width / 4);
+        below.output.expect("input of the head", element, [models, rows, width])?;
+        loss.delta.expect("delta of the head", element, [models, rows, outputs])?;
+        weights.expect_bias(bias, outputs)?;
+        let layer = ClassifierLaunch::new(
+            weights.arg(),
+            bias.arg(),
+            logits.arg(),
+            loss.delta.arg(),
+            width / 4,
+            weights.stride(),
+        );
         let (chain, target) = (below.chain()?, loss.target(logits)?);
         let team = Team::new(&gpu.can, (width / 4).min(MOST_UNITS));
         // SAFETY: every buffer was checked against the rows, the width and the classes above, and
@@ -251,7 +268,7 @@ impl Head<'_> {
         unsafe {
             head_kernel::launch_unchecked(
                 &gpu.client,
-                gpu.grid(rows / rows_a_cube),
+                gpu.grid(models * rows / rows_a_cube),
                 units(team.units),
                 layer,
                 chain,

@@ -3,26 +3,13 @@
 
 use cubecl::prelude::*;
 
+use super::{Group, LayerPlaces};
 use crate::Quad;
 use crate::matmul::Tiling;
 use crate::matmul::tile::Tile;
 use crate::reduce::COLUMN_STRIP;
 
-/// Where one layer's matrices begin, in elements. All are multiples of [`PAD`](crate::PAD).
-#[derive(Clone, Copy, Debug)]
-pub struct LayerPlaces {
-    pub inputs: usize,
-    pub outputs: usize,
-    /// In the buffer of activations. The first layer's moves with the batch.
-    pub input: usize,
-    /// In the buffer of deltas.
-    pub delta: usize,
-    /// In the parameters.
-    pub weights: usize,
-    pub bias: usize,
-}
-
-/// Three quads, which `tile_of` reads. A bias has `m` = 0.
+/// Four quads, which `tile_of` reads. A bias has `m` = 0.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub(super) struct Job {
@@ -35,28 +22,34 @@ pub(super) struct Job {
     input: u32,
     output: u32,
     layer: u32,
-    first_row: u32,
+    model: u32,
     slice: u32,
-    unused: u32,
+    first_row: u32,
+    live: [u32; 2],
+    unused: [u32; 2],
 }
 
 /// Job number `index` as a tile. The first layer's input lies `batch_start` further on, and each
 /// slice's output `copy_stride` past that of the slice before.
 #[cube]
 pub(super) fn tile_of(jobs: &[Quad<u32>], index: usize, batch_start: usize, copy_stride: usize) -> Tile {
-    let (row, col, m, n) = fields(jobs[index * 3]);
-    let (k, delta, input, output) = fields(jobs[index * 3 + 1]);
-    let (layer, _first_row, slice, _unused) = fields(jobs[index * 3 + 2]);
+    let (row, col, m, n) = fields(jobs[index * 4]);
+    let (k, delta, input, output) = fields(jobs[index * 4 + 1]);
+    let (layer, model, slice, _first_row) = fields(jobs[index * 4 + 2]);
+    let (live_m, live_n, _unused, _also_unused) = fields(jobs[index * 4 + 3]);
     Tile {
         row,
         col,
         m,
         n,
+        live_m,
+        live_n,
         k,
         lhs_start: delta,
         rhs_start: input + select(layer == 0, batch_start, 0usize),
         output_start: output + slice * copy_stride,
         product: layer,
+        model,
     }
 }
 
@@ -70,17 +63,20 @@ fn fields(words: Quad<u32>) -> (usize, usize, usize, usize) {
 /// then form a square, which reads less of the operands than a row would.
 const GROUPED_ROWS: usize = 8;
 
-/// The jobs for batches of `rows` rows in slices of `slice_rows`, in the order to start them in, and
-/// how many of them are tiles. On a persistent grid those come first.
+/// The jobs for models of `parameters` and batches of `rows` rows in slices of `slice_rows`, in the order
+/// to start them in, and how many of them are tiles. On a persistent grid those come first.
 pub(super) fn list(
     layers: &[LayerPlaces],
-    rows: usize,
-    slice_rows: usize,
+    group: Group,
+    [parameters, rows, slice_rows]: [usize; 3],
     tiling: Tiling,
     processors: usize,
 ) -> (Vec<Job>, usize) {
     let (mut jobs, mut bias_jobs) = (Vec::new(), Vec::new());
-    for (slice, first_row) in (0..rows).step_by(slice_rows).enumerate() {
+    // The passes end with the last models, whose matrices are then still in the cache.
+    let slices =
+        (0..group.models).rev().flat_map(|model| (0..rows).step_by(slice_rows).map(move |row| (model, row)));
+    for (model, first_row) in slices {
         for (index, layer) in layers.iter().enumerate() {
             let (m, n) = (layer.outputs as u32, layer.inputs as u32);
             let first = Job {
@@ -89,23 +85,26 @@ pub(super) fn list(
                 m,
                 n,
                 k: slice_rows.min(rows - first_row) as u32,
-                delta: (layer.delta + first_row * layer.outputs) as u32,
-                input: (layer.input + first_row * layer.inputs) as u32,
-                output: layer.weights as u32,
+                delta: (layer.delta + (model * rows + first_row) * layer.outputs) as u32,
+                input: (layer.input + (model % group.inputs(index) * rows + first_row) * layer.inputs) as u32,
+                output: (model * parameters + layer.weights) as u32,
                 layer: index as u32,
+                model: model as u32,
+                slice: (first_row / slice_rows) as u32,
                 first_row: first_row as u32,
-                slice: slice as u32,
-                unused: 0,
+                live: layer.live.map(|side| side as u32),
+                unused: [0; 2],
             };
+            let [live_m, live_n] = first.live;
             let tile_rows: Vec<u32> =
-                (0..m.next_multiple_of((tiling.m * tiling.cluster) as u32)).step_by(tiling.m).collect();
-            for group in tile_rows.chunks(if tiling.is_persistent() { GROUPED_ROWS } else { 1 }) {
-                for col in (0..n).step_by(tiling.n) {
-                    jobs.extend(group.iter().map(|&row| Job { row, col, ..first }));
+                (0..live_m.next_multiple_of((tiling.m * tiling.cluster) as u32)).step_by(tiling.m).collect();
+            for square in tile_rows.chunks(if tiling.is_persistent() { GROUPED_ROWS } else { 1 }) {
+                for col in (0..live_n).step_by(tiling.n) {
+                    jobs.extend(square.iter().map(|&row| Job { row, col, ..first }));
                 }
             }
-            let bias = Job { m: 0, n: m, output: layer.bias as u32, ..first };
-            bias_jobs.extend((0..m).step_by(COLUMN_STRIP).map(|col| Job { col, ..bias }));
+            let bias = Job { m: 0, n: m, output: (model * parameters + layer.bias) as u32, ..first };
+            bias_jobs.extend((0..live_m).step_by(COLUMN_STRIP).map(|col| Job { col, ..bias }));
         }
     }
     // Otherwise the short jobs go beside the first wave of tiles. The tiles that follow them then run
@@ -122,10 +121,19 @@ mod tests {
     use crate::{Capabilities, Element};
 
     const LAYERS: [LayerPlaces; 2] = [
-        LayerPlaces { inputs: 320, outputs: 192, input: 0, delta: 0, weights: 0, bias: 61_440 },
+        LayerPlaces {
+            inputs: 320,
+            outputs: 192,
+            live: [192, 320],
+            input: 0,
+            delta: 0,
+            weights: 0,
+            bias: 61_440,
+        },
         LayerPlaces {
             inputs: 192,
             outputs: 64,
+            live: [64, 192],
             input: 1 << 20,
             delta: 1 << 19,
             weights: 61_632,
@@ -144,9 +152,9 @@ mod tests {
         {
             // For each parameter, a bit for each 64 rows that were summed into it.
             let mut summed = vec![0u32; PARAMETERS];
-            for job in list(&LAYERS, ROWS, slice_rows, tiling, processors).0 {
-                let [row, col, m, n, k, delta, input, output, layer, first_row, slice, _] =
-                    bytemuck::cast::<_, [u32; 12]>(job).map(|word| word as usize);
+            for job in list(&LAYERS, Group::ONE, [PARAMETERS, ROWS, slice_rows], tiling, processors).0 {
+                let [row, col, m, n, k, delta, input, output, layer, _, slice, first_row, ..] =
+                    bytemuck::cast::<_, [u32; 16]>(job).map(|word| word as usize);
                 let places = LAYERS[layer];
                 assert_eq!(first_row, slice * slice_rows);
                 assert_eq!(

@@ -4,15 +4,20 @@
 //! activation. A step launches [`Forward`] for each hidden layer, [`Head`], [`Backward`] down to the
 //! first hidden layer, and last [`Gradients`] once for all layers: it may change the weights, so it
 //! must come after everything that reads them.
+//!
+//! Each launch serves a whole [`Group`] of models: its matrices are stacks, and a tile knows its model.
 
 mod backward;
 mod forward;
 mod gradients;
 mod head;
+mod initialise;
 mod jobs;
+mod places;
 
 pub use backward::{Backward, Slopes};
 pub use forward::{Dropout, Forward};
 pub use gradients::{Gradients, Sink};
 pub use head::Head;
-pub use jobs::LayerPlaces;
+pub use initialise::initialise;
+pub use places::{Group, LayerPlaces};

@@ -13,37 +13,45 @@ const WGMMA_PERCENT: usize = 70;
 const GRADIENT_TILES_A_PROCESSOR: f64 = 1.8;
 
 impl Tiling {
-    /// The tiling for a product with an m×n output.
+    /// The tiling for so many models' products, each with an m×n output.
     ///
     /// A larger tile loads less for each multiply-add, but leaves more multiprocessors idle in the
     /// last wave. This takes the tiling whose busiest multiprocessor is done first.
-    pub fn choose(can: &Capabilities, element: Element, m: usize, n: usize) -> Self {
+    pub fn choose(can: &Capabilities, element: Element, [models, m, n]: [usize; 3]) -> Self {
         let cost = |tiling: &Self| {
-            let waves = tiling.tiles(m, n).div_ceil(can.processors);
+            let waves = (models * tiling.tiles(m, n)).div_ceil(can.processors);
             waves
                 * (tiling.m * tiling.n + COST_OF_A_LOAD * (tiling.m + tiling.n))
                 * if tiling.is_persistent() { WGMMA_PERCENT } else { 100 }
         };
         let tilings = usable(can, element, Self::candidates(can, element));
+        if let Some(nth) = crate::knob("FWD") {
+            return tilings[nth.min(tilings.len() - 1)];
+        }
         *tilings.iter().min_by_key(|tiling| cost(tiling)).unwrap_or(&tilings[0])
     }
 
-    /// The tiling for the weight gradients, m×n each, that one launch sums over `slices` slices.
+    /// The tiling for the weight gradients, m×n each, that one launch sums for so many `copies`: models times
+    /// slices of a batch. Each is `depth` rows deep.
     ///
     /// This takes the largest tile of which each multiprocessor gets enough.
     pub fn for_gradients(
         can: &Capabilities,
         element: Element,
         outputs: &[(usize, usize)],
-        slices: usize,
+        copies: usize,
+        depth: usize,
     ) -> Self {
         let plentiful = |tiling: &&Self| {
             let tiles: usize = outputs.iter().map(|&(m, n)| tiling.tiles(m, n)).sum();
             let enough = if tiling.is_persistent() { 1.0 } else { GRADIENT_TILES_A_PROCESSOR };
-            (tiles * slices) as f64 >= enough * can.processors as f64
+            (tiles * copies) as f64 >= enough * can.processors as f64
         };
         let tilings = usable(can, element, Self::gradient_candidates(can, element));
-        *tilings.iter().find(plentiful).unwrap_or(&tilings[tilings.len() - 1])
+        if let Some(nth) = crate::knob("GRAD") {
+            return tilings[nth.min(tilings.len() - 1)].for_depth(depth);
+        }
+        tilings.iter().find(plentiful).unwrap_or(&tilings[tilings.len() - 1]).for_depth(depth)
     }
 
     /// The tilings worth having on a device, largest first.
@@ -182,7 +190,7 @@ mod tests {
     fn every_device_takes_its_best_path() {
         for (can, element, loading) in devices() {
             assert_eq!(can.mixed_element().unwrap_or(Element::F32), element, "{can:?}");
-            assert_eq!(Tiling::choose(&can, element, 4096, 4096).loading, loading, "{can:?}");
+            assert_eq!(Tiling::choose(&can, element, [1, 4096, 4096]).loading, loading, "{can:?}");
         }
     }
 
@@ -194,10 +202,13 @@ mod tests {
             let side = |counter| padded(1 + draw(key, counter) as usize % (64 << (key % 8)));
             for element in [Element::F32, *mixed] {
                 let layers: Vec<_> = (0..=key % 16).map(|layer| (side(layer), side(layer + 1))).collect();
-                let gradients = Tiling::for_gradients(can, element, &layers, 1 + key as usize % 3);
-                for tiling in
-                    [Tiling::choose(can, element, side(20), side(21)), gradients, gradients.for_depth(64)]
-                {
+                let gradients =
+                    |depth| Tiling::for_gradients(can, element, &layers, 1 + key as usize % 3, depth);
+                for tiling in [
+                    Tiling::choose(can, element, [1 + key as usize % 5, side(20), side(21)]),
+                    gradients(512),
+                    gradients(64),
+                ] {
                     assert!(tiling.check(can, element).is_ok(), "{tiling:?} on {can:?}");
                 }
             }
@@ -207,7 +218,7 @@ mod tests {
     #[test]
     fn tiles_shrink_until_they_fill_the_device() {
         let tile = |m, n| {
-            let tiling = Tiling::choose(&h100(), Element::Bf16, m, n);
+            let tiling = Tiling::choose(&h100(), Element::Bf16, [1, m, n]);
             (tiling.m, tiling.n)
         };
         assert_eq!([tile(4096, 4096), tile(512, 1024), tile(64, 128)], [(128, 256), (64, 64), (16, 16)]);

@@ -48,7 +48,8 @@ pub enum Form {
     LeftTransposed,
 }
 
-/// Two matrices to multiply, and how.
+/// Two matrices to multiply, and how. Of stacks, model i has right operand i, and left operand i modulo
+/// their count.
 #[derive(Clone, Copy)]
 pub struct Product<'a> {
     pub lhs: &'a Matrix,
@@ -80,15 +81,16 @@ impl Product<'_> {
         let (depth, n) =
             if form == Form::RightTransposed { (rhs.cols(), rhs.rows()) } else { (rhs.rows(), rhs.cols()) };
         expect_eq("depth and type of the right operand", (k, lhs.element()), (depth, rhs.element()))?;
-        output.expect("output of a product", output_element, m, n)?;
+        lhs.expect("left operand", lhs.element(), lhs.shape())?;
+        output.expect("output of a product", output_element, [rhs.count(), m, n])?;
         tiling.check(&gpu.can, lhs.element())?;
         let (vector, types) = moved_as(&gpu.can, lhs.element());
         Ok(Launch {
-            grid: gpu.grid(tiling.cubes(&gpu.can, tiling.tiles(m, n))),
+            grid: gpu.grid(tiling.cubes(&gpu.can, rhs.count() * tiling.tiles(m, n))),
             cube: units(tiling.units()),
             vector,
             types,
-            shape: ShapeLaunch::new(m, n, k),
+            shape: ShapeLaunch::new(m, n, k, rhs.count(), lhs.count(), rhs.stride()),
         })
     }
 
@@ -96,7 +98,10 @@ impl Product<'_> {
         &self,
         gpu: &Gpu<R>,
     ) -> Result<[OperandLaunch<W, N, R>; 2]> {
-        let of = |matrix: &Matrix| operand(gpu, matrix.buffer(), &[(0, matrix.cols())], self.tiling);
+        let of = |matrix: &Matrix| {
+            let place = |model: usize| (model % matrix.count() * matrix.stride(), matrix.cols());
+            operand(gpu, matrix.buffer(), (0..self.rhs.count()).map(place), self.tiling)
+        };
         Ok([of(self.lhs)?, of(self.rhs)?])
     }
 
@@ -105,9 +110,9 @@ impl Product<'_> {
         let stored = if output.element() == self.lhs.element() { output.element() } else { Element::F32 };
         let Launch { grid, cube, vector, types, shape } = self.launch(gpu, output, stored)?;
         if let Some(bias) = bias {
-            bias.expect("bias", Element::F32, output.cols())?;
+            self.rhs.expect_bias(bias, output.cols())?;
         }
-        let store = StoreLaunch::new(output.arg(), bias.map(Buffer::arg).into());
+        let store = StoreLaunch::new(output.arg(), bias.map(Buffer::arg).into(), self.rhs.stride());
         let [lhs, rhs] = self.operands(gpu)?;
         // SAFETY: `launch` checked the three matrices against the shape, and the bias spans a row.
         unsafe {

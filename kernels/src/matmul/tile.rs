@@ -6,12 +6,17 @@ use super::Tiling;
 use super::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::Quad;
 
-/// An m×k matrix times a k×n one.
+/// An m×k matrix times a k×n one, for each of some models.
 #[derive(CubeLaunch, CubeType)]
 pub struct Shape {
     pub m: usize,
     pub n: usize,
     pub k: usize,
+    pub models: usize,
+    /// The left operands, which models take in turn.
+    pub lhs_count: usize,
+    /// Elements from one model's right operand to the next.
+    pub rhs_stride: usize,
 }
 
 /// One cube's share of a product.
@@ -22,6 +27,9 @@ pub struct Tile {
     pub col: usize,
     pub m: usize,
     pub n: usize,
+    /// The rows and columns that are worth delivering: all, or all but the padding.
+    pub live_m: usize,
+    pub live_n: usize,
     /// How deep to sum.
     pub k: usize,
     /// Where the operands and the output begin in their buffers, in elements.
@@ -30,6 +38,7 @@ pub struct Tile {
     pub output_start: usize,
     /// Which of the launch's products this is.
     pub product: usize,
+    pub model: usize,
 }
 
 /// The tiles that a launch computes. Those of a cluster are neighbours in it, one below the other.
@@ -39,25 +48,43 @@ pub trait Schedule: CubeType {
     fn tile(&self, index: usize, #[comptime] tiling: Tiling) -> Tile;
 }
 
-/// One whole product, row by row.
+#[cube]
+impl Shape {
+    fn tiles_each(&self, #[comptime] tiling: Tiling) -> usize {
+        self.m.div_ceil(comptime![tiling.m * tiling.cluster]) * tiling.cluster * self.n.div_ceil(tiling.n)
+    }
+}
+
+/// Model by model, and row by row.
 #[cube]
 impl Schedule for Shape {
     fn count(&self, #[comptime] tiling: Tiling) -> usize {
-        self.m.div_ceil(comptime![tiling.m * tiling.cluster]) * tiling.cluster * self.n.div_ceil(tiling.n)
+        self.models * self.tiles_each(tiling)
     }
 
     fn tile(&self, index: usize, #[comptime] tiling: Tiling) -> Tile {
+        let mut model = 0usize;
+        let mut lhs = 0usize;
+        // A small product would notice the divisions.
+        if self.models > 1 {
+            model = index / self.tiles_each(tiling);
+            lhs = model % self.lhs_count;
+        }
+        let index = index - model * self.tiles_each(tiling);
         let (cluster, across) = (index / tiling.cluster, self.n.div_ceil(tiling.n));
         Tile {
             row: (cluster / across * tiling.cluster + index % tiling.cluster) * tiling.m,
             col: cluster % across * tiling.n,
             m: self.m,
             n: self.n,
+            live_m: self.m,
+            live_n: self.n,
             k: self.k,
-            lhs_start: 0usize,
-            rhs_start: 0usize,
-            output_start: 0usize,
-            product: 0usize,
+            lhs_start: lhs * self.m * self.k,
+            rhs_start: model * self.rhs_stride,
+            output_start: model * self.m * self.n,
+            product: model,
+            model,
         }
     }
 }
@@ -75,9 +102,10 @@ impl Tile {
         #[comptime] row_step: usize,
     ) {
         let (row, col) = (self.row + row, self.col + col);
-        if row < self.m && col < self.n {
+        if row < self.live_m && col < self.live_n {
             let first = (self.output_start + row * self.n + col) / 4;
-            epilogue.finish(&Quads { row, col, first, step: row_step * self.n / 4, row_step }, sums, count);
+            let at = Quads { model: self.model, row, col, first, step: row_step * self.n / 4, row_step };
+            epilogue.finish(&at, sums, count);
         }
     }
 }

@@ -57,7 +57,7 @@ pub struct Tiling {
 
 impl Tiling {
     /// Drops the pipeline if products are only one tile deep, so that there is nothing to overlap.
-    pub fn for_depth(self, k: usize) -> Self {
+    pub(super) fn for_depth(self, k: usize) -> Self {
         if k <= self.k && !self.is_persistent() { Self { loading: Loading::Direct, ..self } } else { self }
     }
 

@@ -1,22 +1,19 @@
 use cubecl::Runtime;
 use mnist_gpu_kernels::activation::Activation;
 use mnist_gpu_kernels::batch::NO_LABEL;
-use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Gradients, Head, LayerPlaces, Sink, Slopes};
+use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Head, Slopes};
 use mnist_gpu_kernels::matmul::Tiling;
-use mnist_gpu_kernels::optimizer::{Optimizer, Rule};
 use mnist_gpu_kernels::reference::{argmax, log_softmax, product, random};
 use mnist_gpu_kernels::softmax::Loss;
 use mnist_gpu_kernels::step::{Slot, StepParameters};
 use mnist_gpu_kernels::{Buffer, Element, Gpu, padded};
 
-use crate::support::{
-    Host, assert_close, noise, poisoned, poisoned_matrix, read, tolerance, usable, with_processors,
-};
+use crate::support::{Host, assert_close, noise, poisoned, poisoned_matrix, read, tolerance, usable};
 
 const DROPOUT_KEY: u32 = 77;
 
-/// A buffer with a step's parameters in slot 1.
-fn steps<R: Runtime>(gpu: &Gpu<R>, dropout_rate: f32) -> Buffer {
+/// A buffer with a step's parameters in slot 1. Those of a second model follow, with twice the rate.
+pub fn steps<R: Runtime>(gpu: &Gpu<R>, dropout_rate: f32) -> Buffer {
     let step = StepParameters {
         rate: 0.01,
         gradient_scale: 0.125,
@@ -27,10 +24,15 @@ fn steps<R: Runtime>(gpu: &Gpu<R>, dropout_rate: f32) -> Buffer {
         smoothing: SMOOTHING as f32,
         ..StepParameters::scoring().with_dropout(DROPOUT_KEY, dropout_rate)
     };
-    gpu.upload_words(bytemuck::cast_slice(&[StepParameters::scoring(), step])).unwrap()
+    gpu.upload_words(bytemuck::cast_slice(&[
+        StepParameters::scoring(),
+        step,
+        StepParameters { rate: 0.02, ..step },
+    ]))
+    .unwrap()
 }
 
-fn slot(buffer: &Buffer) -> Slot<'_> {
+pub fn slot(buffer: &Buffer) -> Slot<'_> {
     Slot { buffer, index: 1 }
 }
 
@@ -63,7 +65,7 @@ pub fn forward_and_backward<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let sums = product(x.rows, w.rows, x.cols, |i, k| x.at(i, k), |k, j| w.at(j, k));
     let incoming =
         product(x.rows, w.rows, w_above.rows, |i, k| delta_above.at(i, k), |k, j| w_above.at(k, j));
-    let chosen = Tiling::choose(&gpu.can, element, x.rows, w.rows);
+    let chosen = Tiling::choose(&gpu.can, element, [1, x.rows, w.rows]);
     let every = usable(gpu, element, Tiling::candidates(&gpu.can, element));
     let cases = every.into_iter().map(|tiling| (Activation::Relu, tiling));
     for (activation, tiling) in
@@ -244,134 +246,5 @@ pub fn head<R: Runtime>(gpu: &Gpu<R>, element: Element) {
         assert_close(&gpu.download(outcomes).unwrap(), &wanted_outcomes, 1e-5, "outcomes");
         assert_close(&read(gpu, delta), &wanted_delta, tolerance(element), "delta");
         assert_close(&read(gpu, delta_below), &wanted_below, tolerance(element), "delta below");
-    }
-}
-
-/// Two layers of 130→70→19 on 150 rows, whose batch lies one batch into its buffer.
-struct Network {
-    places: [LayerPlaces; 2],
-    activations: Buffer,
-    deltas: Buffer,
-    gradients: Vec<f64>,
-    tilings: Vec<Tiling>,
-}
-
-const ROWS: usize = 192;
-const BATCH_START: usize = ROWS * 192;
-
-impl Network {
-    fn new<R: Runtime>(gpu: &Gpu<R>, element: Element) -> Self {
-        let (inputs, deltas) = (
-            [130, 70].map(|width| Host::random(width as u32, element, 150, width)),
-            [70, 19].map(|width| Host::random(width as u32 + 1, element, 150, width)),
-        );
-        let places = [
-            LayerPlaces { inputs: 192, outputs: 128, input: 0, delta: 0, weights: 0, bias: 128 * 192 },
-            LayerPlaces {
-                inputs: 128,
-                outputs: 64,
-                input: 2 * BATCH_START,
-                delta: ROWS * 128,
-                weights: 128 * 193,
-                bias: 128 * 193 + 64 * 128,
-            },
-        ];
-        let layer = |(x, delta): (&Host, &Host)| {
-            [
-                product(delta.cols, x.cols, ROWS, |i, k| delta.at(k, i), |k, j| x.at(k, j)),
-                product(1, delta.cols, ROWS, |_, _| 1.0, |k, j| delta.at(k, j)),
-            ]
-            .concat()
-        };
-        Self {
-            places,
-            activations: gpu
-                .upload(
-                    element,
-                    &[&vec![f32::NAN; BATCH_START][..], &inputs[0].values, &inputs[1].values].concat(),
-                )
-                .unwrap(),
-            deltas: gpu.upload(element, &[&deltas[0].values[..], &deltas[1].values].concat()).unwrap(),
-            gradients: inputs.iter().zip(&deltas).flat_map(layer).collect(),
-            tilings: usable(gpu, element, Tiling::gradient_candidates(&gpu.can, element)),
-        }
-    }
-
-    fn sum_into<R: Runtime>(&self, gpu: &Gpu<R>, tiling: Tiling, slices: usize, sink: Sink) {
-        let gpu = &with_processors(gpu, 2);
-        let plan = Gradients::plan(gpu, &self.places, ROWS, slices, tiling).unwrap();
-        assert_eq!(plan.slices(), slices);
-        plan.launch(gpu, &self.activations, BATCH_START, &self.deltas, sink).unwrap();
-    }
-}
-
-/// Both optimizers, in the product's epilogue and after ordered slices.
-pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
-    let network = Network::new(gpu, element);
-    let len = network.gradients.len();
-    let start = [noise(7, len), noise(8, len), noise(9, len).iter().map(|value| value.abs()).collect()];
-    let rules = network.tilings.iter().map(|&tiling| (Rule::AdamW, tiling));
-    let rules = rules.chain(network.tilings.last().map(|&tiling| (Rule::Sgd, tiling)));
-    for ((rule, tiling), sliced) in rules.flat_map(|case| [(case, false), (case, true)]) {
-        if !sliced && !Sink::can_step(&gpu.can) {
-            continue;
-        }
-        let upload = |values: &Vec<f32>| gpu.upload(Element::F32, values).unwrap();
-        let optimizer = Optimizer {
-            rule,
-            weights: upload(&start[0]),
-            moments: start[1..].iter().take(rule.moments()).map(upload).collect(),
-            operands: poisoned(gpu, element, len),
-        };
-        let steps = steps(gpu, 0.0);
-        if sliced {
-            let sums = gpu.upload(Element::F32, &vec![0.0; 3 * len]).unwrap();
-            network.sum_into(gpu, tiling, 3, Sink::Ordered(&sums));
-            optimizer.apply(gpu, &sums, slot(&steps)).unwrap();
-            assert!(gpu.download(&sums).unwrap().iter().all(|&sum| sum == 0.0));
-        } else {
-            network.sum_into(gpu, tiling, 1, Sink::Step(&optimizer, slot(&steps)));
-        }
-        let step = |at: usize| {
-            let ([weight, first, second], gradient) =
-                (start.each_ref().map(|values| f64::from(values[at])), network.gradients[at] * 0.125);
-            if rule == Rule::Sgd {
-                let velocity = 0.9 * first + gradient + 0.1 * weight;
-                return [weight - 0.01 * velocity, velocity, second];
-            }
-            let (first, second) = (0.9 * first + 0.1 * gradient, 0.99 * second + 0.01 * gradient * gradient);
-            [weight * (1.0 - 0.01 * 0.1) - 0.01 * 1.5 * first / ((3.0 * second).sqrt() + 1e-8), first, second]
-        };
-        // A resumed run rounds the weights on the host, and must get the same operands.
-        let rounded: Vec<f32> = gpu
-            .download(&optimizer.weights)
-            .unwrap()
-            .into_iter()
-            .map(|weight| element.round(weight))
-            .collect();
-        assert!(gpu.download(&optimizer.operands).unwrap() == rounded);
-        for (part, buffer) in [(0, &optimizer.weights), (0, &optimizer.operands)]
-            .into_iter()
-            .chain((1..).zip(&optimizer.moments))
-        {
-            let wanted: Vec<f64> = (0..len).map(|at| step(at)[part]).collect();
-            assert_close(
-                &gpu.download(buffer).unwrap(),
-                &wanted,
-                tolerance(buffer.element()),
-                &format!("{rule:?}, sliced: {sliced}, part {part}, {tiling:?}"),
-            );
-        }
-    }
-}
-
-/// Two micro-batches of three slices each add to one copy.
-pub fn atomic<R: Runtime>(gpu: &Gpu<R>, element: Element) {
-    let network = Network::new(gpu, element);
-    let twice: Vec<f64> = network.gradients.iter().map(|sum| 2.0 * sum).collect();
-    for &tiling in &network.tilings {
-        let sums = gpu.upload(Element::F32, &vec![0.0; twice.len()]).unwrap();
-        (0..2).for_each(|_| network.sum_into(gpu, tiling, 3, Sink::Atomic(&sums)));
-        assert_close(&gpu.download(&sums).unwrap(), &twice, 1e-5, &format!("gradients, {tiling:?}"));
     }
 }

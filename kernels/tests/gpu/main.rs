@@ -5,6 +5,7 @@
 
 mod batches;
 mod device;
+mod gradients;
 mod layers;
 mod products;
 mod sums;
@@ -72,12 +73,14 @@ fn trials<R: Runtime>(gpu: Result<Gpu<R>, &'static str>) -> Vec<Trial> {
         ("counters_histograms_and_tickets", &[], sums::demonstrations),
         ("dropout_masks", &[], batches::masks),
     ];
-    let typed: [Typed<R>; 6] = [
+    let typed: [Typed<R>; 8] = [
         ("tiled_products", &[], products::tiled),
+        ("stacked_products", &[], products::stacked),
+        ("first_weights", &[], gradients::first_weights),
         ("forward_and_backward", &[], layers::forward_and_backward),
         ("head", &[HEAD], layers::head),
-        ("ordered_gradients_and_optimizers", &[], layers::ordered),
-        ("atomic_gradients", &[ATOMICS], layers::atomic),
+        ("ordered_gradients_and_optimizers", &[], gradients::ordered),
+        ("atomic_gradients", &[ATOMICS], gradients::atomic),
         ("gathering", &[], batches::gathering),
     ];
     let mut trials: Vec<_> =

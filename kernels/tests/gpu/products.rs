@@ -65,10 +65,40 @@ pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     }
 }
 
+/// Five models take two left operands in turn. Their right operands and biases lie with gaps between them,
+/// and model 3 has diverged.
+pub fn stacked<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+    let (gpu, [m, n, k]) = (&with_processors(gpu, 2), [192, 320, 128]);
+    let (a, stride) = ([1, 2].map(|key| Host::random(key, element, m, k)), n * k + 192);
+    let b = [3, 4, 5, 6, 7].map(|key| Host::random(key, element, n, k));
+    let (mut spaced, bias) = (vec![f32::NAN; 5 * stride], noise(8, 5 * stride));
+    [0, 1, 2, 4]
+        .into_iter()
+        .for_each(|model| spaced[model * stride..][..n * k].copy_from_slice(&b[model].values));
+    let stack = |element, values: &[f32], shape, stride| {
+        gpu.upload(element, values).unwrap().stack(0, shape, stride).unwrap()
+    };
+    let lhs = &stack(element, &[&a[0].values[..], &a[1].values].concat(), [2, m, k], m * k);
+    let rhs = &stack(element, &spaced, [5, n, k], stride);
+    for tiling in usable(gpu, element, Tiling::candidates(&gpu.can, element)) {
+        let c = stack(Element::F32, &vec![f32::NAN; 5 * m * n], [5, m, n], m * n);
+        let biases = gpu.upload(Element::F32, &bias).unwrap();
+        Product { lhs, rhs, form: Form::RightTransposed, tiling }.store(gpu, Some(&biases), &c).unwrap();
+        for (model, got) in read(gpu, &c).chunks(m * n).enumerate().filter(|&(model, _)| model != 3) {
+            let mut wanted = product(m, n, k, |i, k| a[model % 2].at(i, k), |k, j| b[model].at(j, k));
+            wanted
+                .iter_mut()
+                .enumerate()
+                .for_each(|(at, sum)| *sum += f64::from(bias[model * stride + at % n]));
+            assert_close(got, &wanted, 1e-5, &format!("model {model}, {tiling:?}"));
+        }
+    }
+}
+
 pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {
     let (square, wide) =
         (poisoned_matrix(gpu, Element::F32, 64, 64), poisoned_matrix(gpu, Element::F32, 64, 128));
-    let tiling = Tiling::choose(&gpu.can, Element::F32, 64, 64);
+    let tiling = Tiling::choose(&gpu.can, Element::F32, [1, 64, 64]);
     let product = Product { lhs: &square, rhs: &square, form: Form::Plain, tiling };
     let refused = [
         product.store(gpu, None, &wide),

@@ -101,7 +101,7 @@ fn modes(device: &Device, config: &Config) -> Vec<Mode> {
 fn probe(device: &Device, mode: Mode, plan: &Plan, sets: &Sets) -> Result<(f64, f64)> {
     engine::check_fit(device, mode, plan)?;
     let start = Instant::now();
-    let mut engine = engine::start(device, mode, plan, sets, &plan.initial_state())?;
+    let mut engine = engine::start(device, mode, sets, engine::Start::afresh(plan))?;
     let (setup, steps) = (start.elapsed().as_secs_f64(), plan.steps_per_epoch().min(4));
     engine.advance(0..steps)?;
     Ok((setup, (start.elapsed().as_secs_f64() - setup) / steps as f64))
@@ -123,7 +123,7 @@ fn train_row(
     data: &Data,
 ) -> Result<()> {
     let (before, mut history) = (device.bytes_in_use(), History::default());
-    let mut engine = engine::start(device, mode, plan, sets, &plan.initial_state())?;
+    let mut engine = engine::start(device, mode, sets, engine::Start::afresh(plan))?;
     wake(device)?;
     row.clock.push((0, 0.0));
     train::fit(engine.as_mut(), plan, &mut history, row, &mut |_, _| Ok(()))?;

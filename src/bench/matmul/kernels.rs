@@ -122,7 +122,7 @@ impl Job {
         match self.kernel {
             Kernel::Rung(rung) => rung.multiply(gpu, lhs, rhs, output),
             Kernel::Training { .. } => {
-                let tiling = Tiling::choose(&gpu.can, lhs.element(), output.rows(), output.cols());
+                let tiling = Tiling::choose(&gpu.can, lhs.element(), [1, output.rows(), output.cols()]);
                 Product { lhs, rhs, form: Form::Plain, tiling }.store(gpu, None, output)
             }
         }

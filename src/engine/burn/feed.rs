@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use burn::tensor::{Int, Tensor, TensorData};
-use mnist_gpu_kernels::batch::{Recipe, Samples, Window, gather};
+use mnist_gpu_kernels::batch::{Recipe, Recipes, Samples, Window, gather};
 use mnist_gpu_kernels::random::host::dropout_factor;
 use mnist_gpu_kernels::{Element, activation, padded};
 
@@ -75,7 +75,7 @@ impl<R: BurnRuntime> Feed for DeviceFeed<R> {
         gather(
             &on.gpu,
             &self.samples,
-            recipe,
+            &Recipes::upload(&on.gpu, &[*recipe])?,
             Window { first: positions.start, batch, batch_rows: inputs.rows() },
             &inputs,
             &labels,

@@ -15,10 +15,10 @@ use mnist_gpu_kernels::random::host::draw;
 use rayon::prelude::*;
 
 use super::sets::Uploads;
-use super::{Accumulation, Engine, Plan, Predictor, Sets, State, Strategy, Tally, moment_names};
+use super::{Accumulation, Engine, Plan, Predictor, Sets, Start, State, Strategy, Tally, moment_names};
 use crate::data::Dataset;
 use crate::device::{Device, Mode};
-use crate::network::{BurnModel, Model, Pair};
+use crate::network::{BurnModel, Model, Pair, Tensors};
 use crate::{Error, Result};
 use feed::{Feed, feed};
 use operations::Operations;
@@ -69,15 +69,16 @@ pub struct Burn {
 }
 
 impl Burn {
-    /// It must be reset before use. `state` serves only to warm it up.
+    /// It must be reset before use. The start serves only to warm it up.
     pub(super) fn new(
         device: &Device,
         uploads: &mut Uploads,
         mode: Mode,
-        plan: &Plan,
         sets: &Sets,
-        state: &State,
+        start: Start,
     ) -> Result<Self> {
+        let plan = &start.plans()[0];
+        super::check_group(device, mode, plan, start.plans().len())?;
         let on_cpu = device.capabilities().is_none();
         let mut engine = Self {
             device: device.clone(),
@@ -101,8 +102,8 @@ impl Burn {
             accustom_allocator();
         } else {
             // Burn compiles by shape and by what it may overwrite: meet each case before the clock starts.
-            engine.reset(plan, state)?;
-            engine.keep_best()?;
+            engine.reset(start)?;
+            engine.keep_best(&[0])?;
             let steps = plan.steps_per_epoch();
             engine.advance(0..steps.min(2))?;
             engine.advance(steps - 1..steps)?;
@@ -195,8 +196,8 @@ impl Burn {
 }
 
 impl Engine for Burn {
-    fn reset(&mut self, plan: &Plan, state: &State) -> Result<()> {
-        let on = self.device.burn();
+    fn reset(&mut self, start: Start) -> Result<()> {
+        let (on, plan, state) = (self.device.burn(), &start.plans()[0], start.state());
         let module =
             |tensors| BurnModel::new(&plan.network, plan.normalisation, BurnModel::upload(tensors, &on));
         (self.module, self.best) = (module(&state.weights), state.best.as_ref().map(module));
@@ -233,22 +234,32 @@ impl Engine for Burn {
         1
     }
 
-    fn validate(&mut self) -> Result<Option<Tally>> {
+    fn validate(&mut self) -> Result<Option<Vec<Tally>>> {
         let (Some(feed), Some(set)) = (&self.validation, &self.sets.validation) else { return Ok(None) };
         let logits = self.operations.logits(&self.device, &self.module, feed.as_ref(), set.len())?;
-        Ok(Some(Tally::of_logits(&logits, &set.labels)))
+        Ok(Some(vec![Tally::of_logits(&logits, &set.labels)]))
     }
 
-    fn keep_best(&mut self) -> Result<()> {
-        self.best = Some(self.module.clone());
+    fn keep_best(&mut self, models: &[usize]) -> Result<()> {
+        if !models.is_empty() {
+            self.best = Some(self.module.clone());
+        }
         Ok(())
     }
 
-    fn module(&self) -> &BurnModel {
-        &self.module
+    fn are_finite(&self) -> Result<Vec<bool>> {
+        Ok(vec![self.state(0)?.is_finite()])
     }
 
-    fn state(&self) -> Result<State> {
+    fn module(&self, _: usize) -> Result<BurnModel> {
+        Ok(self.module.clone())
+    }
+
+    fn result(&self, _: usize) -> Result<Tensors> {
+        self.best.as_ref().unwrap_or(&self.module).download(&self.device)
+    }
+
+    fn state(&self, _: usize) -> Result<State> {
         let moment = |index: usize| {
             let pairs = self.moments.iter().map(|(weight, bias)| (weight.tensor(index), bias.tensor(index)));
             self.module.with(pairs).download(&self.device)

@@ -5,21 +5,26 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use cubecl::Runtime;
-use mnist_gpu_kernels::batch::{Samples, Window};
+use mnist_gpu_kernels::batch::{Recipes, Samples, Window};
+use mnist_gpu_kernels::layer::Group;
 use mnist_gpu_kernels::step::StepParameters;
 use mnist_gpu_kernels::{Buffer, Element, Gpu, Recording, copy, padded, reduce};
 
 use super::layout::Layout;
 use super::passes::Passes;
-use super::step::Step;
+use super::step::{Step, tuned_models};
 use crate::Result;
 use crate::data::Dataset;
 use crate::engine::sets::{Uploads, plain};
-use crate::engine::{Plan, Sets, Tally, scoring_rows};
+use crate::engine::{Plan, Sets, Start, Tally, scoring_rows};
 
 /// A chunk has at most this many micro-batches, and inputs that stay within a GPU's L2 cache.
 const CHUNK_BATCHES: usize = 128;
 const CHUNK_VALUES: usize = 8 << 20;
+/// Step parameters are uploaded about so many words at a time.
+const UPLOAD_WORDS: usize = 64 << 10;
+/// A group gets the room for inputs, and for scoring, of so many models at most.
+const ROOMIEST_GROUP: usize = 8;
 
 pub struct Chunks<R: Runtime> {
     pub gpu: Gpu<R>,
@@ -33,15 +38,20 @@ pub struct Chunks<R: Runtime> {
 }
 
 /// Equal chunks, as long as they can be.
-fn chunk_length(plan: &Plan) -> usize {
-    let batches = (CHUNK_VALUES / (padded(plan.batch) * padded(plan.network.pixels()))).min(CHUNK_BATCHES);
-    let (longest, steps) = ((batches / plan.micro_batches).max(1), plan.steps_per_epoch());
+fn chunk_length(plan: &Plan, group: Group) -> usize {
+    let values = group.batches * padded(plan.batch) * padded(plan.network.pixels());
+    let passes = (CHUNK_VALUES * group.models.min(ROOMIEST_GROUP) / values).min(CHUNK_BATCHES);
+    let passes = mnist_gpu_kernels::knob("CHUNK").unwrap_or(passes);
+    let (longest, steps) = ((passes / plan.micro_batches).max(1), plan.steps_per_epoch());
     steps.div_ceil(steps.div_ceil(longest))
 }
 
-pub fn training_layout(plan: &Plan, validation: usize) -> Layout {
-    let rows = plan.batch.max(scoring_rows(&plan.network, validation));
-    Layout::new(&plan.network, rows, chunk_length(plan) * plan.micro_batches * padded(plan.batch))
+pub fn training_layout(plan: &Plan, group: Group, validation: usize) -> Layout {
+    // The size of a lot decides the order in which its losses are summed.
+    let models = tuned_models(plan, group);
+    let scored = scoring_rows(&plan.network, validation) * models.min(ROOMIEST_GROUP) / models;
+    let prepared = chunk_length(plan, group) * plan.micro_batches * padded(plan.batch);
+    Layout::new(&plan.network, group, plan.batch.max(scored), prepared)
 }
 
 impl<R: Runtime> Chunks<R> {
@@ -50,12 +60,14 @@ impl<R: Runtime> Chunks<R> {
         gpu: &Gpu<R>,
         uploads: &mut Uploads,
         element: Element,
-        plan: &Plan,
         sets: &Sets,
+        start: Start,
     ) -> Result<Self> {
-        let length = chunk_length(plan);
-        let layout = training_layout(plan, sets.validation.as_ref().map_or(0, Dataset::len));
-        let mut passes = Passes::new(gpu, element, layout, padded(plan.batch), length)?;
+        let (plan, group) = (&start.plans()[0], start.group());
+        let length = chunk_length(plan, group);
+        let layout = training_layout(plan, group, sets.validation.as_ref().map_or(0, Dataset::len));
+        let mut passes =
+            Passes::new(gpu, element, layout, [tuned_models(plan, group), padded(plan.batch)], length)?;
         passes.class_weights =
             plan.class_weights.as_ref().map(|weights| gpu.upload(Element::F32, weights)).transpose()?;
         let mut chunks = Self {
@@ -67,7 +79,7 @@ impl<R: Runtime> Chunks<R> {
             recordings: BTreeMap::new(),
         };
         // One step, on whatever the buffers hold, compiles every kernel.
-        chunks.advance(plan, 0..1)?;
+        chunks.advance(start.plans(), 0..1)?;
         for count in [length, plan.steps_per_epoch() % length] {
             if gpu.can.graphs && count > 0 {
                 let recording = Recording::new(gpu, (chunks.step.clone(), count), |gpu, (step, count)| {
@@ -83,11 +95,11 @@ impl<R: Runtime> Chunks<R> {
         !self.recordings.is_empty()
     }
 
-    pub fn advance(&mut self, plan: &Plan, steps: Range<usize>) -> Result<Vec<Tally>> {
+    pub fn advance(&mut self, plans: &[Plan], steps: Range<usize>) -> Result<Vec<Tally>> {
         if self.are_replayed() {
-            self.gpu.clone().without_queueing(|| self.launch(plan, steps))?
+            self.gpu.clone().without_queueing(|| self.launch(plans, steps))?
         } else {
-            self.launch(plan, steps)
+            self.launch(plans, steps)
         }
     }
 
@@ -107,36 +119,61 @@ impl<R: Runtime> Chunks<R> {
         }
     }
 
-    fn launch(&mut self, plan: &Plan, steps: Range<usize>) -> Result<Vec<Tally>> {
-        const WORDS: usize = StepParameters::WORDS;
-        let (gpu, passes) = (&self.gpu, &self.step.passes);
-        let parameters: Vec<_> = steps.clone().map(|step| self.parameters(plan, step)).collect();
-        let parameters = gpu.upload_words(bytemuck::cast_slice(&parameters))?;
-        let totals = gpu.empty(Element::F32, steps.len() * 4)?;
-        let (recipe, batch_rows) = (plan.recipe(plan.epoch_of(steps.start)), padded(plan.batch));
-        let step_rows = plan.micro_batches * batch_rows;
-        for done in (0..steps.len()).step_by(self.length) {
-            let count = self.length.min(steps.len() - done);
-            let window =
-                Window { first: plan.positions(steps.start + done).start, batch: plan.batch, batch_rows };
-            passes.prepare(gpu, &self.train, &recipe, window, count * step_rows)?;
-            copy::copy(gpu, &parameters, done * WORDS, &passes.steps.slice(0, count * WORDS)?)?;
-            match self.recordings.get(&count) {
-                Some(recording) => recording.replay(),
-                None => self.step.launch(gpu, count)?,
+    fn launch(&mut self, plans: &[Plan], steps: Range<usize>) -> Result<Vec<Tally>> {
+        let (gpu, passes, plan) = (&self.gpu, &self.step.passes, &plans[0]);
+        let (Group { models, batches }, batch_rows) = (passes.layout.group, padded(plan.batch));
+        let recipes: Vec<_> =
+            plans[..batches].iter().map(|plan| plan.recipe(plan.epoch_of(steps.start))).collect();
+        let recipes = Recipes::upload(gpu, &recipes)?;
+        // Of one step: its tallies, and the words of its parameters.
+        let (tallies, words) = (plan.micro_batches * models, models * StepParameters::WORDS);
+        let totals = gpu.empty(Element::F32, steps.len() * tallies * 4)?;
+        // The device works on one upload's steps while the host works out the next.
+        let uploaded_steps = (UPLOAD_WORDS / words / self.length).max(1) * self.length;
+        for first in steps.clone().step_by(uploaded_steps) {
+            let uploaded = first..steps.end.min(first + uploaded_steps);
+            let parameters: Vec<_> = uploaded
+                .clone()
+                .flat_map(|step| plans.iter().map(move |plan| (plan, step)))
+                .map(|(plan, step)| self.parameters(plan, step))
+                .collect();
+            let parameters = gpu.upload_words(bytemuck::cast_slice(&parameters))?;
+            for step in uploaded.clone().step_by(self.length) {
+                let (count, done) = (self.length.min(uploaded.end - step), step - steps.start);
+                let window = Window { first: plan.positions(step).start, batch: plan.batch, batch_rows };
+                passes.prepare(
+                    gpu,
+                    &self.train,
+                    &recipes,
+                    window,
+                    count * plan.micro_batches * batches * batch_rows,
+                )?;
+                copy::copy(gpu, &parameters, (step - first) * words, &passes.steps.slice(0, count * words)?)?;
+                match self.recordings.get(&count) {
+                    Some(recording) => recording.replay(),
+                    None => self.step.launch(gpu, count)?,
+                }
+                reduce::tally(
+                    gpu,
+                    &passes.outcomes,
+                    batch_rows,
+                    &totals,
+                    done * tallies..(done + count) * tallies,
+                )?;
             }
-            reduce::tally(gpu, &passes.outcomes, step_rows, &totals, done..done + count)?;
         }
-        self.read_tallies(&totals)
+        Ok(self.read_tallies(&totals)?.chunks(tallies).flat_map(|step| by_model(step, models)).collect())
     }
 
-    pub fn validate(&self, plan: &Plan) -> Result<Option<Tally>> {
-        let (gpu, passes) = (&self.gpu, &self.step.passes);
+    pub fn validate(&self, plan: &Plan) -> Result<Option<Vec<Tally>>> {
+        let (gpu, passes, models) = (&self.gpu, &self.step.passes, self.step.passes.models());
         let Some(samples) = &self.validation else { return Ok(None) };
-        let totals = gpu.empty(Element::F32, samples.len().div_ceil(passes.layout.rows) * 4)?;
-        let tally = |lot, count| reduce::tally(gpu, &passes.outcomes, count, &totals, lot..lot + 1);
+        let totals = gpu.empty(Element::F32, samples.len().div_ceil(passes.layout.rows) * models * 4)?;
+        let tally = |lot, count| {
+            reduce::tally(gpu, &passes.outcomes, padded(count), &totals, lot * models..(lot + 1) * models)
+        };
         passes.score(gpu, samples, &plain(plan.normalisation), tally)?;
-        Ok(Some(self.read_tallies(&totals)?.into_iter().sum()))
+        Ok(Some(by_model(&self.read_tallies(&totals)?, models).collect()))
     }
 
     fn read_tallies(&self, totals: &Buffer) -> Result<Vec<Tally>> {
@@ -147,4 +184,9 @@ impl<R: Runtime> Chunks<R> {
         };
         Ok(self.gpu.download(totals)?.as_chunks().0.iter().map(tally).collect())
     }
+}
+
+/// Each model's sum over some passes.
+fn by_model(passes: &[Tally], models: usize) -> impl Iterator<Item = Tally> {
+    (0..models).map(move |model| passes[model..].iter().step_by(models).copied().sum())
 }

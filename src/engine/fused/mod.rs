@@ -11,93 +11,126 @@ mod step;
 use std::ops::Range;
 
 use cubecl::Runtime;
-use mnist_gpu_kernels::{Buffer, Capabilities, Element, Gpu, KernelError, copy, padded};
+use mnist_gpu_kernels::layer::{self, Group};
+use mnist_gpu_kernels::{Buffer, Capabilities, Element, Gpu, KernelError, copy, padded, reduce};
 
 pub use chunks::Chunks;
 
 use super::sets::{Uploads, plain, upload};
-use super::{Engine, Plan, Predictor, Sets, State, Strategy, Tally, scoring_rows};
+use super::{Engine, Plan, Predictor, Sets, Start, State, Strategy, Tally, scoring_rows};
 use crate::Result;
 use crate::data::{Dataset, Normalisation};
-use crate::device::{Accelerator, BurnRuntime, Device, Mode};
-use crate::network::{BurnModel, Model};
+use crate::device::{Accelerator, BurnRuntime, Mode};
+use crate::network::{BurnModel, Model, Tensors};
 use layout::Layout;
 use passes::Passes;
 use step::Step;
 
+/// Each model's numbers are summed in so many parts, to see whether they are finite.
+const CHECKED_PARTS: usize = 32;
+
 pub struct Fused<R: BurnRuntime> {
-    device: Device,
     on: Accelerator<R>,
     chunks: Chunks<R>,
-    module: BurnModel,
-    /// Room for the best weights, and whether it holds any.
+    /// Room for the best weights, and for each model whether it holds any.
     best: Option<Buffer>,
-    has_best: bool,
-    plan: Plan,
+    has_best: Vec<bool>,
+    plans: Vec<Plan>,
     steps_taken: usize,
+}
+
+/// Of the parameters, the activations and the deltas.
+fn buffer_bytes(mode: Mode, plan: &Plan, models: usize, validation: usize) -> [u64; 3] {
+    let layout = chunks::training_layout(plan, Group { models, batches: models }, validation);
+    let element = mode.element.bytes();
+    [models * layout.parameters * 4, layout.activations * element, layout.deltas * element]
+        .map(|bytes| bytes as u64)
 }
 
 /// Refuses a model whose largest buffer is over the device's limit.
 pub fn check_fit(can: &Capabilities, mode: Mode, plan: &Plan) -> Result<()> {
-    let layout = chunks::training_layout(plan, 0);
-    let bytes =
-        (layout.parameters * 4).max(layout.activations.max(layout.deltas) * mode.element.bytes()) as u64;
-    if bytes > can.max_buffer_bytes {
-        return Err(KernelError::TooLarge { bytes, limit: can.max_buffer_bytes }.into());
+    match buffer_bytes(mode, plan, 1, 0).into_iter().max().filter(|&bytes| bytes > can.max_buffer_bytes) {
+        Some(bytes) => Err(KernelError::TooLarge { bytes, limit: can.max_buffer_bytes }.into()),
+        None => Ok(()),
     }
-    Ok(())
+}
+
+/// Whether a group keeps within the device's limit, and within `room` bytes in all.
+pub fn fits(can: &Capabilities, mode: Mode, plan: &Plan, models: usize, room: u64) -> bool {
+    let all @ [parameters, activations, deltas] = buffer_bytes(mode, plan, models, usize::MAX);
+    // Weights, two moments, the best weights, gradients and operands. Logits are no larger than two deltas.
+    all.iter().all(|&bytes| 2 * bytes <= can.max_buffer_bytes)
+        && 6 * parameters + activations + 3 * deltas <= room
 }
 
 impl<R: BurnRuntime> Fused<R> {
     /// It holds no weights until it is reset.
     pub(super) fn new(
-        device: &Device,
         on: &Accelerator<R>,
         uploads: &mut Uploads,
         element: Element,
-        plan: &Plan,
         sets: &Sets,
+        start: Start,
     ) -> Result<Self> {
-        let chunks = Chunks::new(&on.gpu, uploads, element, plan, sets)?;
-        let Passes { layout, weights, .. } = &chunks.step.passes;
+        let chunks = Chunks::new(&on.gpu, uploads, element, sets, start)?;
         Ok(Self {
-            module: BurnModel::new(&plan.network, plan.normalisation, layout.views(on, weights)?),
-            device: device.clone(),
             on: on.clone(),
             chunks,
             best: None,
-            has_best: false,
-            plan: plan.clone(),
+            has_best: Vec::new(),
+            plans: Vec::new(),
             steps_taken: 0,
         })
     }
 
+    fn layout(&self) -> &Layout {
+        &self.chunks.step.passes.layout
+    }
+
     /// The room for the best weights, which the caller fills.
     fn best(&mut self) -> Result<Buffer> {
-        let parameters = self.chunks.step.passes.layout.parameters;
-        let room = self.best.take().map_or_else(|| self.on.gpu.empty(Element::F32, parameters), Ok)?;
-        self.has_best = true;
+        let len = self.chunks.step.passes.weights.len();
+        let room = self.best.take().map_or_else(|| self.on.gpu.empty(Element::F32, len), Ok)?;
         Ok(self.best.insert(room).clone())
     }
-}
 
-impl<R: BurnRuntime> Engine for Fused<R> {
-    fn reset(&mut self, plan: &Plan, state: &State) -> Result<()> {
-        self.has_best = false;
+    fn load(&mut self, state: &State) -> Result<()> {
         let best = state.best.as_ref().map(|weights| self.best().map(|room| (room, weights))).transpose()?;
+        (self.has_best, self.steps_taken) = (vec![best.is_some()], state.step);
         let (gpu, Step { passes, optimizer, .. }) = (&self.on.gpu, &self.chunks.step);
         passes.load(gpu, &state.weights)?;
         for (buffer, tensors) in optimizer.moments.iter().cloned().zip(&state.moments).chain(best) {
             gpu.overwrite(&buffer, &passes.layout.flatten(tensors))?;
         }
-        self.module = BurnModel::new(&plan.network, plan.normalisation, self.module.pairs());
-        (self.plan, self.steps_taken) = (plan.clone(), state.step);
-        Ok(gpu.sync()?)
+        Ok(())
+    }
+
+    fn read(&self, all: &Buffer, model: usize) -> Result<Tensors> {
+        Ok(self.layout().unflatten(&self.on.gpu.download(&self.layout().share(all, model..model + 1)?)?))
+    }
+
+    fn best_of(&self, model: usize) -> Option<&Buffer> {
+        self.best.as_ref().filter(|_| self.has_best[model])
+    }
+}
+
+impl<R: BurnRuntime> Engine for Fused<R> {
+    fn reset(&mut self, start: Start) -> Result<()> {
+        self.plans = start.plans().into();
+        match start {
+            Start::Afresh(plans) if !plans[0].inherits() => {
+                let keys: Vec<u32> = plans.iter().map(Plan::weights_key).collect();
+                layer::initialise(&self.on.gpu, &self.chunks.step.optimizer, &self.layout().places, &keys)?;
+                (self.has_best, self.steps_taken) = (vec![false; plans.len()], 0);
+            }
+            _ => self.load(&start.state())?,
+        }
+        Ok(self.on.gpu.sync()?)
     }
 
     fn advance(&mut self, steps: Range<usize>) -> Result<Vec<Tally>> {
         self.steps_taken = steps.end;
-        self.chunks.advance(&self.plan, steps)
+        self.chunks.advance(&self.plans, steps)
     }
 
     fn stride(&self) -> usize {
@@ -105,29 +138,57 @@ impl<R: BurnRuntime> Engine for Fused<R> {
         if self.chunks.are_replayed() { self.chunks.length } else { 1 }
     }
 
-    fn validate(&mut self) -> Result<Option<Tally>> {
-        self.chunks.validate(&self.plan)
+    fn validate(&mut self) -> Result<Option<Vec<Tally>>> {
+        self.chunks.validate(&self.plans[0])
     }
 
-    fn keep_best(&mut self) -> Result<()> {
-        let best = self.best()?;
-        Ok(copy::copy(&self.on.gpu, &self.chunks.step.passes.weights, 0, &best)?)
+    fn keep_best(&mut self, models: &[usize]) -> Result<()> {
+        for neighbours in models.chunk_by(|a, b| a + 1 == *b) {
+            let (best, models) = (self.best()?, neighbours[0]..neighbours[0] + neighbours.len());
+            self.has_best[models.clone()].fill(true);
+            let Passes { weights, layout, .. } = &self.chunks.step.passes;
+            copy::copy(
+                &self.on.gpu,
+                weights,
+                models.start * layout.parameters,
+                &layout.share(&best, models)?,
+            )?;
+        }
+        Ok(())
     }
 
-    fn module(&self) -> &BurnModel {
-        &self.module
+    fn are_finite(&self) -> Result<Vec<bool>> {
+        let (gpu, optimizer) = (&self.on.gpu, &self.chunks.step.optimizer);
+        let (parts, buffers) = (CHECKED_PARTS * optimizer.models, 1 + optimizer.moments.len());
+        let sums = gpu.empty(Element::F32, buffers * parts * 4)?;
+        for (nth, buffer) in optimizer.moments.iter().chain([&optimizer.weights]).enumerate() {
+            reduce::tally(gpu, buffer, buffer.len() / parts / 4, &sums, nth * parts..(nth + 1) * parts)?;
+        }
+        let mut are_finite = vec![true; optimizer.models];
+        for (at, sum) in gpu.download(&sums)?.into_iter().enumerate() {
+            are_finite[at / 4 % parts / CHECKED_PARTS] &= sum.is_finite();
+        }
+        Ok(are_finite)
     }
 
-    fn state(&self) -> Result<State> {
-        let Step { passes, optimizer, .. } = &self.chunks.step;
-        let read =
-            |flat: &Buffer| self.module.with(passes.layout.views(&self.on, flat)?).download(&self.device);
+    fn module(&self, model: usize) -> Result<BurnModel> {
+        let (Passes { weights, layout, .. }, plan) = (&self.chunks.step.passes, &self.plans[model]);
+        let views = layout.views(&self.on, &layout.share(weights, model..model + 1)?)?;
+        Ok(BurnModel::new(&plan.network, plan.normalisation, views))
+    }
+
+    fn state(&self, model: usize) -> Result<State> {
+        let (optimizer, read) = (&self.chunks.step.optimizer, |all| self.read(all, model));
         Ok(State {
             step: self.steps_taken,
-            weights: self.module.download(&self.device)?,
+            weights: read(&optimizer.weights)?,
             moments: optimizer.moments.iter().map(read).collect::<Result<_>>()?,
-            best: self.best.as_ref().filter(|_| self.has_best).map(read).transpose()?,
+            best: self.best_of(model).map(read).transpose()?,
         })
+    }
+
+    fn result(&self, model: usize) -> Result<Tensors> {
+        self.read(self.best_of(model).unwrap_or(&self.chunks.step.passes.weights), model)
     }
 
     fn strategy(&self) -> Strategy {
@@ -149,7 +210,8 @@ pub struct Scorer<R: Runtime> {
 impl<R: Runtime> Scorer<R> {
     pub fn new(gpu: &Gpu<R>, element: Element, model: &Model, samples: usize) -> Result<Self> {
         let rows = padded(scoring_rows(&model.network, samples));
-        let passes = Passes::new(gpu, element, Layout::new(&model.network, rows, 0), rows, 0)?;
+        let passes =
+            Passes::new(gpu, element, Layout::new(&model.network, Group::ONE, rows, 0), [1, rows], 0)?;
         passes.load(gpu, &model.weights)?;
         Ok(Self { gpu: gpu.clone(), passes, normalisation: model.normalisation })
     }

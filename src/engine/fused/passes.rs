@@ -1,8 +1,8 @@
-//! A network's buffers on the device, and the launches that carry a batch up and back down.
+//! A group's buffers on the device, and the launches that carry a batch up and back down.
 
 use cubecl::Runtime;
-use mnist_gpu_kernels::batch::{Recipe, Samples, Window, gather};
-use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Head, Slopes};
+use mnist_gpu_kernels::batch::{Recipe, Recipes, Samples, Window, gather};
+use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Group, Head, Slopes};
 use mnist_gpu_kernels::matmul::{Form, Product, Tiling};
 use mnist_gpu_kernels::softmax::Loss;
 use mnist_gpu_kernels::step::{Slot, StepParameters};
@@ -23,10 +23,10 @@ pub struct Passes {
     pub operands: Buffer,
     pub activations: Buffer,
     pub deltas: Buffer,
-    /// A label and an outcome for each row of prepared inputs.
+    /// A label for each row of prepared inputs, and an outcome for each model that reads the row.
     pub labels: Buffer,
     pub outcomes: Buffer,
-    /// The parameters of each prepared step, and last those of scoring.
+    /// The parameters of each prepared step, and last those of scoring; each for every model.
     pub steps: Buffer,
     pub class_weights: Option<Buffer>,
     logits: Buffer,
@@ -39,10 +39,11 @@ pub struct Passes {
 }
 
 /// One batch's trip through the network.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Pass {
-    /// Its rows among the prepared inputs.
-    pub first_row: usize,
+    /// Its place among the prepared passes, each of which has so many batches of so many rows.
+    pub index: usize,
+    pub batches: usize,
     pub rows: usize,
     /// Its step among the prepared steps, and the samples of that step's earlier micro-batches.
     pub slot: usize,
@@ -50,44 +51,50 @@ pub struct Pass {
 }
 
 impl Passes {
-    /// The weights are left for the caller to write. Tiles are chosen for batches of `tuned_rows`.
+    /// The weights are left for the caller to write. Tiles are chosen for so many models and rows.
     pub fn new<R: Runtime>(
         gpu: &Gpu<R>,
         element: Element,
         layout: Layout,
-        tuned_rows: usize,
+        [tuned_models, tuned_rows]: [usize; 2],
         slots: usize,
     ) -> Result<Self> {
-        let classes = layout.network.classes();
+        let (classes, Group { models, .. }) = (layout.network.classes(), layout.group);
         Ok(Self {
-            weights: gpu.empty(Element::F32, layout.parameters)?,
-            operands: gpu.empty(element, layout.parameters)?,
+            weights: gpu.empty(Element::F32, models * layout.parameters)?,
+            operands: gpu.empty(element, models * layout.parameters)?,
             activations: gpu.empty(element, layout.activations)?,
             deltas: gpu.empty(element, layout.deltas)?,
             labels: gpu.empty(Element::U32, layout.input_rows)?,
-            outcomes: gpu.empty(Element::F32, layout.input_rows * 4)?,
-            steps: gpu.upload_words(bytemuck::cast_slice(&vec![StepParameters::scoring(); slots + 1]))?,
+            outcomes: gpu.empty(Element::F32, layout.outcome_rows * 4)?,
+            steps: gpu
+                .upload_words(bytemuck::cast_slice(&vec![StepParameters::scoring(); (slots + 1) * models]))?,
             class_weights: None,
-            logits: gpu.empty(Element::F32, layout.rows * padded(classes))?,
+            logits: gpu.empty(Element::F32, models * layout.rows * padded(classes))?,
             tilings: layout
                 .places
                 .iter()
-                .map(|layer| Tiling::choose(&gpu.can, element, tuned_rows, layer.outputs))
+                .map(|layer| Tiling::choose(&gpu.can, element, [tuned_models, tuned_rows, layer.outputs]))
                 .collect(),
-            head_rows: Head::rows_a_cube(&gpu.can, tuned_rows),
+            head_rows: Head::rows_a_cube(&gpu.can, tuned_models * tuned_rows),
             has_fused_head: layout.places.len() > 1 && Head::suits(&gpu.can, classes),
             layout,
         })
     }
 
+    /// For a group of one.
     pub fn load<R: Runtime>(&self, gpu: &Gpu<R>, weights: &Tensors) -> Result<()> {
         let flat = self.layout.flatten(weights);
         gpu.overwrite(&self.weights, &flat)?;
         gpu.overwrite(&self.operands, &flat)
     }
 
+    pub fn models(&self) -> usize {
+        self.layout.group.models
+    }
+
     pub fn slot(&self, index: usize) -> Slot<'_> {
-        Slot { buffer: &self.steps, index }
+        Slot { buffer: &self.steps, index: index * self.models() }
     }
 
     pub fn gradient_scale(&self) -> f32 {
@@ -99,14 +106,21 @@ impl Passes {
         &self,
         gpu: &Gpu<R>,
         samples: &Samples,
-        recipe: &Recipe,
+        recipes: &Recipes,
         window: Window,
         rows: usize,
     ) -> Result<()> {
-        gather(gpu, samples, recipe, window, &self.input(0, Pass { rows, ..Pass::default() })?, &self.labels)
+        gather(
+            gpu,
+            samples,
+            recipes,
+            window,
+            &self.activations.matrix(0, rows, self.layout.places[0].inputs)?,
+            &self.labels,
+        )
     }
 
-    /// Runs all of `samples` forward, as many at a time as fit, and calls `done` with each lot's
+    /// Runs all of `samples` through every model, as many at a time as fit, and calls `done` with each lot's
     /// number and its count of samples.
     pub fn score<R: Runtime>(
         &self,
@@ -115,12 +129,13 @@ impl Passes {
         recipe: &Recipe,
         mut done: impl FnMut(usize, usize) -> Result<()>,
     ) -> Result<()> {
-        let slot = self.steps.len() / StepParameters::WORDS - 1;
+        let slot = self.steps.len() / StepParameters::WORDS / self.models() - 1;
+        let recipes = &Recipes::upload(gpu, &[*recipe])?;
         for (lot, first) in (0..samples.len()).step_by(self.layout.rows).enumerate() {
             let count = self.layout.rows.min(samples.len() - first);
             let rows = padded(count);
-            self.prepare(gpu, samples, recipe, Window { first, batch: rows, batch_rows: rows }, rows)?;
-            self.forward(gpu, Pass { rows, slot, ..Pass::default() })?;
+            self.prepare(gpu, samples, recipes, Window { first, batch: rows, batch_rows: rows }, rows)?;
+            self.forward(gpu, Pass { index: 0, batches: 1, rows, slot, samples_before: 0 })?;
             done(lot, count)?;
         }
         Ok(())
@@ -128,7 +143,7 @@ impl Passes {
 
     /// The logits of the last pass.
     pub fn logits(&self, rows: usize) -> Result<Matrix> {
-        self.logits.matrix(0, rows, padded(self.layout.network.classes()))
+        stack(&self.logits, 0, [self.models(), rows, padded(self.layout.network.classes())])
     }
 
     /// Up to the loss. That leaves the top layer's delta, and with a fused head the next one's too.
@@ -160,12 +175,13 @@ impl Passes {
     fn classify<R: Runtime>(&self, gpu: &Gpu<R>, top: usize, classes: usize, pass: Pass) -> Result<()> {
         let (input, weights, bias, logits) =
             (&self.input(top, pass)?, &self.weight(top)?, &self.bias(top)?, &self.logits(pass.rows)?);
+        let (labels, outcomes) = (pass.batches * pass.rows, self.models() * pass.rows * 4);
         let loss = Loss {
-            labels: &self.labels.slice(pass.first_row, pass.rows)?,
+            labels: &self.labels.slice(pass.index * labels, labels)?,
             classes,
             class_weights: self.class_weights.as_ref(),
             scale: self.gradient_scale(),
-            outcomes: &self.outcomes.slice(pass.first_row * 4, pass.rows * 4)?,
+            outcomes: &self.outcomes.slice(pass.index * outcomes, outcomes)?,
             delta: &self.delta(top, pass)?,
         };
         if self.has_fused_head {
@@ -205,26 +221,41 @@ impl Passes {
         Slopes { activation, step: self.slot(pass.slot), output, delta }
     }
 
+    /// Where a pass's inputs begin.
+    pub fn batch_start(&self, pass: Pass) -> usize {
+        pass.index * pass.batches * pass.rows * self.layout.places[0].inputs
+    }
+
     fn input(&self, layer: usize, pass: Pass) -> Result<Matrix> {
         let places = &self.layout.places[layer];
-        let first_row = if layer == 0 { pass.first_row } else { 0 };
-        self.activations.matrix(places.input + first_row * places.inputs, pass.rows, places.inputs)
+        let (start, count) =
+            if layer == 0 { (self.batch_start(pass), pass.batches) } else { (0, self.models()) };
+        stack(&self.activations, places.input + start, [count, pass.rows, places.inputs])
     }
 
     fn delta(&self, layer: usize, pass: Pass) -> Result<Matrix> {
         let places = &self.layout.places[layer];
-        self.deltas.matrix(places.delta, pass.rows, places.outputs)
+        stack(&self.deltas, places.delta, [self.models(), pass.rows, places.outputs])
     }
 
     fn weight(&self, layer: usize) -> Result<Matrix> {
         let places = &self.layout.places[layer];
-        self.operands.matrix(places.weights, places.outputs, places.inputs)
+        self.operands.stack(
+            places.weights,
+            [self.models(), places.outputs, places.inputs],
+            self.layout.parameters,
+        )
     }
 
     fn bias(&self, layer: usize) -> Result<Buffer> {
         let places = &self.layout.places[layer];
-        self.weights.slice(places.bias, places.outputs)
+        self.weights.slice(places.bias, (self.models() - 1) * self.layout.parameters + places.outputs)
     }
+}
+
+/// With no gaps.
+fn stack(buffer: &Buffer, start: usize, shape @ [_, rows, cols]: [usize; 3]) -> Result<Matrix> {
+    buffer.stack(start, shape, rows * cols)
 }
 
 fn in_kernels(activation: Activation) -> activation::Activation {

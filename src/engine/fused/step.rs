@@ -1,7 +1,7 @@
 //! The launches of one training step. They name a step only by its slot, so they can be recorded.
 
 use cubecl::Runtime;
-use mnist_gpu_kernels::layer::{Gradients, Sink};
+use mnist_gpu_kernels::layer::{Gradients, Group, Sink};
 use mnist_gpu_kernels::matmul::Tiling;
 use mnist_gpu_kernels::optimizer::{Optimizer, Rule};
 use mnist_gpu_kernels::{Buffer, Element, Gpu, Result, padded};
@@ -25,17 +25,25 @@ pub struct Step {
     micro_batches: usize,
 }
 
+/// How many models to choose tiles for. Tiles decide the order of sums, so a deterministic model keeps
+/// those that it would have alone.
+pub fn tuned_models(plan: &Plan, group: Group) -> usize {
+    if plan.config.deterministic { 1 } else { group.models }
+}
+
 impl Step {
     pub fn new<R: Runtime>(gpu: &Gpu<R>, passes: Passes, plan: &Plan) -> Result<Self> {
         let (config, layout, element) = (&plan.config, &passes.layout, passes.operands.element());
-        let (rows, parameters) = (padded(plan.batch), layout.parameters);
+        let (rows, parameters) = (padded(plan.batch), layout.group.models * layout.parameters);
+        let tuned_models = tuned_models(plan, layout.group);
 
         // A small network has too few tiles to fill the device, but a large batch can be sliced.
         let shapes: Vec<_> = layout.places.iter().map(|layer| (layer.outputs, layer.inputs)).collect();
-        let tiles = parameters.div_ceil(64 * 64);
+        let tiles = tuned_models * layout.parameters.div_ceil(64 * 64);
         let slices = (2 * gpu.can.processors / tiles).min(rows / THINNEST_SLICE).max(1);
-        let tiling = Tiling::for_gradients(&gpu.can, element, &shapes, slices).for_depth(rows);
-        let gradients = Gradients::plan(gpu, &layout.places, rows, slices, tiling)?;
+        let tiling = Tiling::for_gradients(&gpu.can, element, &shapes, tuned_models * slices, rows);
+        let gradients =
+            Gradients::plan(gpu, &layout.places, layout.group, [layout.parameters, rows, slices], tiling)?;
 
         let (accumulation, copies) = match gradients.slices() {
             1 if plan.micro_batches == 1 && Sink::can_step(&gpu.can) => (Accumulation::None, 0),
@@ -48,6 +56,7 @@ impl Step {
             config::Optimizer::Sgd => Rule::Sgd,
         };
         let optimizer = Optimizer {
+            models: layout.group.models,
             rule,
             weights: passes.weights.clone(),
             moments: (0..rule.moments())
@@ -72,8 +81,8 @@ impl Step {
         let rows = padded(self.batch);
         for slot in 0..count {
             for micro_batch in 0..self.micro_batches {
-                let first_row = (slot * self.micro_batches + micro_batch) * rows;
-                let pass = Pass { first_row, rows, slot, samples_before: micro_batch * self.batch };
+                let (index, batches) = (slot * self.micro_batches + micro_batch, passes.layout.group.batches);
+                let pass = Pass { index, batches, rows, slot, samples_before: micro_batch * self.batch };
                 passes.forward(gpu, pass)?;
                 passes.backward(gpu, pass)?;
                 let sink = match self.accumulation {
@@ -81,8 +90,13 @@ impl Step {
                     Accumulation::Atomic => Sink::Atomic(&self.sums),
                     Accumulation::Ordered => Sink::Ordered(&self.sums),
                 };
-                let batch_start = first_row * passes.layout.places[0].inputs;
-                self.gradients.launch(gpu, &passes.activations, batch_start, &passes.deltas, sink)?;
+                self.gradients.launch(
+                    gpu,
+                    &passes.activations,
+                    passes.batch_start(pass),
+                    &passes.deltas,
+                    sink,
+                )?;
             }
             if self.accumulation != Accumulation::None {
                 optimizer.apply(gpu, &self.sums, passes.slot(slot))?;

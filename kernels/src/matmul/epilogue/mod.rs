@@ -14,6 +14,8 @@ use crate::Quad;
 /// start all of its loads before it waits for any.
 #[derive(CubeType)]
 pub struct Quads {
+    /// Whose output it is, and where in it.
+    pub model: usize,
     pub row: usize,
     pub col: usize,
     pub first: usize,
@@ -25,8 +27,8 @@ pub struct Quads {
 #[cube]
 impl Quads {
     /// One quad, for epilogues that need only its place in the buffer.
-    pub fn single(index: usize) -> Quads {
-        Quads { row: 0usize, col: 0usize, first: index, step: 0usize, row_step: 0usize }
+    pub fn single(index: usize, model: usize) -> Quads {
+        Quads { model, row: 0usize, col: 0usize, first: index, step: 0usize, row_step: 0usize }
     }
 
     /// Where quad `i` lies in the output buffer.

@@ -10,6 +10,8 @@ use crate::narrow::narrow;
 pub struct Store<O: Float> {
     output: Box<[Quad<O>]>,
     bias: ComptimeOption<Box<[Quad<f32>]>>,
+    /// Elements from one model's bias to the next.
+    bias_stride: usize,
 }
 
 #[cube]
@@ -17,7 +19,7 @@ impl<O: Float> Epilogue for Store<O> {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
         #[comptime]
         let bias = match &self.bias {
-            ComptimeOption::Some(bias) => bias[at.col / 4],
+            ComptimeOption::Some(bias) => bias[(at.model * self.bias_stride + at.col) / 4],
             ComptimeOption::None => Quad::new(0.0f32),
         };
         #[unroll]

@@ -4,51 +4,20 @@
 //! the next is read into registers, and a share of the copies for a later tile is started. All
 //! those copies at once would hold the reads up, since both go through one queue.
 
-use cubecl::prelude::barrier::Barrier;
 use cubecl::prelude::*;
 
 use crate::matmul::Tiling;
 use crate::matmul::load::Feed;
 use crate::matmul::load::tile_loader::TileLoader;
 use crate::matmul::multiply::{Accumulator, AccumulatorExpand};
+use crate::ptx;
 
-/// A barrier for each slot. It opens when the slot's copies have landed and all units have arrived.
-#[derive(CubeType)]
-struct Ring {
-    barriers: Sequence<Shared<Barrier>>,
-    #[cube(comptime)]
-    slots: usize,
-}
-
-// Barriers cannot be indexed at run time, so these look for the slot. All units agree on it.
+/// Until the oldest k-tile under way has landed for all units. Every k-tile commits a batch of copies,
+/// if only an empty one, so the batches that may still travel are always equally many.
 #[cube]
-impl Ring {
-    fn new(#[comptime] slots: usize) -> Ring {
-        let mut barriers = Sequence::new();
-        #[unroll]
-        for _ in 0..slots {
-            barriers.push(Barrier::shared(CUBE_DIM, UNIT_POS_X == 0));
-        }
-        Ring { barriers, slots }
-    }
-
-    fn expect_copies(&self, slot: usize) {
-        #[unroll]
-        for i in 0..self.slots {
-            if slot == i {
-                self.barriers[i].commit_copy_async();
-            }
-        }
-    }
-
-    fn wait(&self, slot: usize) {
-        #[unroll]
-        for i in 0..self.slots {
-            if slot == i {
-                self.barriers[i].arrive_and_wait();
-            }
-        }
-    }
+fn wait_for_oldest(#[comptime] slots: usize) {
+    ptx::cp_async_wait(comptime![slots - 2]);
+    sync_cube();
 }
 
 #[cube]
@@ -62,17 +31,19 @@ pub fn sum_with_cp_async<W: Numeric, N: Size, A: Accumulator<W, N>>(
     let (slots, last) = comptime![(tiling.slots(), tiling.k_slices() - 1)];
     let a = TileLoader::new::<W, N>(&feed.lhs_source, &feed.lhs, comptime![tiling.units()]);
     let b = TileLoader::new::<W, N>(&feed.rhs_source, &feed.rhs, comptime![tiling.units()]);
-    let (ring, k_tiles) = (Ring::new(slots), feed.k_tiles);
-    for k_tile in 0..k_tiles.min(slots - 1) {
-        a.copy_async::<W, N>(lhs, k_tile, &mut feed.lhs, k_tile, 0usize, 1usize);
-        b.copy_async::<W, N>(rhs, k_tile, &mut feed.rhs, k_tile, 0usize, 1usize);
-        ring.expect_copies(k_tile);
+    let k_tiles = feed.k_tiles;
+    for k_tile in 0..slots - 1 {
+        if k_tile < k_tiles {
+            a.copy_async::<W, N>(lhs, k_tile, &mut feed.lhs, k_tile, 0usize, 1usize);
+            b.copy_async::<W, N>(rhs, k_tile, &mut feed.rhs, k_tile, 0usize, 1usize);
+        }
+        ptx::cp_async_commit();
     }
-    ring.wait(0usize);
+    wait_for_oldest(slots);
     sums.read(&feed.lhs, &feed.rhs, 0usize, 0usize, 0usize);
 
     let mut slot = 0usize;
-    // All units were done with the slot before this one when its barrier opened.
+    // All units were done with the slot before this one when they met at the barrier.
     let mut free = comptime![slots - 1].runtime();
     for k_tile in 0..k_tiles {
         let ahead = k_tile + slots - 1;
@@ -85,13 +56,11 @@ pub fn sum_with_cp_async<W: Numeric, N: Size, A: Accumulator<W, N>>(
             }
             sums.multiply(comptime![k_slice % 2]);
         }
-        if ahead < k_tiles {
-            ring.expect_copies(free);
-        }
+        ptx::cp_async_commit();
         free = slot;
         slot = select(slot + 1 == slots, 0usize, slot + 1);
         if k_tile + 1 < k_tiles {
-            ring.wait(slot);
+            wait_for_oldest(slots);
             sums.read(&feed.lhs, &feed.rhs, slot, 0usize, 0usize);
         }
         sums.multiply(comptime![last % 2]);

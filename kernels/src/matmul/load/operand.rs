@@ -29,9 +29,10 @@ pub fn moved_as(can: &Capabilities, element: Element) -> (usize, [StorageType; 2
 pub fn operand<W: Numeric, N: Size, R: Runtime>(
     gpu: &Gpu<R>,
     buffer: &Buffer,
-    matrices: &[(usize, usize)],
+    matrices: impl Iterator<Item = (usize, usize)>,
     tiling: Tiling,
 ) -> Result<OperandLaunch<W, N, R>> {
-    let maps = tiling.by_tma().then(|| tensor_maps(gpu, buffer, matrices)).transpose()?;
+    let maps =
+        tiling.by_tma().then(|| tensor_maps(gpu, buffer, &matrices.collect::<Vec<_>>())).transpose()?;
     Ok(OperandLaunch::new(buffer.arg(), maps.iter().map(Buffer::arg).collect(), buffer.start()))
 }

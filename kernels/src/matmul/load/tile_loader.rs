@@ -1,10 +1,9 @@
 //! One unit's share of carrying tiles from global memory to a stage, 16 bytes at a time.
 
-use cubecl::prelude::barrier::copy_async;
 use cubecl::prelude::*;
 
-use crate::Quad;
 use crate::matmul::load::stage::{Layout, Stage};
+use crate::{Quad, ptx};
 
 /// Where a cube's strip of an operand lies in global memory, in elements.
 #[derive(CubeType)]
@@ -102,12 +101,11 @@ impl TileLoader {
     ) {
         let first = comptime![(part * self.copies).div_ceil(parts)];
         let end = comptime![((part + 1) * self.copies).div_ceil(parts)];
-        let words = N::value();
         #[unroll]
         for copy in first..end {
             let from = self.origin(copy, k_tile);
             let to = stage.moved(slot, self.place, comptime![copy * self.copy_lines], 0usize);
-            copy_async(&global[from..from + 1], &mut stage.memory[to..to + 1], comptime![words as u32]);
+            ptx::cp_async::<Vector<W, N>>(global, from, stage.memory.as_mut_slice(), to);
         }
     }
 

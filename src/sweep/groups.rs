@@ -1,0 +1,79 @@
+//! Which trials train together.
+
+use std::collections::HashMap;
+
+use super::Journal;
+use crate::data::Data;
+use crate::device::Device;
+use crate::engine::{self, Plan, Sets};
+use crate::{Config, Error, Result, train};
+
+/// The last split of the data, which most trials share.
+#[derive(Default)]
+pub struct Splits(Option<([Option<usize>; 2], Sets)>);
+
+impl Splits {
+    pub fn of(&mut self, data: &Data, config: &Config) -> Result<&Sets> {
+        let key = [config.limit, config.validation];
+        let kept = self.0.take().filter(|(own, _)| *own == key);
+        Ok(&self.0.insert(kept.map_or_else(|| train::split(data, config).map(|sets| (key, sets)), Ok)?).1)
+    }
+}
+
+/// Trials that go through the same launches.
+pub struct Group {
+    /// Of one of them.
+    pub plan: Plan,
+    /// In the grid.
+    pub places: Vec<usize>,
+}
+
+/// The trials that a journal lacks, in groups. It refuses now what would fail in a later one.
+pub fn groups(journal: &Journal, device: &Device, data: &Data, splits: &mut Splits) -> Result<Vec<Group>> {
+    let (mut shapes, mut numbers) = (Vec::<Vec<usize>>::new(), HashMap::new());
+    let keys: Vec<String> =
+        journal.settings.iter().map(|setting| engine::group_key(&setting.config)).collect();
+    for place in journal.pending() {
+        let number = *numbers.entry(&keys[place / journal.seeds]).or_insert(shapes.len());
+        shapes.resize(shapes.len().max(number + 1), Vec::new());
+        shapes[number].push(place);
+    }
+    journal.settings.iter().try_for_each(|setting| setting.config.check())?;
+    let mut groups = Vec::new();
+    for places in shapes {
+        let config = journal.config(places[0]);
+        let sets = splits.of(data, &config)?;
+        if sets.validation.is_none() {
+            return Err(Error::usage("a sweep ranks by validation accuracy, and there is no validation set")
+                .fix("Give --validation a number above 0."));
+        }
+        let plan = Plan::new(&config, &sets.train)?;
+        let most = engine::largest_group(device, train::checked_mode(device, &plan)?, &plan);
+        let size = group_size(places.len(), journal.seeds, most);
+        groups.extend(places.chunks(size).map(|places| Group { plan: plan.clone(), places: places.into() }));
+    }
+    // Settings then finish about in order, and few have weights waiting on the disk.
+    groups.sort_by_key(|group| group.places[0]);
+    Ok(groups)
+}
+
+/// As even as can be, and whole settings if one fits: those share their batches.
+fn group_size(trials: usize, seeds: usize, most: usize) -> usize {
+    let granule = if seeds <= most { seeds } else { 1 };
+    let granules = trials.div_ceil(granule);
+    granules.div_ceil(granules.div_ceil(most / granule)) * granule
+}
+
+#[cfg(test)]
+mod tests {
+    use super::group_size;
+
+    #[test]
+    fn groups_are_even_and_hold_whole_settings() {
+        let sizes = [(60, 5, 77), (60, 5, 49), (60, 5, 4), (256, 64, 200), (6, 3, 1), (2, 5, 9)];
+        assert_eq!(
+            sizes.map(|(trials, seeds, most)| group_size(trials, seeds, most)),
+            [60, 30, 4, 128, 1, 5]
+        );
+    }
+}
