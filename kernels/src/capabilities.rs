@@ -5,6 +5,7 @@ use cubecl::ir::DeviceProperties;
 use cubecl::prelude::*;
 
 use crate::buffer::Element;
+use crate::dependent_launch;
 
 /// The side of the square fragments that tensor cores multiply.
 pub(crate) const FRAGMENT: usize = 16;
@@ -41,6 +42,8 @@ pub struct Capabilities {
     /// Whether the tensor memory accelerator copies whole tiles.
     pub tma: bool,
     pub graphs: bool,
+    /// Whether a graph's kernel can start before the one it follows has ended.
+    pub dependent_launches: bool,
     /// Whether the clock sinks when the device idles, so that it starts new work slowly.
     pub dozes: bool,
     pub shared_bytes: usize,
@@ -86,6 +89,7 @@ impl Capabilities {
             tma: features.tma.contains(Tma::Base),
             wgmma: false,
             graphs: false,
+            dependent_launches: false,
             dozes: false,
             shared_bytes: hardware.max_shared_memory_size,
             max_units: hardware.max_units_per_cube as usize,
@@ -110,6 +114,7 @@ impl Capabilities {
         self.wgmma = architecture == 90;
         // Before Volta each launch allocates a buffer for its scalars, which a graph cannot record.
         self.graphs = architecture >= 70;
+        self.dependent_launches = architecture >= dependent_launch::FIRST_ARCHITECTURE;
         // CubeCL stages a transfer in pinned pages of up to 32 times its size, which are slow to get.
         self.transfer_bytes = 512 << 10;
         self
@@ -160,6 +165,7 @@ impl Capabilities {
             tma: false,
             wgmma: false,
             graphs: false,
+            dependent_launches: false,
             dozes: false,
             shared_bytes: 16 << 10,
             max_units: 256,

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use crate::{Capabilities, TensorCores};
 
 pub const VARIABLE: &str = "MNIST_GPU_DISABLE";
-pub const FEATURES: [&str; 10] = [
+pub const FEATURES: [&str; 11] = [
     "atomics",
     "planes",
     "tensor-cores",
@@ -15,6 +15,7 @@ pub const FEATURES: [&str; 10] = [
     "bulk-copies",
     "wgmma",
     "graphs",
+    "dependent-launches",
     "spirv",
 ];
 
@@ -44,6 +45,7 @@ pub(crate) fn hide(can: &mut Capabilities, on_wgpu: bool) {
     can.wgmma &= can.tma && !contains("wgmma");
     can.mma &= !contains("mma");
     can.graphs &= !contains("graphs");
+    can.dependent_launches &= can.graphs && !contains("dependent-launches");
     can.tensor_cores.bf16 &= !contains("bf16");
     can.plane = can.plane.filter(|_| !contains("planes"));
     // Tensor cores work by planes, and WGSL has no words for them.

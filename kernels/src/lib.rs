@@ -15,6 +15,7 @@ pub mod batch;
 mod buffer;
 mod capabilities;
 pub mod copy;
+mod dependent_launch;
 pub mod disabled;
 mod error;
 mod gpu;
@@ -47,4 +48,11 @@ type Quad<E> = cubecl::prelude::Vector<E, cubecl::prelude::Const<4>>;
 
 pub fn knob(name: &str) -> Option<usize> {
     std::env::var(format!("KNOB_{name}")).ok()?.parse().ok()
+}
+
+pub fn mark(label: &str) {
+    static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
+    if knob("TRACE").is_some() {
+        eprint!("[{} {label}] ", START.elapsed().as_millis());
+    }
 }

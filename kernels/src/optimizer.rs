@@ -5,6 +5,7 @@
 
 use cubecl::prelude::*;
 
+use crate::dependent_launch::wait_for_launch_before;
 use crate::error::{Result, expect_eq, expect_multiple};
 use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::narrow::narrow;
@@ -119,6 +120,7 @@ fn optimizer_kernel<E: Float>(
     copies: usize,
     #[define(E)] _element: StorageType,
 ) {
+    wait_for_launch_before(3usize);
     if ABSOLUTE_POS < quads {
         let mut sum = Array::new(1usize);
         sum[0] = Quad::new(0.0f32);

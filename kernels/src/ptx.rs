@@ -65,6 +65,24 @@ pub fn shared_address<T: CubePrimitive>(memory: &mut Shared<[T]>) -> u32 {
     address[0]
 }
 
+/// Waits until the launch before has ended, and its writes can be seen.
+///
+/// Compilers take read-only buffers for constant, and would load from them before the wait. They cannot
+/// move a load above a branch, so one follows that is never taken.
+#[cube]
+pub fn grid_dependency_wait() {
+    intrinsic!(|scope| {
+        let text = r#"{ unsigned sms; asm volatile("griddepcontrol.wait; mov.u32 %0, %%nsmid;" : "=r"(sms) :: "memory"); if (sms == 0) return; }"#;
+        statement(scope, text, Vec::new())
+    })
+}
+
+/// Lets the next launch start, once every cube has said so or ended.
+#[cube]
+pub fn launch_dependents() {
+    intrinsic!(|scope| asm(scope, "griddepcontrol.launch_dependents;", &[]))
+}
+
 /// Starts copying element `from` of `global` to element `to` of `shared`, past the registers. Elements
 /// are 16 bytes. CubeCL's own `copy_async` includes headers that take seconds to compile.
 #[cube]

@@ -1,8 +1,12 @@
 //! Records launches as a graph, whose replay costs a fraction of launching them one by one.
 
+use std::any::Any;
+
 use cubecl::client::Graph;
+use cubecl::cuda::CudaRuntime;
 use cubecl::prelude::*;
 
+use crate::dependent_launch::mark_edges;
 use crate::error::{KernelError, Result};
 use crate::gpu::Gpu;
 
@@ -11,6 +15,7 @@ use crate::gpu::Gpu;
 /// A graph holds bare addresses, so a recording owns the `resources` that its launches came from.
 pub struct Recording<R: Runtime, T> {
     graph: Graph<R>,
+    overlaps: bool,
     _resources: T,
 }
 
@@ -19,14 +24,34 @@ impl<R: Runtime, T> Recording<R, T> {
     /// that they are compiled, and it must not allocate. It is a function, not a closure, so that
     /// every buffer it can reach is in `resources`.
     pub fn new(gpu: &Gpu<R>, resources: T, launch: fn(&Gpu<R>, &T) -> Result<()>) -> Result<Self> {
+        Self::record(gpu, resources, launch, false)
+    }
+
+    /// The same, with dependent launches where the device has them. Every kernel must be one that waits for
+    /// the launch before it, as those of a training step do.
+    pub fn overlapping(gpu: &Gpu<R>, resources: T, launch: fn(&Gpu<R>, &T) -> Result<()>) -> Result<Self> {
+        Self::record(gpu, resources, launch, gpu.can.dependent_launches)
+    }
+
+    pub fn overlaps(&self) -> bool {
+        self.overlaps
+    }
+
+    fn record(
+        gpu: &Gpu<R>,
+        resources: T,
+        launch: fn(&Gpu<R>, &T) -> Result<()>,
+        overlap: bool,
+    ) -> Result<Self> {
         if !gpu.can.graphs {
             return Err(KernelError::Unsupported("graph capture"));
         }
         gpu.client.graph_prepare().map_err(KernelError::device)?;
         gpu.client.start_capture().map_err(KernelError::device)?;
-        let launched = launch(gpu, &resources);
+        let cuda = (gpu as &dyn Any).downcast_ref::<Gpu<CudaRuntime>>().filter(|_| overlap);
+        let launched = launch(gpu, &resources).and_then(|()| cuda.map_or(Ok(false), mark_edges));
         let graph = gpu.client.stop_capture().map_err(KernelError::device)?;
-        launched.map(|()| Self { graph, _resources: resources })
+        launched.map(|overlaps| Self { graph, overlaps, _resources: resources })
     }
 
     /// Runs the launches again. Call it from the thread that recorded them: a thread is a stream.

@@ -5,6 +5,7 @@
 use cubecl::prelude::*;
 
 use crate::batch::NO_LABEL;
+use crate::dependent_launch::wait_for_launch_before;
 use crate::error::{Result, expect_at_least};
 use crate::gpu::units;
 use crate::narrow::narrow_one_dithered;
@@ -108,6 +109,7 @@ fn softmax_kernel<E: Float>(
     #[comptime] team: Team,
     #[define(E)] _element: StorageType,
 ) {
+    wait_for_launch_before(1usize);
     if CUBE_POS < target.rows {
         let (row, unit) = (CUBE_POS * target.cols, UNIT_POS_X as usize);
         let wanted = target.wanted(CUBE_POS, step.regularisation(CUBE_POS / target.model_rows).smoothing);

@@ -5,6 +5,9 @@ A step gathers a shuffled batch of bytes, divides by 255, and runs forward, cros
 and AdamW. Each seed trains for six epochs, and the last five are timed. Each line of output is JSON: a
 workload, a peer, the median microseconds a step, and the test accuracies, which show that the timed
 code learns.
+
+A workload such as `small@256` trains that many models at once, by JAX's `vmap`. Each has its own
+weights and order, and a rate from 0.8 to 1.2 times the usual. The time is one model's share.
 """
 
 import argparse
@@ -51,6 +54,7 @@ class Split:
 class Job:
     widths: list[int]
     batch: int
+    models: int
     train: Split
     test: Split
 
@@ -125,7 +129,7 @@ def torch_trainer(job: Job, *, graph: bool, compiled: bool, bf16: bool) -> Train
     return Trainer(reset, epoch, predict, keep=take)
 
 
-def jax_trainer(job: Job, *, bf16: bool) -> Trainer:
+def jax_trainer(job: Job, *, bf16: bool, unroll: int = 4) -> Trainer:
     """A whole epoch is one compiled scan."""
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
@@ -133,9 +137,12 @@ def jax_trainer(job: Job, *, bf16: bool) -> Trainer:
     import optax
 
     dtype = jnp.bfloat16 if bf16 else jnp.float32
-    optimizer = optax.adamw(RATE, weight_decay=DECAY)
+    # One model is timed as it would be written: with no axis of models.
+    each = jax.vmap if job.models > 1 else lambda function, *_: function
+    axis = (job.models,) if job.models > 1 else ()
+    rates = jnp.linspace(0.8 * RATE, 1.2 * RATE, job.models) if axis else RATE
 
-    def layer(seed: int, index: int, inputs: int, outputs: int) -> tuple[Any, Any]:
+    def layer(seed: Any, index: int, inputs: int, outputs: int) -> tuple[Any, Any]:
         key, bound = jax.random.fold_in(jax.random.key(seed), index), inputs**-0.5
         return jax.random.uniform(key, (inputs, outputs), minval=-bound, maxval=bound), jnp.zeros(outputs)
 
@@ -148,15 +155,18 @@ def jax_trainer(job: Job, *, bf16: bool) -> Trainer:
     def loss(layers: Any, pixels: Any, labels: Any) -> Any:
         return optax.softmax_cross_entropy_with_integer_labels(logits(layers, pixels), labels).mean()
 
-    def scan(state: Any, order: Any, images: Any, labels: Any) -> Any:
-        def step(state: Any, rows: Any) -> tuple[Any, None]:
-            layers, moments = state
-            changes, moments = optimizer.update(
-                jax.grad(loss)(layers, images[rows], labels[rows]), moments, layers
-            )
-            return (optax.apply_updates(layers, changes), moments), None
+    def start(seed: Any) -> Any:
+        layers = [layer(seed, index, *pair) for index, pair in enumerate(pairwise(job.widths))]
+        return layers, optax.adamw(RATE).init(layers)
 
-        return jax.lax.scan(step, state, order, unroll=4)[0]
+    def scan(state: Any, order: Any, images: Any, labels: Any) -> Any:
+        def step(state: Any, rows: Any, rate: Any) -> Any:
+            layers, moments = state
+            gradients = jax.grad(loss)(layers, images[rows], labels[rows])
+            changes, moments = optax.adamw(rate, weight_decay=DECAY).update(gradients, moments, layers)
+            return optax.apply_updates(layers, changes), moments
+
+        return jax.lax.scan(lambda state, rows: (each(step)(state, rows, rates), None), state, order, unroll=unroll)[0]
 
     compiled, data = jax.jit(scan), (jnp.asarray(job.train.images), jnp.asarray(job.train.labels, jnp.int32))
     state: Any = None
@@ -164,16 +174,24 @@ def jax_trainer(job: Job, *, bf16: bool) -> Trainer:
 
     def reset(seed: int) -> None:
         nonlocal state, orders
-        layers = [layer(seed, index, *pair) for index, pair in enumerate(pairwise(job.widths))]
-        state, random = (layers, optimizer.init(layers)), np.random.default_rng(seed)
-        shuffles = (random.permutation(len(job.train.labels)) for _ in range(TIMED_EPOCHS + 1))
-        orders = [jnp.asarray(s[: job.steps * job.batch].reshape(-1, job.batch), jnp.int32) for s in shuffles]
+        state = each(start)((seed * job.models + jnp.arange(job.models)).reshape(axis))
+        random = np.random.default_rng(seed)
+
+        def order() -> Any:
+            shuffles = [random.permutation(len(job.train.labels))[: job.steps * job.batch] for _ in range(job.models)]
+            by_step = np.reshape(shuffles, (job.models, job.steps, job.batch)).swapaxes(0, 1)
+            return jnp.asarray(by_step.reshape(job.steps, *axis, job.batch), jnp.int32)
+
+        orders = [order() for _ in range(TIMED_EPOCHS + 1)]
 
     def epoch() -> None:
         nonlocal state
         state = jax.block_until_ready(compiled(state, orders.pop(), *data))
 
-    return Trainer(reset, epoch, lambda: np.asarray(logits(state[0], jnp.asarray(job.test.images)).argmax(1)))
+    def predict() -> NDArray[np.int64]:
+        return np.asarray(each(logits, (0, None))(state[0], jnp.asarray(job.test.images)).argmax(-1))
+
+    return Trainer(reset, epoch, predict)
 
 
 PEERS: dict[str, Callable[[Job], Trainer]] = {
@@ -184,6 +202,17 @@ PEERS: dict[str, Callable[[Job], Trainer]] = {
     "jax scan tf32": partial(jax_trainer, bf16=False),
     "jax scan bf16": partial(jax_trainer, bf16=True),
 }
+POPULATION_PEERS: dict[str, Callable[[Job], Trainer]] = {
+    "jax vmap bf16": partial(jax_trainer, bf16=True, unroll=1),
+    "jax vmap+unroll bf16": partial(jax_trainer, bf16=True),
+}
+
+
+def parse(workload: str) -> tuple[str, int, int]:
+    """The hidden layers, the batch size and the number of models."""
+    shape, _, models = workload.partition("@")
+    hidden, batch = WORKLOADS.get(shape, shape).split(":")
+    return hidden, int(batch), int(models or 1)
 
 
 def measure(job: Job, trainer: Trainer, seeds: int) -> dict[str, float | list[float]]:
@@ -197,7 +226,7 @@ def measure(job: Job, trainer: Trainer, seeds: int) -> dict[str, float | list[fl
             seconds.append(time.perf_counter() - start)
         accuracies.append(float(np.mean(trainer.predict() == job.test.labels)))
     return {
-        "us_per_step": statistics.median(seconds) / job.steps * 1e6,
+        "us_per_step": statistics.median(seconds) / job.steps / job.models * 1e6,
         "test_accuracy": statistics.mean(accuracies),
         "test_accuracies": accuracies,
     }
@@ -214,21 +243,24 @@ def main() -> None:
     splits = Split.read(args.data, "train"), Split.read(args.data, "t10k")
 
     def warmed_up(workload: str, peer: str) -> tuple[str, str, Job, Trainer]:
-        hidden, batch = WORKLOADS.get(workload, workload).split(":")
-        job = Job([784, *map(int, hidden.split(",")), 10], int(batch), *splits)
-        trainer = PEERS[peer](job)
+        hidden, batch, models = parse(workload)
+        job = Job([784, *map(int, hidden.split(",")), 10], batch, models, *splits)
+        trainer = (PEERS | POPULATION_PEERS)[peer](job)
         trainer.reset(0)
         trainer.epoch()
         return workload, peer, job, trainer
 
+    def peers(workload: str) -> Iterable[str]:
+        return POPULATION_PEERS if "@" in workload else args.peer or PEERS
+
     ready: Iterable[tuple[str, str, Job, Trainer]]
-    ready = (warmed_up(workload, peer) for workload in args.workloads for peer in args.peer or PEERS)
+    ready = (warmed_up(workload, peer) for workload in args.workloads for peer in peers(workload))
     if args.hold:
         ready = list(ready)
         print("ready", flush=True)
         input()
     for workload, peer, job, trainer in ready:
-        row = {"workload": workload, "peer": peer, **measure(job, trainer, args.seeds)}
+        row = {"workload": workload, "peer": peer, **measure(job, trainer, args.seeds if job.models == 1 else 1)}
         print(json.dumps(row), flush=True)
 
 

@@ -14,11 +14,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from python_peers import PEERS, WORKLOADS
+from python_peers import PEERS, POPULATION_PEERS, WORKLOADS, parse
 
 HERE = Path(__file__).resolve().parent
 # Shapes that no tile size or rule was tuned on.
 UNTUNED = ["400,400:256", "3000,3000,1200:3000", "1800,1800,1800,1800:1500"]
+# Many models at once. The last was not tuned on.
+POPULATIONS = ["small@256", "medium@60", "300,100:128@100"]
 FASTEST = ["torch compile+graph bf16", "jax scan bf16"]
 # After six epochs at a constant rate, one seed's accuracy is too noisy to compare.
 SEEDS = 5
@@ -48,7 +50,7 @@ def time_peers(workloads: list[str], names: list[str]) -> list[Row]:
         return [json.loads(line) for line in lines if line.startswith("{")]
 
     notice("PyTorch is compiling")
-    held = [start("torch", workload, "--hold") for workload in workloads]
+    held = [start("torch", workload, "--hold") for workload in workloads if "@" not in workload]
     for process in held:
         next((line for line in process.stdout or [] if line == "ready\n"), None)
     notice("timing PyTorch")
@@ -66,8 +68,9 @@ def bench(program: str, *arguments: str) -> list[Row]:
 
 
 def time_ours(program: str, workload: str, backend: str) -> Row:
-    hidden, batch = WORKLOADS.get(workload, workload).split(":")
-    flags = [f"--hidden={hidden}", f"--batch-size={batch}", f"--seeds={SEEDS}", f"--backend={backend}"]
+    hidden, batch, models = parse(workload)
+    repeats = f"--models={models}" if models > 1 else f"--seeds={SEEDS}"
+    flags = [f"--hidden={hidden}", f"--batch-size={batch}", repeats, f"--backend={backend}"]
     (row,) = bench(program, "step", *flags)
     kept = {field: row[field] for field in ("us_per_step", "test_accuracy", "test_accuracies")}
     return {"workload": workload, "peer": f"mnist-gpu {backend}", **kept}
@@ -110,13 +113,14 @@ def best(rows: list[Row], workload: str, prefixes: str | tuple[str, ...]) -> Row
 
 def table(rows: list[Row], workloads: list[str]) -> str:
     def cell(row: Row) -> str:
-        return f"{row['us_per_step']:.1f} ({row['test_accuracy']:.2%})"
+        return f"{row['us_per_step']:.{2 if '@' in row['workload'] else 1}f} ({row['test_accuracy']:.2%})"
 
     def lead(workload: str) -> str:
         theirs, ours = (best(rows, workload, names)["us_per_step"] for names in (("torch", "jax"), OURS[0]))
         return f"{theirs / ours:.2f}×"
 
-    timed = [peer for peer in [*OURS, *PEERS] if any(row["peer"] == peer for row in rows)]
+    present = {row["peer"] for row in rows if row["workload"] in workloads}
+    timed = [peer for peer in [*OURS, *PEERS, *POPULATION_PEERS] if peer in present]
     lines = [["", *workloads], ["---", *["---:"] * len(workloads)]]
     lines += [[peer, *(cell(best(rows, each, peer)) for each in workloads)] for peer in timed]
     lines.append(["our CUDA over the fastest peer", *map(lead, workloads)])
@@ -141,7 +145,7 @@ def draw(rows: list[Row], workloads: list[str], card: str, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, *UNTUNED])
+    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, *UNTUNED, *POPULATIONS])
     parser.add_argument("--program", default=str(HERE.parents[1] / "target/release/mnist-gpu"))
     parser.add_argument("--fastest", action="store_true", help=f"of the peers, only {' and '.join(FASTEST)}")
     args = parser.parse_args()
@@ -156,17 +160,20 @@ def main() -> None:
     (HERE / "results.json").write_text(json.dumps(rows, indent=1) + "\n")
     matmul = ["| TFLOP/s | cuBLAS, bf16 | top rung | training's | cuBLAS, f32 | training's |"]
     matmul += ["| --- |" + " ---: |" * 5, *(matmul_line(args.program, side) for side in (2048, 4096))]
+    single, many = ([each for each in args.workloads if ("@" in each) == wanted] for wanted in (False, True))
     report = [
         f"# A training step beside PyTorch and JAX, on an {card.strip()}",
         f"Microseconds a step, the median of five epochs from each of {SEEDS} seeds, with the mean test"
         " accuracy after six epochs.",
-        table(rows, args.workloads),
+        table(rows, single),
         "![The same as a chart](peers.png)",
+        "Many models at once, as `shape@models`: each model's share of a step, and their mean accuracy.",
+        table(rows, many),
         "\n".join(matmul),
         f"Made by: `python3 reports/peers/race.py{' --fastest' if args.fastest else ''}`",
     ]
     (HERE / "report.md").write_text("\n\n".join(report) + "\n")
-    draw(rows, args.workloads, card.strip(), HERE / "peers.png")
+    draw(rows, single, card.strip(), HERE / "peers.png")
     print("\n\n".join(report))
 
 

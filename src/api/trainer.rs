@@ -86,7 +86,7 @@ impl<'a> Trainer<'a> {
             (None, None) => Data::load(config),
         }?;
         let (task, (device, _)) =
-            (Task { data, init, notes: Notes::default() }, Device::open(config.backend, config.device)?);
+            (Task::new(data, init, Notes::default()), Device::open(config.backend, config.device)?);
         let (plan, sets) = task.plan(config)?;
         train::checked_mode(&device, &plan)?;
         let mut caller = Caller { on_epoch: self.on_epoch, history: Vec::new(), has_stopped: false };

@@ -115,7 +115,7 @@ impl Kernel {
     pub fn for_card(self, card: Card, config: &Config) -> Result<String> {
         let gpu = card.open();
         self.launch(&gpu, config)?;
-        self.pick(Offline::generated(&gpu)?)
+        self.pick(Offline::generated(&gpu, card)?)
     }
 
     /// CubeCL generates a kernel when it is first launched.

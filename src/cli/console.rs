@@ -11,7 +11,7 @@ use crate::config::DeviceFlags;
 use crate::data::Notes;
 use crate::device::{Device, Remarks};
 use crate::error::Kind;
-use crate::text::{is_command, printable};
+use crate::text::{counted, is_command, printable};
 use crate::{Error, Result};
 
 #[derive(clap::Args, Clone, Copy)]
@@ -98,6 +98,11 @@ impl Console {
         if remarks.dropped_damaged_cache {
             self.notice("         the kernel cache was damaged, and is being rebuilt");
         }
+    }
+
+    pub fn compiling(kernels: Option<usize>) {
+        let kernels = kernels.map_or("the kernels".into(), |count| counted(count, "kernel"));
+        Self::complain(format!("         compiling {kernels} for this device; that happens only once"));
     }
 
     /// Opens a device and names it, leaving out the backends that were passed over.

@@ -97,11 +97,17 @@ pub fn bench_matmul<M: Matmul>() -> ExitCode {
 }
 
 fn run(arguments: impl Iterator<Item = OsString>, guest: Option<Guest>) -> ExitCode {
+    mnist_gpu_kernels::mark("main");
     failure::end_on_panic();
     let matches = defaults::added_to(Cli::command()).get_matches_from(arguments);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     unused::warn(&cli.command, &matches);
+    if !cli.console.quiet {
+        device::on_compiling(Console::compiling);
+    }
     let outcome = dispatch(cli, guest);
+    mnist_gpu_kernels::mark("done");
     device::seal_cache();
+    mnist_gpu_kernels::mark("sealed");
     outcome.map_or_else(|error| failure::end_with(&error), |()| ExitCode::SUCCESS)
 }

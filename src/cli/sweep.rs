@@ -6,7 +6,7 @@ use super::console::{Console, offer_resume};
 use super::interrupt::Interrupt;
 use super::measure::deliver;
 use crate::checkpoint::settings::carried_on;
-use crate::checkpoint::{Fingerprint, JOURNAL_FILE, MODEL_FILE};
+use crate::checkpoint::{JOURNAL_FILE, MODEL_FILE};
 use crate::config::{Config, Overrides, Prepare};
 use crate::files::Folder;
 use crate::sweep::{self, Journal, Setting, Sweep};
@@ -111,15 +111,15 @@ fn seeds(args: &Args, journal: &Journal) -> Result<usize> {
 pub fn run(args: &Args, console: Console) -> Result<()> {
     let (journal, folder) = journal(args)?;
     let (seeds, first) = (seeds(args, &journal)?, journal.settings[0].config.clone());
-    let (Task { data, .. }, device, remarks) = Task::open(&first, None)?;
-    if folder.as_ref().map(|folder| Fingerprint::of(&data).check_resumable(folder.path())).transpose()?
+    let (task, device, remarks) = Task::open(&first, None)?;
+    if folder.as_ref().map(|folder| task.fingerprint().check_resumable(folder.path())).transpose()?
         == Some(true)
     {
         Console::warn("the test set is not the one that this sweep began with; the new one is stored");
     }
-    let mut sweep = Sweep::new(journal, seeds, &device, &data)?;
+    let sweep = Sweep::new(journal, seeds, &device, &task)?;
     console.announce(&device, &remarks);
-    super::data::describe(console, &data, sweep.sets()?, &first);
+    super::data::describe(console, &task.data, &task.sets(&first)?, &first);
     let mut interrupt = Interrupt::listen()?;
     let folder = folder.map_or_else(|| Folder::create(args.out.as_deref(), "sweep"), Ok)?;
     let findings = sweep.run(&folder, &mut interrupt, &|text| console.notice(text));

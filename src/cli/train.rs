@@ -71,6 +71,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let (data, config) = (&task.data, if args.resume.is_some() { config } else { task.settle(&flags)? });
     let interrupt = Interrupt::listen()?;
     let mut run = Run::new(&config, &task, &device, place)?;
+    mnist_gpu_kernels::mark("run::new");
     console.announce(&device, &remarks);
     describe(console, &task, &run);
     let (folder, plan, train) = (run.folder.path().to_owned(), run.plan.clone(), run.sets.train.clone());
@@ -78,6 +79,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         scope.spawn(|| Console::warn_unless(report::samples::write(&folder, &plan, &train)));
         run.finish(data, &device, started, &mut Progress::new(console, interrupt, &plan))
     });
+    mnist_gpu_kernels::mark("finish");
     let summary = summary.map_err(|error| offer_resume(error, "train", &folder))?;
     Console::warn_unless(Record::read(&folder).and_then(|record| record.draw(&folder)));
     console.result(&summary, |_| conclusion(&summary, data.test.as_ref().map(|test| test.len()), &folder))

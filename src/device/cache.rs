@@ -13,6 +13,23 @@ use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 static CONFIGURED: Once = Once::new();
 static DATABASE: OnceLock<PathBuf> = OnceLock::new();
+static ON_COMPILING: OnceLock<fn(Option<usize>)> = OnceLock::new();
+
+/// Sets who is told that kernels are about to be compiled for the cache, and how many if that is known.
+pub fn on_compiling(tell: fn(Option<usize>)) {
+    ON_COMPILING.get_or_init(|| tell);
+}
+
+pub(super) fn announce_compiling(kernels: Option<usize>) {
+    ON_COMPILING.get().into_iter().for_each(|tell| tell(kernels));
+}
+
+/// Whether the cache is on, and holds nothing of a backend yet.
+pub(super) fn lacks(backend: &str) -> bool {
+    let any = "SELECT EXISTS (SELECT 1 FROM checksums WHERE namespace LIKE '%' || ?1 || '%')";
+    let holds = |database| connect(database)?.query_row(any, [backend], |row| row.get::<_, bool>(0));
+    DATABASE.get().is_some_and(|database| !holds(database).unwrap_or(false))
+}
 
 /// CubeCL reads its settings once, before its first device. A program that has configured it
 /// itself keeps its own.

@@ -7,12 +7,14 @@ mod memory;
 mod tensors;
 mod wgpu;
 
+use std::sync::Once;
+
 use burn::tensor::Tensor;
 use cubecl::cuda::CudaRuntime;
 use cubecl::wgpu::WgpuRuntime;
-use mnist_gpu_kernels::{Capabilities, Element, Health, disabled};
+use mnist_gpu_kernels::{Capabilities, Element, Gpu, Health, disabled};
 
-pub use cache::seal as seal_cache;
+pub use cache::{on_compiling, seal as seal_cache};
 pub use cuda::offline::{Card, Offline};
 pub use cuda::toolkit::corrected_path as corrected_cuda_path;
 pub use generated::{Generated, SourceLog};
@@ -112,17 +114,21 @@ impl Device {
             ))
             .fix("`mnist-gpu devices` lists them; choose with --backend and --device."));
         }
+        mnist_gpu_kernels::mark("counted");
         Self::check(backend, index).map_err(unavailable)?;
+        mnist_gpu_kernels::mark("checked");
         if backend != Backend::Cpu {
             let compiler =
                 || cuda::has_driver().then(Toolkit::find)?.ok().map(|toolkit| toolkit.version.to_string());
             remarks.dropped_damaged_cache = cache::open(compiler);
         }
+        mnist_gpu_kernels::mark("cache");
         let device = match backend {
             Backend::Cuda => cuda::open(index)?,
             Backend::Wgpu => wgpu::open(index),
             Backend::Cpu | Backend::Auto => Self::cpu(),
         };
+        mnist_gpu_kernels::mark("opened");
         Ok((device, remarks))
     }
 
@@ -171,6 +177,21 @@ impl Device {
     /// Bytes of device memory that hold live buffers.
     pub fn bytes_in_use(&self) -> Option<u64> {
         with_accelerator!(self, accelerator => accelerator.gpu.client.memory_usage().ok().map(|usage| usage.bytes_in_use), cpu => None)
+    }
+
+    /// Makes ready the kernels that `rehearse` launches, where that can be done faster than at their launches.
+    pub fn compile_ahead(&self, rehearse: impl FnOnce(&Gpu<Offline>) -> Result<()>) {
+        static ANNOUNCED: Once = Once::new();
+        match &self.runtime {
+            Runtime::Cuda(on) => drop(cuda::ahead::compile(&on.gpu, rehearse)),
+            // Only SPIR-V is cached.
+            Runtime::Wgpu(_) if self.api.contains("SPIR-V") => ANNOUNCED.call_once(|| {
+                if cache::lacks("vulkan") {
+                    cache::announce_compiling(None);
+                }
+            }),
+            Runtime::Wgpu(_) | Runtime::Cpu => {}
+        }
     }
 
     /// Hands back the memory that no buffer uses. CubeCL would keep it for buffers of the same sizes.

@@ -98,12 +98,17 @@ fn build(
 ) -> Result<Box<dyn Engine>> {
     let mut engine: Box<dyn Engine> = match mode.engine {
         Kind::Autodiff | Kind::Stock => Box::new(burn::Burn::new(device, uploads, mode, sets, start)?),
-        Kind::Fused => with_accelerator!(
-            device,
-            on => Box::new(fused::Fused::new(on, uploads, mode.element, sets, start)?),
-            cpu => return needs_gpu()
-        ),
+        Kind::Fused => {
+            device.compile_ahead(|gpu| fused::rehearse_training(gpu, mode.element, sets, start));
+            mnist_gpu_kernels::mark("ahead");
+            with_accelerator!(
+                device,
+                on => Box::new(fused::Fused::new(on, uploads, mode.element, sets, start)?),
+                cpu => return needs_gpu()
+            )
+        }
     };
+    mnist_gpu_kernels::mark("built");
     engine.reset(start)?;
     Ok(engine)
 }
@@ -128,11 +133,14 @@ pub trait Predictor {
 pub fn predictor(device: &Device, mode: Mode, model: &Model, samples: usize) -> Result<Box<dyn Predictor>> {
     Ok(match mode.engine {
         Kind::Autodiff | Kind::Stock => Box::new(burn::Scorer::new(device, mode, model)),
-        Kind::Fused => with_accelerator!(
-            device,
-            on => Box::new(fused::Scorer::new(&on.gpu, mode.element, model, samples)?),
-            cpu => return needs_gpu()
-        ),
+        Kind::Fused => {
+            device.compile_ahead(|gpu| fused::rehearse_scoring(gpu, mode.element, model, samples));
+            with_accelerator!(
+                device,
+                on => Box::new(fused::Scorer::new(&on.gpu, mode.element, model, samples)?),
+                cpu => return needs_gpu()
+            )
+        }
     })
 }
 

@@ -3,22 +3,10 @@
 use std::collections::HashMap;
 
 use super::Journal;
-use crate::data::Data;
 use crate::device::Device;
-use crate::engine::{self, Plan, Sets};
-use crate::{Config, Error, Result, train};
-
-/// The last split of the data, which most trials share.
-#[derive(Default)]
-pub struct Splits(Option<([Option<usize>; 2], Sets)>);
-
-impl Splits {
-    pub fn of(&mut self, data: &Data, config: &Config) -> Result<&Sets> {
-        let key = [config.limit, config.validation];
-        let kept = self.0.take().filter(|(own, _)| *own == key);
-        Ok(&self.0.insert(kept.map_or_else(|| train::split(data, config).map(|sets| (key, sets)), Ok)?).1)
-    }
-}
+use crate::engine::{self, Plan};
+use crate::train::{self, Task};
+use crate::{Error, Result};
 
 /// Trials that go through the same launches.
 pub struct Group {
@@ -29,7 +17,7 @@ pub struct Group {
 }
 
 /// The trials that a journal lacks, in groups. It refuses now what would fail in a later one.
-pub fn groups(journal: &Journal, device: &Device, data: &Data, splits: &mut Splits) -> Result<Vec<Group>> {
+pub fn groups(journal: &Journal, device: &Device, task: &Task) -> Result<Vec<Group>> {
     let (mut shapes, mut numbers) = (Vec::<Vec<usize>>::new(), HashMap::new());
     let keys: Vec<String> =
         journal.settings.iter().map(|setting| engine::group_key(&setting.config)).collect();
@@ -42,7 +30,7 @@ pub fn groups(journal: &Journal, device: &Device, data: &Data, splits: &mut Spli
     let mut groups = Vec::new();
     for places in shapes {
         let config = journal.config(places[0]);
-        let sets = splits.of(data, &config)?;
+        let sets = task.sets(&config)?;
         if sets.validation.is_none() {
             return Err(Error::usage("a sweep ranks by validation accuracy, and there is no validation set")
                 .fix("Give --validation a number above 0."));

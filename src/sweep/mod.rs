@@ -15,17 +15,16 @@ pub use grid::{Setting, settings};
 pub use journal::Journal;
 
 use crate::checkpoint::settings::write_config;
-use crate::checkpoint::{self, CONFIG_FILE, Fingerprint, History, MODEL_FILE};
-use crate::data::Data;
+use crate::checkpoint::{self, CONFIG_FILE, History, MODEL_FILE};
 use crate::device::Device;
 use crate::document::{Findings, Notify};
-use crate::engine::{Plan, Resident, Sets, Start};
+use crate::engine::{Plan, Resident, Start};
 use crate::error::Kind;
 use crate::files::Folder;
 use crate::scoring::Evaluation;
-use crate::train::{self, Ending, Watcher};
+use crate::train::{self, Ending, Task, Watcher};
 use crate::{Error, Result};
-use groups::{Group, Splits};
+use groups::Group;
 use journal::{Score, Trial};
 use ranking::Standing;
 
@@ -50,8 +49,7 @@ fn remove(file: &Path) -> Result<()> {
 pub struct Sweep<'a> {
     journal: Journal,
     device: &'a Device,
-    data: &'a Data,
-    splits: Splits,
+    task: &'a Task,
     groups: Vec<Group>,
     resident: Resident,
     /// The trial that the folder's model is of, if the sweep had finished before it got more seeds.
@@ -60,19 +58,13 @@ pub struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     /// Refuses, before the first trial, what would fail in a later one. `seeds` is no less than the journal's.
-    pub fn new(mut journal: Journal, seeds: usize, device: &'a Device, data: &'a Data) -> Result<Self> {
+    pub fn new(mut journal: Journal, seeds: usize, device: &'a Device, task: &'a Task) -> Result<Self> {
         let is_extended = journal.trials.len() == journal.total() && seeds > journal.seeds;
         let former_winner =
             Standing::of(&journal).contenders(&journal).first().copied().filter(|_| is_extended);
         journal.seeds = seeds;
-        let mut splits = Splits::default();
-        let groups = groups::groups(&journal, device, data, &mut splits)?;
-        Ok(Self { journal, device, data, splits, groups, resident: Resident::new(device), former_winner })
-    }
-
-    /// Those of the first setting.
-    pub fn sets(&mut self) -> Result<&Sets> {
-        self.splits.of(self.data, &self.journal.settings[0].config)
+        let groups = groups::groups(&journal, device, task)?;
+        Ok(Self { journal, device, task, groups, resident: Resident::new(device), former_winner })
     }
 
     /// Runs the trials that the journal lacks, then scores the winner alone on the test set.
@@ -82,21 +74,23 @@ impl<'a> Sweep<'a> {
             std::fs::rename(&model_file, trial_file(folder, winner))
                 .map_err(|cause| Error::writing(&model_file, cause))?;
         }
-        let fingerprint = Fingerprint::of(self.data);
-        self.journal.write(folder, &fingerprint)?;
+        let fingerprint = self.task.fingerprint();
+        self.journal.write(folder, fingerprint)?;
         let (mut standing, first, started) =
             (Standing::of(&self.journal), self.journal.trials.len(), Instant::now());
         for group in std::mem::take(&mut self.groups) {
             let (done, total) = (self.journal.trials.len(), self.journal.total());
             notify(&(self.name(&group) + &time_left(started.elapsed(), done - first, total - done)));
             if !self.train(&group, &mut standing, folder, watcher)? {
-                self.journal.write(folder, &fingerprint)?;
+                self.journal.write(folder, fingerprint)?;
                 return Err(self.interrupted());
             }
         }
-        self.journal.write(folder, &fingerprint)?;
+        self.journal.write(folder, fingerprint)?;
+        mnist_gpu_kernels::mark("journal");
         let winner = standing.contenders(&self.journal).first().copied();
         let test = winner.map(|winner| self.finish(winner, folder, watcher, notify)).transpose()?.flatten();
+        mnist_gpu_kernels::mark("winner");
         results::findings(&self.journal.sorted(), folder, self.device, test.as_ref())
     }
 
@@ -134,10 +128,12 @@ impl<'a> Sweep<'a> {
         let (journal, config) = (&mut self.journal, &group.plan.config);
         let plans: Vec<Plan> =
             group.places.iter().map(|&place| group.plan.beside(journal.config(place))).collect();
-        let (mode, sets) = (self.device.mode_of(config)?, self.splits.of(self.data, config)?);
+        let (mode, sets) = (self.device.mode_of(config)?, &self.task.sets(config)?);
         let engine = self.resident.start(mode, sets, Start::Afresh(&plans))?;
+        mnist_gpu_kernels::mark("started");
         let mut histories = vec![History::default(); plans.len()];
         let endings = train::fit_group(engine, &plans, &mut histories, watcher, &mut |_, _| Ok(()))?;
+        mnist_gpu_kernels::mark("fit");
         if endings.contains(&Ending::Stopped) {
             return Ok(false);
         }
@@ -161,7 +157,7 @@ impl<'a> Sweep<'a> {
         let contenders = standing.contenders(journal);
         for &trial in contenders.iter().filter(|&&trial| trial >= first) {
             let model = plans[trial - first].model(engine.result(trial - first)?);
-            checkpoint::save(&model.trained_on(self.data), &trial_file(folder, trial))?;
+            checkpoint::save(&model.trained_on(&self.task.data), &trial_file(folder, trial))?;
         }
         journal.log_from(first, folder)?;
         let mut beaten = earlier.into_iter().filter(|trial| !contenders.contains(trial));
@@ -178,7 +174,7 @@ impl<'a> Sweep<'a> {
     ) -> Result<Option<Evaluation>> {
         let (Trial { setting, seed, .. }, file) = (&self.journal.trials[winner], trial_file(folder, winner));
         let config = crate::Config { seed: *seed, ..self.journal.settings[*setting].config.clone() };
-        let (device, sets) = (self.device, self.splits.of(self.data, &config)?.clone());
+        let (device, sets) = (self.device, self.task.sets(&config)?);
         write_config(&config, &folder.join(CONFIG_FILE))?;
         let model = if !file.exists() && folder.join(MODEL_FILE).exists() {
             checkpoint::load(folder.path())?
@@ -191,7 +187,7 @@ impl<'a> Sweep<'a> {
                 let (model, history) = train::in_memory(&mut self.resident, &plan, &sets, watcher)?;
                 history
                     .is_complete(&plan)
-                    .then(|| model.trained_on(self.data))
+                    .then(|| model.trained_on(&self.task.data))
                     .ok_or_else(|| self.interrupted())?
             };
             self.resident = Resident::new(device);
@@ -200,6 +196,11 @@ impl<'a> Sweep<'a> {
             remove(&file).map(|()| model)?
         };
         let mode = device.mode_of(&config)?;
-        self.data.test.as_ref().map(|test| Evaluation::after_training(device, mode, &model, test)).transpose()
+        self.task
+            .data
+            .test
+            .as_ref()
+            .map(|test| Evaluation::after_training(device, mode, &model, test))
+            .transpose()
     }
 }

@@ -8,7 +8,7 @@ use super::{Task, Watcher, calibrated, checked_mode, fit, sound_state};
 use crate::checkpoint::results::{DETAILS_FILE, Details, METRICS_FILE, SUMMARY_FILE, Summary};
 use crate::checkpoint::settings::{fixed_settings, write_config};
 use crate::checkpoint::state::{self, Progress};
-use crate::checkpoint::{self, CONFIG_FILE, Fingerprint, History, MODEL_FILE, STATE_FILE};
+use crate::checkpoint::{self, CONFIG_FILE, History, MODEL_FILE, STATE_FILE};
 use crate::config::Config;
 use crate::data::Data;
 use crate::device::{Device, Mode};
@@ -41,7 +41,7 @@ impl Run {
     pub fn new(config: &Config, task: &Task, device: &Device, place: Place) -> Result<Self> {
         let (data, (plan, sets)) = (&task.data, task.plan(config)?);
         let mode = checked_mode(device, &plan)?;
-        let fingerprint = Fingerprint::of(data);
+        let fingerprint = task.fingerprint();
         let folder = match place {
             Place::Resume(path) => Folder::open(path)?,
             Place::New(path) => Folder::create(path, "train")?,
@@ -73,6 +73,7 @@ impl Run {
         let Self { plan, sets, folder, history, .. } = self;
         let start = self.state.as_ref().map_or(Start::afresh(plan), |state| Start::From(plan, state));
         let mut engine = engine::start(device, self.mode, sets, start)?;
+        mnist_gpu_kernels::mark("reset");
         let (setup_seconds, strategy) = (started.elapsed().as_secs_f64(), engine.strategy());
         let result_of = |state: &State| plan.model(state.result()).trained_on(data);
         let save_state = |state: &State, history: &History| {
@@ -92,8 +93,10 @@ impl Run {
         let finished = fit(engine.as_mut(), plan, history, watcher, &mut |engine, history| {
             save(&sound_state(engine, plan)?, history)
         })?;
+        mnist_gpu_kernels::mark("fit");
         let state = sound_state(engine.as_ref(), plan)?;
         drop(engine);
+        mnist_gpu_kernels::mark("state");
         if !finished {
             save(&state, history)?;
             return Err(Error::new(format!(
@@ -109,10 +112,13 @@ impl Run {
         let outcome = std::thread::scope(|scope| {
             scope.spawn(|| saved = save_state(&state, history));
             let model = calibrated(device, &plan.config, sets, result_of(&state))?;
+            mnist_gpu_kernels::mark("calibrated");
             let evaluation = scored.map(|set| Evaluation::after_training(device, self.mode, &model, set));
+            mnist_gpu_kernels::mark("evaluated");
             Ok((evaluation.transpose()?, model))
         });
         let (evaluation, model) = saved.and(outcome)?;
+        mnist_gpu_kernels::mark("saved");
         checkpoint::save(&model, &folder.join(MODEL_FILE))?;
         let test = evaluation.as_ref().filter(|_| data.test.is_some());
         let summary = Summary {

@@ -1,8 +1,9 @@
 //! What there is to train: the data, and perhaps a model to start from.
 
 use std::path::Path;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
-use crate::checkpoint::{self, MODEL_FILE};
+use crate::checkpoint::{self, Fingerprint, MODEL_FILE};
 use crate::config::{Config, Overrides};
 use crate::data::{Data, Notes, hold_out};
 use crate::device::{Device, Remarks};
@@ -16,13 +17,20 @@ pub struct Task {
     pub init: Option<Model>,
     /// How that model was read.
     pub notes: Notes,
+    /// The last split of the data, by `--limit` and `--validation`.
+    last_split: Mutex<Option<([Option<usize>; 2], Sets)>>,
+    fingerprint: OnceLock<Fingerprint>,
 }
 
 impl Task {
+    pub fn new(data: Data, init: Option<Model>, notes: Notes) -> Self {
+        Self { data, init, notes, last_split: Mutex::default(), fingerprint: OnceLock::new() }
+    }
+
     /// A run that is `resumed` has a model of its own, so the one that it started from may be gone.
     pub fn load(config: &Config, resumed: Option<&Path>) -> Result<Self> {
         let Some(init) = &config.init else {
-            return Ok(Self { data: Data::load(config)?, init: None, notes: Notes::default() });
+            return Ok(Self::new(Data::load(config)?, None, Notes::default()));
         };
         let Loaded { model, mut notes, foreign } =
             match resumed.filter(|folder| folder.join(MODEL_FILE).exists()) {
@@ -37,17 +45,20 @@ impl Task {
                 init.display()
             ));
         }
-        Ok(Self { data: model.read_data(config)?, init: Some(model), notes })
+        Ok(Self::new(model.read_data(config)?, Some(model), notes))
     }
 
     /// Loads it while the device starts. The device stays on this thread, which is its stream.
     pub fn open(config: &Config, resumed: Option<&Path>) -> Result<(Self, Device, Remarks)> {
         config.check()?;
         let (task, device) = std::thread::scope(|scope| {
-            let task = scope.spawn(|| Self::load(config, resumed));
+            // A split that fails is reported when it is asked for.
+            let look_ahead = |task: &Self| drop(rayon::join(|| task.sets(config), || task.fingerprint()));
+            let task = scope.spawn(move || Self::load(config, resumed).inspect(look_ahead));
             let device = Device::open(config.backend, config.device);
             (task.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), device)
         });
+        mnist_gpu_kernels::mark("loaded");
         let (device, remarks) = device?;
         Ok((task?, device, remarks))
     }
@@ -73,8 +84,25 @@ impl Task {
         Config { hidden, activation, ..config }.with_absolute_init()
     }
 
+    pub fn fingerprint(&self) -> &Fingerprint {
+        self.fingerprint.get_or_init(|| Fingerprint::of(&self.data))
+    }
+
+    /// Runs that split the data alike get the same samples, so a device need not be given them again.
+    pub fn sets(&self, config: &Config) -> Result<Sets> {
+        let (key, mut last) = (
+            [config.limit, config.validation],
+            self.last_split.lock().unwrap_or_else(PoisonError::into_inner),
+        );
+        // With no validation set, `--patience` is for `split` to refuse.
+        let kept = last
+            .take()
+            .filter(|(own, sets)| *own == key && (sets.validation.is_some() || config.patience.is_none()));
+        Ok(last.insert(kept.map_or_else(|| split(&self.data, config).map(|sets| (key, sets)), Ok)?).1.clone())
+    }
+
     pub fn plan(&self, config: &Config) -> Result<(Plan, Sets)> {
-        let sets = split(&self.data, config)?;
+        let sets = self.sets(config)?;
         let plan = match &self.init {
             Some(model) => Plan::starting_from(model, config, &sets.train),
             None => Plan::new(config, &sets.train),

@@ -53,3 +53,8 @@ pub unsafe extern "C" fn nvrtcGetProgramLog(_program: usize, text: *mut u8) -> i
     unsafe { text.copy_from(log.as_ptr(), log.len()) };
     0
 }
+
+#[unsafe(no_mangle)]
+pub extern "C" fn nvrtcDestroyProgram() -> i32 {
+    0
+}

@@ -3,6 +3,7 @@
 use cubecl::prelude::*;
 
 use crate::activation::{Activation, positive};
+use crate::dependent_launch::wait_for_launch_before;
 use crate::error::Result;
 use crate::gpu::units;
 use crate::matmul::body::multiply;
@@ -85,6 +86,7 @@ fn backward_kernel<E: Float, W: Numeric, N: Size>(
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
 ) {
+    wait_for_launch_before(2usize);
     multiply::<E, W, N, Shape, Chain<E>>(&delta, &weights, &shape, &mut epilogue, Form::Plain, tiling);
 }
 

@@ -7,6 +7,7 @@
 use cubecl::prelude::*;
 
 use super::backward::{Chain, Slopes};
+use crate::dependent_launch::wait_for_launch_before;
 use crate::error::{Result, expect_at_most, expect_multiple};
 use crate::gpu::units;
 use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
@@ -181,6 +182,7 @@ fn head_kernel<E: Float>(
     #[comptime] share: Share,
     #[define(E)] _element: StorageType,
 ) {
+    wait_for_launch_before(1usize);
     let (rows, classes, team) = comptime![(share.rows, share.classes, share.team)];
     let (unit, first_row) = (UNIT_POS_X as usize, CUBE_POS * rows);
     let mut all_logits = Shared::<[f32]>::new_slice(comptime![rows * classes]);

@@ -23,6 +23,7 @@ type Typed<R> = (&'static str, &'static [Need], fn(&Gpu<R>, Element));
 
 const ATOMICS: Need = ("float atomics", |can| can.float_atomics);
 const PLANES: Need = ("plane operations", |can| can.plane.is_some());
+const OVERLAP: Need = ("dependent launches", |can| can.dependent_launches);
 const HEAD: Need = ("ten buffers a kernel", |can| Head::suits(can, 1));
 
 /// A type of operands, and the paths that it takes once the device has hidden some features.
@@ -61,10 +62,11 @@ const VARIANTS: [Variant; 5] = [
 ];
 
 fn trials<R: Runtime>(gpu: Result<Gpu<R>, &'static str>) -> Vec<Trial> {
-    let untyped: [Untyped<R>; 10] = [
+    let untyped: [Untyped<R>; 11] = [
         ("ladder", &[], products::ladder),
         ("launchers_refuse_misfits", &[], products::refusals),
         ("a_refused_launch_fails_the_next_read", &[], products::refused_launch),
+        ("overlapping_launches_wait_for_each_other", &[OVERLAP], products::overlapping),
         ("copies", &[], products::packing),
         ("softmax", &[], layers::softmax),
         ("tree_sums", &[], sums::trees),

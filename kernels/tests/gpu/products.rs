@@ -4,7 +4,7 @@ use mnist_gpu_kernels::copy::{self, Strided};
 use mnist_gpu_kernels::ladder::Rung;
 use mnist_gpu_kernels::matmul::{Core, Form, Loading, Product, Tiling};
 use mnist_gpu_kernels::reference::product;
-use mnist_gpu_kernels::{Element, Gpu, KernelError, atomic};
+use mnist_gpu_kernels::{Element, Gpu, KernelError, Recording, atomic};
 
 use crate::support::{
     Host, assert_close, noise, poisoned, poisoned_matrix, read, tolerance, usable, with_processors,
@@ -93,6 +93,29 @@ pub fn stacked<R: Runtime>(gpu: &Gpu<R>, element: Element) {
             assert_close(got, &wanted, 1e-5, &format!("model {model}, {tiling:?}"));
         }
     }
+}
+
+/// A chain of products, each of which moves the columns of the one before one place on.
+pub fn overlapping<R: Runtime>(gpu: &Gpu<R>) {
+    const SIDE: usize = 256;
+    let shift: Vec<f32> = (0..SIDE * SIDE).map(|at| f32::from(at % SIDE == (at / SIDE + 1) % SIDE)).collect();
+    let start = noise(1, SIDE * SIDE);
+    let matrices = [&shift, &start, &start]
+        .map(|values| gpu.upload(Element::F32, values).unwrap().matrix(0, SIDE, SIDE).unwrap());
+    let chain = |gpu: &Gpu<R>, [rhs, a, b]: &[mnist_gpu_kernels::Matrix; 3]| {
+        let tiling = Tiling::choose(&gpu.can, Element::F32, [1, SIDE, SIDE]);
+        let mut turns = [(a, b), (b, a)].into_iter().cycle().take(20);
+        turns.try_for_each(|(lhs, output)| {
+            Product { lhs, rhs, form: Form::Plain, tiling }.store(gpu, None, output)
+        })
+    };
+    chain(gpu, &matrices).unwrap();
+    let recording = Recording::overlapping(gpu, matrices.clone(), chain).unwrap();
+    assert!(recording.overlaps(), "CubeCL no longer shows its streams; see dependent_launch.rs");
+    (0..9).for_each(|_| recording.replay());
+    let wanted: Vec<f32> =
+        (0..SIDE * SIDE).map(|at| start[at / SIDE * SIDE + (at + SIDE - 200) % SIDE]).collect();
+    assert!(read(gpu, &matrices[1]) == wanted);
 }
 
 pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {

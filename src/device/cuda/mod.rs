@@ -1,5 +1,6 @@
 //! CUDA. CubeCL panics on its own thread when a part is missing, so every part is probed first.
 
+pub mod ahead;
 pub mod offline;
 pub mod toolkit;
 

@@ -1,10 +1,11 @@
-//! A CubeCL runtime with no driver behind it. It generates each kernel's CUDA C++ for a chosen
-//! card, keeps it, and runs nothing: every buffer reads as zeros.
+//! A CubeCL runtime with no driver behind it. It keeps the kernels that are launched, to generate
+//! their CUDA C++ for a chosen card, and runs nothing: every buffer reads as zeros.
 
 use std::collections::HashSet;
+use std::fmt;
 use std::future::ready;
 use std::str::FromStr;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use cubecl::bytes::Bytes;
 use cubecl::cuda::{CudaCompiler, CudaDevice, CudaRuntime};
@@ -19,7 +20,7 @@ use cubecl::ir::{
 use cubecl::prelude::{ComputeClient, CubeCount, ExecutionMode, KernelId, Runtime};
 use cubecl::profile::{ProfileDuration, TimingMethod};
 use cubecl::server::{
-    Binding, ComputeServer, CopyDescriptor, KernelArguments, LaunchError, ProfileError, ProfilingToken,
+    Binding, ComputeServer, CopyDescriptor, KernelArguments, ProfileError, ProfilingToken,
     ServerCommunication, ServerError, ServerUtilities,
 };
 use cubecl::zspace::{Shape, Strides};
@@ -32,11 +33,13 @@ use cubecl_cpp::shared::{
 use cubecl_cpp::{DialectWmmaCompiler, formatter, register_supported_types};
 use cubecl_environment::stream::StreamId;
 use cubecl_runtime::allocator::ContiguousMemoryLayoutPolicy;
+use cubecl_runtime::kernel::CompiledKernel;
 use cubecl_runtime::logging::ServerLogger;
 use cubecl_runtime::memory_management::ManagedMemoryHandle;
 use cubecl_runtime::storage::{BytesResource, BytesStorage, ManagedResource};
 use mnist_gpu_kernels::Gpu;
 
+use crate::Error;
 use crate::device::Generated;
 
 /// A typical card of one architecture. Its size decides which tiles are chosen.
@@ -66,9 +69,14 @@ impl Card {
         Self { architecture, name, processors, shared_kib }
     }
 
+    /// Of any architecture. One that is not listed gets the size of its desktop neighbours.
+    pub(super) fn of(architecture: u32) -> Self {
+        let listed = Self::ALL.into_iter().find(|card| card.architecture == architecture);
+        listed.unwrap_or(Self::new(architecture, "", 128, 99))
+    }
+
     pub fn open(self) -> Gpu<Offline> {
-        let index = Self::ALL.iter().position(|&card| card == self).unwrap_or_default();
-        let mut gpu = Gpu::new(Offline::client(&CudaDevice::new(index)));
+        let mut gpu = Gpu::new(Offline::client(&CudaDevice::new(self.architecture as usize)));
         gpu.can.graphs = false;
         gpu
     }
@@ -149,10 +157,48 @@ impl FromStr for Card {
 pub struct Offline;
 
 impl Offline {
-    /// The kernels that were launched so far, in order, each once.
-    pub fn generated(gpu: &Gpu<Self>) -> crate::Result<Vec<Generated>> {
+    /// The kernels that were launched for the first time since the last call, in order.
+    pub(super) fn take_launched(gpu: &Gpu<Self>) -> crate::Result<Vec<Launched>> {
         gpu.sync()?;
-        Ok(gpu.client.info().lock().map(|kernels| kernels.clone()).unwrap_or_default())
+        Ok(std::mem::take(&mut gpu.client.info().lock().unwrap_or_else(PoisonError::into_inner)))
+    }
+
+    /// The same, as source for people to read.
+    pub fn generated(gpu: &Gpu<Self>, card: Card) -> crate::Result<Vec<Generated>> {
+        let generated = |launched: Launched| {
+            let source = launched.generate(card)?.source;
+            Ok(Generated {
+                name: launched.kernel.name().into(),
+                source: formatter::format_cpp(&source).unwrap_or(source),
+            })
+        };
+        Self::take_launched(gpu)?.into_iter().map(generated).collect()
+    }
+}
+
+pub struct Launched {
+    pub(super) kernel: Box<dyn CubeTask<CudaCompiler>>,
+    pub(super) mode: ExecutionMode,
+}
+
+impl Launched {
+    pub(super) fn generate(&self, card: Card) -> crate::Result<CompiledKernel<CudaCompiler>> {
+        let Self { kernel, mode } = self;
+        kernel
+            .compile(
+                kernel.define(),
+                &mut CudaCompiler::default(),
+                &card.options(),
+                *mode,
+                kernel.address_type(),
+            )
+            .map_err(Error::new)
+    }
+}
+
+impl fmt::Debug for Launched {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.kernel.name())
     }
 }
 
@@ -185,24 +231,22 @@ impl Runtime for Offline {
         CudaRuntime::target_properties()
     }
 
-    fn enumerate_devices(_: u16, _: &Mutex<Vec<Generated>>) -> Vec<DeviceId> {
+    fn enumerate_devices(_: u16, _: &Mutex<Vec<Launched>>) -> Vec<DeviceId> {
         Vec::new()
     }
 }
 
 #[derive(Debug)]
 pub struct Generator {
-    card: Card,
     seen: HashSet<KernelId>,
-    errors: Vec<ServerError>,
     utilities: Arc<ServerUtilities<Self>>,
 }
 
 impl DeviceService for Generator {
     fn init(id: DeviceId) -> Self {
-        let (card, layout) = (Card::ALL[usize::from(id.index_id)], ContiguousMemoryLayoutPolicy::new(512));
+        let (card, layout) = (Card::of(id.index_id.into()), ContiguousMemoryLayoutPolicy::new(512));
         let utilities = ServerUtilities::new(card.properties(), Arc::default(), Mutex::default(), layout);
-        Self { card, seen: HashSet::new(), errors: Vec::new(), utilities: Arc::new(utilities) }
+        Self { seen: HashSet::new(), utilities: Arc::new(utilities) }
     }
 
     fn utilities(&self) -> ServerUtilitiesHandle {
@@ -220,7 +264,7 @@ fn unsupported<T>() -> Result<T, ServerError> {
 
 impl ComputeServer for Generator {
     type Kernel = Box<dyn CubeTask<CudaCompiler>>;
-    type Info = Mutex<Vec<Generated>>;
+    type Info = Mutex<Vec<Launched>>;
     type MemoryLayoutPolicy = ContiguousMemoryLayoutPolicy;
     type Storage = BytesStorage;
 
@@ -233,26 +277,17 @@ impl ComputeServer for Generator {
         _: StreamId,
         _: LaunchMode,
     ) {
-        if !self.seen.insert(kernel.id()) {
-            return;
-        }
-        let (compiler, options) = (&mut CudaCompiler::default(), &self.card.options());
-        match kernel.compile(kernel.define(), compiler, options, mode, kernel.address_type()) {
-            Ok(compiled) => {
-                let source = formatter::format_cpp(&compiled.source).unwrap_or(compiled.source);
-                let generated = Generated { name: kernel.name().into(), source };
-                self.utilities
-                    .info
-                    .lock()
-                    .into_iter()
-                    .for_each(|mut kernels| kernels.push(generated.clone()));
-            }
-            Err(error) => self.errors.push(LaunchError::from(error).into()),
+        if self.seen.insert(kernel.id()) {
+            self.utilities
+                .info
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .push(Launched { kernel, mode });
         }
     }
 
     fn flush(&mut self, _: StreamId) -> Result<(), ServerError> {
-        self.errors.pop().map_or(Ok(()), Err)
+        Ok(())
     }
 
     fn sync(&mut self, stream: StreamId) -> DynFut<Result<(), ServerError>> {

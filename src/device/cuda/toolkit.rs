@@ -112,8 +112,8 @@ impl Toolkit {
             return Err(Error::new("CUDA's headers are not directly under CUDA_PATH")
                 .fix(format!("Set CUDA_PATH to {}.", nested.display())));
         }
-        // NVIDIA ships these in three packages. Each is needed from some architecture on.
-        let needed = [("cuda_runtime.h", 0), ("crt/mma.h", 70), ("cuda/barrier", 80)];
+        // NVIDIA ships these in two packages. Each is needed from some architecture on.
+        let needed = [("cuda_runtime.h", 0), ("crt/mma.h", 70)];
         let found = |name: &str| {
             ["include", "include/cccl"].iter().any(|folder| root.join(folder).join(name).exists())
         };

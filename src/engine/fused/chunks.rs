@@ -78,13 +78,16 @@ impl<R: Runtime> Chunks<R> {
             validation: sets.validation.as_ref().map(|set| uploads.of(gpu, set)).transpose()?,
             recordings: BTreeMap::new(),
         };
+        mnist_gpu_kernels::mark("uploaded");
         // One step, on whatever the buffers hold, compiles every kernel.
         chunks.advance(start.plans(), 0..1)?;
+        mnist_gpu_kernels::mark("stepped");
         for count in [length, plan.steps_per_epoch() % length] {
             if gpu.can.graphs && count > 0 {
-                let recording = Recording::new(gpu, (chunks.step.clone(), count), |gpu, (step, count)| {
-                    step.launch(gpu, *count)
-                })?;
+                let recording =
+                    Recording::overlapping(gpu, (chunks.step.clone(), count), |gpu, (step, count)| {
+                        step.launch(gpu, *count)
+                    })?;
                 chunks.recordings.insert(count, recording);
             }
         }

@@ -6,22 +6,24 @@
 mod chunks;
 mod layout;
 mod passes;
+mod scorer;
 mod step;
 
 use std::ops::Range;
 
 use cubecl::Runtime;
 use mnist_gpu_kernels::layer::{self, Group};
-use mnist_gpu_kernels::{Buffer, Capabilities, Element, Gpu, KernelError, copy, padded, reduce};
+use mnist_gpu_kernels::{Buffer, Capabilities, Element, Gpu, KernelError, copy, reduce};
 
 pub use chunks::Chunks;
+pub use scorer::{Scorer, rehearse_scoring};
 
-use super::sets::{Uploads, plain, upload};
-use super::{Engine, Plan, Predictor, Sets, Start, State, Strategy, Tally, scoring_rows};
+use super::sets::Uploads;
+use super::{Engine, Plan, Sets, Start, State, Strategy, Tally};
 use crate::Result;
-use crate::data::{Dataset, Normalisation};
+use crate::data::Dataset;
 use crate::device::{Accelerator, BurnRuntime, Mode};
-use crate::network::{BurnModel, Model, Tensors};
+use crate::network::{BurnModel, Tensors};
 use layout::Layout;
 use passes::Passes;
 use step::Step;
@@ -61,6 +63,21 @@ pub fn fits(can: &Capabilities, mode: Mode, plan: &Plan, models: usize, room: u6
     // Weights, two moments, the best weights, gradients and operands. Logits are no larger than two deltas.
     all.iter().all(|&bytes| 2 * bytes <= can.max_buffer_bytes)
         && 6 * parameters + activations + 3 * deltas <= room
+}
+
+/// Launches every kernel that such an engine would.
+pub fn rehearse_training<R: Runtime>(
+    gpu: &Gpu<R>,
+    element: Element,
+    sets: &Sets,
+    start: Start,
+) -> Result<()> {
+    let one = |set: &Dataset| set.select(0..1);
+    let sets = Sets::new(one(&sets.train), sets.validation.as_ref().map(one));
+    let chunks = Chunks::new(gpu, &mut Uploads::default(), element, &sets, start)?;
+    let Step { optimizer, passes, .. } = &chunks.step;
+    layer::initialise(gpu, optimizer, &passes.layout.places, &vec![0; optimizer.models])?;
+    chunks.validate(&start.plans()[0]).map(drop)
 }
 
 impl<R: BurnRuntime> Fused<R> {
@@ -197,37 +214,5 @@ impl<R: BurnRuntime> Engine for Fused<R> {
             batch_slices: self.chunks.step.gradients.slices(),
             graph_replay: self.chunks.are_replayed(),
         }
-    }
-}
-
-/// The forward pass alone.
-pub struct Scorer<R: Runtime> {
-    gpu: Gpu<R>,
-    passes: Passes,
-    normalisation: Normalisation,
-}
-
-impl<R: Runtime> Scorer<R> {
-    pub fn new(gpu: &Gpu<R>, element: Element, model: &Model, samples: usize) -> Result<Self> {
-        let rows = padded(scoring_rows(&model.network, samples));
-        let passes =
-            Passes::new(gpu, element, Layout::new(&model.network, Group::ONE, rows, 0), [1, rows], 0)?;
-        passes.load(gpu, &model.weights)?;
-        Ok(Self { gpu: gpu.clone(), passes, normalisation: model.normalisation })
-    }
-}
-
-impl<R: Runtime> Predictor for Scorer<R> {
-    fn logits(&self, samples: &Dataset) -> Result<Vec<f32>> {
-        let (gpu, classes) = (&self.gpu, self.passes.layout.network.classes());
-        let mut logits = Vec::with_capacity(samples.len() * classes);
-        self.passes.score(gpu, &upload(gpu, samples)?, &plain(self.normalisation), |_, count| {
-            let lot = self.passes.logits(padded(count))?;
-            logits.extend(
-                gpu.download(lot.buffer())?.chunks(lot.cols()).take(count).flat_map(|row| &row[..classes]),
-            );
-            Ok(())
-        })?;
-        Ok(logits)
     }
 }

@@ -7,7 +7,8 @@ use crate::support::{Ran, Sandbox, TINY, patterns};
 
 crate::tests! {
     Toolkits: sm_61_compiles, sm_70_compiles, sm_75_compiles, sm_80_compiles, sm_86_compiles, sm_89_compiles, sm_90_compiles,
-        sm_100_compiles, sm_120_compiles, a_toolkit_that_does_not_know_the_card_is_passed_over, source_without_a_driver_is_the_drivers;
+        sm_100_compiles, sm_120_compiles, a_toolkit_that_does_not_know_the_card_is_passed_over, source_without_a_driver_is_the_drivers,
+        kernels_are_compiled_ahead_and_once;
     StandIns: old_toolkits_and_missing_headers_are_passed_over, a_compilers_dump_goes_to_a_log, memory_that_others_hold_is_not_counted_on;
     Nothing: source_needs_no_driver, inline_ptx_reaches_the_cuda_source;
 }
@@ -35,7 +36,7 @@ impl Machine {
     fn with_mock_toolkit(card: &'static str) -> Self {
         let mut machine = Self::new(card, 0);
         install(&machine.sandbox, "nvrtc", "driver/libnvrtc.so");
-        for header in ["cuda_runtime.h", "crt/mma.h", "cuda/barrier"] {
+        for header in ["cuda_runtime.h", "crt/mma.h"] {
             machine.sandbox.write(&format!("toolkit/include/{header}"), "");
         }
         machine.toolkit = machine.sandbox.path("toolkit");
@@ -80,8 +81,13 @@ fn compile_every_kernel(card: &'static str, major: u32) -> String {
         "--data many --hidden 2048,2048 --batch-size 1024 --accumulate 2 --activation gelu --augment elastic",
         "--data data --hidden 64,64 --batch-size 64 --accumulate 2 --deterministic --optimizer sgd --activation tanh --precision f32",
     ] {
-        Ran::of(&mut machine.command(&format!("train --backend cuda {flags} --out run")))
-            .expect(1, &["did not compute step 1"]);
+        // With no cache to put machine code in, kernels reach the driver as PTX.
+        Ran::of(
+            machine
+                .command(&format!("train --backend cuda {flags} --out run"))
+                .env("MNIST_GPU_CACHE", "/dev/null"),
+        )
+        .expect(1, &["did not compute step 1"]);
         assert!(
             !machine.sandbox.path("run/summary.json").exists()
                 && !machine.sandbox.path("run/model.safetensors").exists()
@@ -133,6 +139,23 @@ matrix! {
     sm_120_compiles: "120,170,99,8000", NVRTC 13, "bf16 async";
 }
 
+/// A kernel that CubeCL does not find under the key that we gave it would arrive as PTX.
+fn kernels_are_compiled_ahead_and_once() {
+    for card in [T4, H100] {
+        let machine = Machine::new(card, 13);
+        let told = ["--hidden 40", "--hidden 40", "--hidden 50"].map(|flags| {
+            let ran = Ran::of(&mut machine.command(&format!("train --data data --backend cuda {flags}")));
+            ran.expect(1, &["did not compute step 1"])
+                .stderr
+                .contains("kernels for this device; that happens only once")
+        });
+        assert_eq!(told, [true, false, false]);
+        let files = machine.sandbox.path("kernels").read_dir().unwrap();
+        let loaded: Vec<_> = files.map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect();
+        assert!(loaded.len() >= 18 && loaded.iter().all(|code| code.starts_with(b"\x7fELF")));
+    }
+}
+
 fn a_toolkit_that_does_not_know_the_card_is_passed_over() {
     for card in ["61,20,48,8000", "70,80,96,8000"] {
         Machine::new(card, 13).assert_passed_over(
@@ -153,8 +176,8 @@ fn old_toolkits_and_missing_headers_are_passed_over() {
     machine.assert_passed_over("11.8", "CUDA 11.8 is too old", "12 or 13");
     machine.assert_passed_over("12.0", "too old for the TMA", "MNIST_GPU_DISABLE=bulk-copies");
     machine.assert_passed_over("13.1", "newer than the driver can run (13.0)", "Update");
-    std::fs::remove_file(machine.sandbox.path("toolkit/include/cuda/barrier")).unwrap();
-    machine.assert_passed_over("12.6", "lacks cuda/barrier", "CUDA_PATH");
+    std::fs::remove_file(machine.sandbox.path("toolkit/include/crt/mma.h")).unwrap();
+    machine.assert_passed_over("12.6", "lacks crt/mma.h", "CUDA_PATH");
 }
 
 fn a_compilers_dump_goes_to_a_log() {
