@@ -166,7 +166,9 @@ def jax_trainer(job: Job, *, bf16: bool, unroll: int = 4) -> Trainer:
             changes, moments = optax.adamw(rate, weight_decay=DECAY).update(gradients, moments, layers)
             return optax.apply_updates(layers, changes), moments
 
-        return jax.lax.scan(lambda state, rows: (each(step)(state, rows, rates), None), state, order, unroll=unroll)[0]
+        return jax.lax.scan(
+            lambda state, rows: (each(step)(state, rows, rates), None), state, order, unroll=unroll
+        )[0]
 
     compiled, data = jax.jit(scan), (jnp.asarray(job.train.images), jnp.asarray(job.train.labels, jnp.int32))
     state: Any = None
@@ -178,7 +180,9 @@ def jax_trainer(job: Job, *, bf16: bool, unroll: int = 4) -> Trainer:
         random = np.random.default_rng(seed)
 
         def order() -> Any:
-            shuffles = [random.permutation(len(job.train.labels))[: job.steps * job.batch] for _ in range(job.models)]
+            shuffles = [
+                random.permutation(len(job.train.labels))[: job.steps * job.batch] for _ in range(job.models)
+            ]
             by_step = np.reshape(shuffles, (job.models, job.steps, job.batch)).swapaxes(0, 1)
             return jnp.asarray(by_step.reshape(job.steps, *axis, job.batch), jnp.int32)
 
@@ -260,7 +264,11 @@ def main() -> None:
         print("ready", flush=True)
         input()
     for workload, peer, job, trainer in ready:
-        row = {"workload": workload, "peer": peer, **measure(job, trainer, args.seeds if job.models == 1 else 1)}
+        row = {
+            "workload": workload,
+            "peer": peer,
+            **measure(job, trainer, args.seeds if job.models == 1 else 1),
+        }
         print(json.dumps(row), flush=True)
 
 

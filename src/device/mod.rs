@@ -99,9 +99,34 @@ impl Device {
             return Err(Error::usage(format!("{} names an unknown feature, `{name}`", disabled::VARIABLE))
                 .fix(format!("Choose from {}.", disabled::FEATURES.join(", "))));
         }
-        let (index, mut remarks) = (index.unwrap_or(0), Remarks::default());
-        let backend =
-            if backend == Backend::Auto { Self::choose(index, &mut remarks.passed_over) } else { backend };
+        let (index, mut passed_over) = (index.unwrap_or(0), Vec::new());
+        let open_cache = || {
+            cache::open(|| {
+                cuda::has_driver().then(Toolkit::find)?.ok().map(|toolkit| toolkit.version.to_string())
+            })
+        };
+        // CUDA's driver is slow to start, so its compiler is loaded and the cache checked meanwhile.
+        let mut dropped_damaged_cache = false;
+        let backend = std::thread::scope(|scope| {
+            if matches!(backend, Backend::Auto | Backend::Cuda) {
+                scope.spawn(|| dropped_damaged_cache = cuda::has_driver() && open_cache());
+            }
+            Self::available(backend, index, &mut passed_over)
+        })?;
+        dropped_damaged_cache |= backend != Backend::Cpu && open_cache();
+        mnist_gpu_kernels::mark("cache");
+        let device = match backend {
+            Backend::Cuda => cuda::open(index)?,
+            Backend::Wgpu => wgpu::open(index),
+            Backend::Cpu | Backend::Auto => Self::cpu(),
+        };
+        mnist_gpu_kernels::mark("opened");
+        Ok((device, Remarks { passed_over, dropped_damaged_cache }))
+    }
+
+    /// Settles `Auto`, and refuses a device that is not there or cannot be used.
+    fn available(backend: Backend, index: usize, passed_over: &mut Vec<String>) -> Result<Backend> {
+        let backend = if backend == Backend::Auto { Self::choose(index, passed_over) } else { backend };
         let unavailable = |why: Error| Error {
             cause: format!("the {backend} backend is not available: {}", why.cause),
             ..why
@@ -114,22 +139,7 @@ impl Device {
             ))
             .fix("`mnist-gpu devices` lists them; choose with --backend and --device."));
         }
-        mnist_gpu_kernels::mark("counted");
-        Self::check(backend, index).map_err(unavailable)?;
-        mnist_gpu_kernels::mark("checked");
-        if backend != Backend::Cpu {
-            let compiler =
-                || cuda::has_driver().then(Toolkit::find)?.ok().map(|toolkit| toolkit.version.to_string());
-            remarks.dropped_damaged_cache = cache::open(compiler);
-        }
-        mnist_gpu_kernels::mark("cache");
-        let device = match backend {
-            Backend::Cuda => cuda::open(index)?,
-            Backend::Wgpu => wgpu::open(index),
-            Backend::Cpu | Backend::Auto => Self::cpu(),
-        };
-        mnist_gpu_kernels::mark("opened");
-        Ok((device, remarks))
+        Self::check(backend, index).map_err(unavailable).map(|()| backend)
     }
 
     /// Why a device that is there cannot be used. `index` is below [`Self::count`].

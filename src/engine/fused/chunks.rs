@@ -70,6 +70,7 @@ impl<R: Runtime> Chunks<R> {
             Passes::new(gpu, element, layout, [tuned_models(plan, group), padded(plan.batch)], length)?;
         passes.class_weights =
             plan.class_weights.as_ref().map(|weights| gpu.upload(Element::F32, weights)).transpose()?;
+        mnist_gpu_kernels::mark("passes");
         let mut chunks = Self {
             gpu: gpu.clone(),
             step: Step::new(gpu, passes, plan)?,
