@@ -30,7 +30,7 @@ pub fn wait_for_launch_before(#[comptime] kind: usize) {
     let device = device_properties();
     if comptime![cuda_architecture(&device) >= Some(FIRST_ARCHITECTURE)] {
         ptx::grid_dependency_wait();
-        if comptime![crate::knob("TRIGGER").unwrap_or(0) >> kind & 1 == 1] {
+        if comptime![crate::knob("TRIGGER").unwrap_or(15) >> kind & 1 == 1] {
             ptx::launch_dependents();
         }
     }

@@ -6,7 +6,7 @@ use cubecl::server::Handle;
 
 use crate::buffer::{Buffer, Element, Matrix};
 use crate::error::{KernelError, Result, expect_eq};
-use crate::{Capabilities, Health, disabled};
+use crate::{Capabilities, Health, direct_copy, disabled};
 
 /// A device to launch on.
 #[derive(Clone)]
@@ -47,15 +47,13 @@ impl<R: Runtime> Gpu<R> {
     /// Uploads raw bytes, filled up with zeros to whole 32-bit words.
     pub fn upload_bytes(&self, element: Element, bytes: &[u8]) -> Result<Buffer> {
         let buffer = Buffer::wrap(self.client.empty(self.checked_size(bytes.len())?), element);
-        self.write(&buffer, bytes);
-        Ok(buffer)
+        self.write(&buffer, bytes).map(|()| buffer)
     }
 
     /// Replaces the contents of a buffer, which keeps its address and so its place in recordings.
     pub fn overwrite(&self, buffer: &Buffer, values: &[f32]) -> Result<()> {
         expect_eq("values written to a buffer", buffer.len(), values.len())?;
-        self.write(buffer, &buffer.element().encode(values));
-        Ok(())
+        self.write(buffer, &buffer.element().encode(values))
     }
 
     /// Waits for the device and reads a buffer as numbers. It fails if any work before it did.
@@ -70,15 +68,22 @@ impl<R: Runtime> Gpu<R> {
         Ok(pieces.iter().flat_map(|piece| piece.as_chunks().0).map(|&b| u32::from_ne_bytes(b)).collect())
     }
 
-    fn write(&self, buffer: &Buffer, bytes: &[u8]) {
+    fn write(&self, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+        if let Some(cuda) = direct_copy::suits(self, bytes.len()) {
+            return direct_copy::write(cuda, buffer, bytes);
+        }
         for (handle, piece) in self.pieces(buffer).iter().zip(bytes.chunks(self.can.transfer_bytes)) {
             let mut piece = piece.to_vec();
             piece.resize(piece.len().next_multiple_of(4), 0);
             self.client.write(handle, Bytes::from_bytes_vec(piece));
         }
+        Ok(())
     }
 
     fn read(&self, buffer: &Buffer) -> Result<Vec<Bytes>> {
+        if let Some(cuda) = direct_copy::suits(self, buffer.handle().size_in_used() as usize) {
+            return Ok(vec![Bytes::from_bytes_vec(direct_copy::read(cuda, buffer)?)]);
+        }
         let pieces = self.health.wait(|| self.client.read_async(self.pieces(buffer)))?;
         // On wgpu a read succeeds even if the launches before it were refused. A flush reports them.
         self.health.wait(|| std::future::ready(self.client.flush()))?;

@@ -16,6 +16,7 @@ mod buffer;
 mod capabilities;
 pub mod copy;
 mod dependent_launch;
+mod direct_copy;
 pub mod disabled;
 mod error;
 mod gpu;

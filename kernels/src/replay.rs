@@ -19,7 +19,7 @@ pub struct Recording<R: Runtime, T> {
     _resources: T,
 }
 
-impl<R: Runtime, T> Recording<R, T> {
+impl<R: Runtime, T: Sync> Recording<R, T> {
     /// Records, without running it, what `launch` launches. Its kernels must have run before, so
     /// that they are compiled, and it must not allocate. It is a function, not a closure, so that
     /// every buffer it can reach is in `resources`.
@@ -46,12 +46,16 @@ impl<R: Runtime, T> Recording<R, T> {
         if !gpu.can.graphs {
             return Err(KernelError::Unsupported("graph capture"));
         }
-        gpu.client.graph_prepare().map_err(KernelError::device)?;
-        gpu.client.start_capture().map_err(KernelError::device)?;
         let cuda = (gpu as &dyn Any).downcast_ref::<Gpu<CudaRuntime>>().filter(|_| overlap);
-        let launched = launch(gpu, &resources).and_then(|()| cuda.map_or(Ok(false), mark_edges));
-        let graph = gpu.client.stop_capture().map_err(KernelError::device)?;
-        launched.map(|overlaps| Self { graph, overlaps, _resources: resources })
+        // Another thread's allocation or wait would spoil the recording, so it has the device to itself.
+        let (graph, overlaps) = gpu.without_queueing(|| {
+            gpu.client.graph_prepare().map_err(KernelError::device)?;
+            gpu.client.start_capture().map_err(KernelError::device)?;
+            let launched = launch(gpu, &resources).and_then(|()| cuda.map_or(Ok(false), mark_edges));
+            let graph = gpu.client.stop_capture().map_err(KernelError::device)?;
+            launched.map(|overlaps| (graph, overlaps))
+        })??;
+        Ok(Self { graph, overlaps, _resources: resources })
     }
 
     /// Runs the launches again. Call it from the thread that recorded them: a thread is a stream.

@@ -109,5 +109,8 @@ fn run(arguments: impl Iterator<Item = OsString>, guest: Option<Guest>) -> ExitC
     mnist_gpu_kernels::mark("done");
     device::seal_cache();
     mnist_gpu_kernels::mark("sealed");
+    if mnist_gpu_kernels::knob("EXIT").is_some() {
+        signal_hook::low_level::exit(0);
+    }
     outcome.map_or_else(|error| failure::end_with(&error), |()| ExitCode::SUCCESS)
 }

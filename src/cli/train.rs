@@ -77,11 +77,15 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let (folder, plan, train) = (run.folder.path().to_owned(), run.plan.clone(), run.sets.train.clone());
     let summary = std::thread::scope(|scope| {
         scope.spawn(|| Console::warn_unless(report::samples::write(&folder, &plan, &train)));
-        run.finish(data, &device, started, &mut Progress::new(console, interrupt, &plan))
+        let draw = |history: &_| {
+            Console::warn_unless(report::run::write_curves(history, &folder));
+            mnist_gpu_kernels::mark("drawn");
+        };
+        run.finish(data, &device, started, &mut Progress::new(console, interrupt, &plan), draw)
     });
     mnist_gpu_kernels::mark("finish");
     let summary = summary.map_err(|error| offer_resume(error, "train", &folder))?;
-    Console::warn_unless(Record::read(&folder).and_then(|record| record.draw(&folder)));
+    Console::warn_unless(Record::read(&folder).and_then(|record| record.write_page(&folder)));
     console.result(&summary, |_| conclusion(&summary, data.test.as_ref().map(|test| test.len()), &folder))
 }
 

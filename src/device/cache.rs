@@ -24,6 +24,11 @@ pub(super) fn announce_compiling(kernels: Option<usize>) {
     ON_COMPILING.get().into_iter().for_each(|tell| tell(kernels));
 }
 
+/// A connection of our own, if the cache is on.
+pub(super) fn connection() -> Option<Connection> {
+    connect(DATABASE.get()?).ok()
+}
+
 /// Whether the cache is on, and holds nothing of a backend yet.
 pub(super) fn lacks(backend: &str) -> bool {
     let any = "SELECT EXISTS (SELECT 1 FROM checksums WHERE namespace LIKE '%' || ?1 || '%')";
@@ -66,9 +71,7 @@ pub fn open(compiler: impl FnOnce() -> Option<String>) -> bool {
 
 /// Records the checksums of new entries. If that fails, a later process does it.
 pub fn seal() {
-    if let Some(database) = DATABASE.get() {
-        let _ = connect(database).and_then(|connection| add_checksums(&connection));
-    }
+    let _ = connection().map(|connection| add_checksums(&connection));
 }
 
 fn writable_folder(compiler: Option<String>) -> Option<PathBuf> {

@@ -2,6 +2,7 @@
 
 use base64::prelude::*;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use rayon::prelude::*;
 
 use super::{Block, Document, Table, chart};
 use crate::Result;
@@ -11,7 +12,7 @@ const LONGEST_UNWRAPPED: usize = 32;
 const PHONE_CHARACTERS: usize = 44;
 
 pub fn page(document: &Document) -> Result<String> {
-    let blocks: Vec<Markup> = document.blocks.iter().map(block).collect::<Result<_>>()?;
+    let blocks: Vec<Markup> = document.blocks.par_iter().map(block).collect::<Result<_>>()?;
     let page = html! {
         (DOCTYPE)
         html lang="en" {

@@ -41,6 +41,17 @@ pub fn validation_curve(history: &History) -> Vec<(f64, Tally)> {
         .collect()
 }
 
+fn loss_and_accuracy(history: &History) -> Vec<Chart> {
+    curves(&[("training".into(), training_curve(history)), ("validation".into(), validation_curve(history))])
+}
+
+/// Writes `loss.png` and `loss.svg`.
+pub fn write_curves(history: &History, folder: &Path) -> Result<()> {
+    let charts = loss_and_accuracy(history);
+    chart::write_png(&charts, &folder.join("loss.png"))?;
+    files::write(&folder.join("loss.svg"), chart::svg(&charts)?)
+}
+
 impl Record {
     pub fn read(folder: &Path) -> Result<Self> {
         check_not_a_sweep(folder)?;
@@ -69,17 +80,13 @@ impl Record {
 
     /// Writes `loss.png`, `loss.svg` and `report.html`.
     pub fn draw(&self, folder: &Path) -> Result<()> {
-        let history = &self.details.history;
-        let charts = curves(&[
-            ("training".into(), training_curve(history)),
-            ("validation".into(), validation_curve(history)),
-        ]);
-        let others = || {
-            files::write(&folder.join("loss.svg"), chart::svg(&charts)?)
-                .and_then(|()| self.document(charts.clone()).write_page(folder))
-        };
-        let (png, others) = rayon::join(|| chart::write_png(&charts, &folder.join("loss.png")), others);
-        png.and(others)
+        let (curves, page) =
+            rayon::join(|| write_curves(&self.details.history, folder), || self.write_page(folder));
+        curves.and(page)
+    }
+
+    pub fn write_page(&self, folder: &Path) -> Result<()> {
+        self.document(loss_and_accuracy(&self.details.history)).write_page(folder)
     }
 
     fn document(&self, mut charts: Vec<Chart>) -> Document {

@@ -3,6 +3,8 @@
 //! Label smoothing teaches a network never to be sure. Dividing all logits by one number undoes
 //! that, and changes no answer.
 
+use rayon::prelude::*;
+
 use super::{after_training, for_each_sample};
 use crate::data::Dataset;
 use crate::device::{Device, Mode};
@@ -63,7 +65,8 @@ fn temperature(logits: &[f32], labels: &[u32]) -> f64 {
                 - (1.0 - doubt) * f64::from(row[label as usize] - largest)
                 - doubt * sum / classes as f64
         };
-        logits.chunks(classes).zip(labels).map(of_row).sum()
+        // Added in order, so that the cores do not change the sum.
+        logits.par_chunks(classes).zip(labels).with_min_len(512).map(of_row).collect::<Vec<_>>().iter().sum()
     };
     let (mut low, mut high) = (HOTTEST.recip(), HOTTEST);
     for _ in 0..BISECTIONS {

@@ -12,7 +12,7 @@ pub use confusion::Confusion;
 use crate::data::Dataset;
 use crate::device::{Device, Mode};
 use crate::engine::{self, Predictor, Tally};
-use crate::network::{Model, argmax, log_softmax};
+use crate::network::{Model, Network, argmax, log_softmax};
 use crate::{Error, Result};
 use calibration::Reliability;
 
@@ -101,13 +101,19 @@ pub fn wilson_interval(share: f64, samples: usize) -> [f64; 2] {
     [-reach, reach].map(|reach| (share + pull / 2.0 + reach) / (1.0 + pull))
 }
 
-/// Where to score in f32, as `eval` does. That takes kernels that training did not, and the CPU is
-/// done with a small job before they could be compiled.
+/// Scoring in f32 takes kernels that training did not, and the CPU is done with a small job before they
+/// could be compiled.
+pub fn is_for_the_cpu(network: &Network, set: &Dataset) -> bool {
+    network.layers.iter().map(|layer| layer.multiply_adds()).sum::<usize>() * set.len() < SMALL_JOB_PRODUCTS
+}
+
+/// Where to score in f32, as `eval` does.
 fn after_training(device: &Device, trained: Mode, model: &Model, set: &Dataset) -> Result<(Device, Mode)> {
-    let multiply_adds: usize = model.network.layers.iter().map(|layer| layer.multiply_adds()).sum();
-    let is_small = multiply_adds * set.len() < SMALL_JOB_PRODUCTS;
-    let (device, engine) =
-        if is_small { (Device::cpu(), None) } else { (device.clone(), Some(trained.engine)) };
+    let (device, engine) = if is_for_the_cpu(&model.network, set) {
+        (Device::cpu(), None)
+    } else {
+        (device.clone(), Some(trained.engine))
+    };
     device.scoring_mode(engine).map(|mode| (device, mode))
 }
 

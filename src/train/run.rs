@@ -14,7 +14,7 @@ use crate::data::Data;
 use crate::device::{Device, Mode};
 use crate::engine::{self, Plan, Sets, Start, State};
 use crate::files::{self, Folder};
-use crate::scoring::Evaluation;
+use crate::scoring::{Evaluation, is_for_the_cpu};
 use crate::{Error, Result, error};
 
 pub struct Run {
@@ -62,20 +62,21 @@ impl Run {
         })
     }
 
-    /// Trains to the end and writes the results. `started` is when the setting up began.
+    /// Trains to the end and writes the results. `started` is when the setting up began. `meanwhile`
+    /// gets the whole history, on a thread of its own, while the model is scored.
     pub fn finish(
         &mut self,
         data: &Data,
         device: &Device,
         started: Instant,
         watcher: &mut dyn Watcher,
+        meanwhile: impl FnOnce(&History) + Send,
     ) -> Result<Summary> {
         let Self { plan, sets, folder, history, .. } = self;
         let start = self.state.as_ref().map_or(Start::afresh(plan), |state| Start::From(plan, state));
         let mut engine = engine::start(device, self.mode, sets, start)?;
         mnist_gpu_kernels::mark("reset");
         let (setup_seconds, strategy) = (started.elapsed().as_secs_f64(), engine.strategy());
-        let result_of = |state: &State| plan.model(state.result()).trained_on(data);
         let save_state = |state: &State, history: &History| {
             let progress = Progress {
                 data_fingerprint: self.fingerprint,
@@ -87,18 +88,16 @@ impl Run {
         };
         // The state comes first, since a model without one cannot be resumed.
         let save = |state: &State, history: &History| {
-            save_state(state, history)
-                .and_then(|()| checkpoint::save(&result_of(state), &folder.join(MODEL_FILE)))
+            save_state(state, history).and_then(|()| {
+                checkpoint::save(&plan.model(state.result()).trained_on(data), &folder.join(MODEL_FILE))
+            })
         };
         let finished = fit(engine.as_mut(), plan, history, watcher, &mut |engine, history| {
             save(&sound_state(engine, plan)?, history)
         })?;
         mnist_gpu_kernels::mark("fit");
-        let state = sound_state(engine.as_ref(), plan)?;
-        drop(engine);
-        mnist_gpu_kernels::mark("state");
         if !finished {
-            save(&state, history)?;
+            save(&sound_state(engine.as_ref(), plan)?, history)?;
             return Err(Error::new(format!(
                 "interrupted at step {} of {}; the run is saved",
                 history.step,
@@ -108,16 +107,29 @@ impl Run {
         }
 
         let scored = data.test.as_ref().or(sets.validation.as_ref());
-        let (mut saved, history) = (Ok(()), &*history);
-        let outcome = std::thread::scope(|scope| {
-            scope.spawn(|| saved = save_state(&state, history));
-            let model = calibrated(device, &plan.config, sets, result_of(&state))?;
+        let (result, history) = (plan.model(engine.result(0)?).trained_on(data), &*history);
+        let score = || -> Result<_> {
+            let model = calibrated(device, &plan.config, sets, result)?;
             mnist_gpu_kernels::mark("calibrated");
             let evaluation = scored.map(|set| Evaluation::after_training(device, self.mode, &model, set));
             mnist_gpu_kernels::mark("evaluated");
             Ok((evaluation.transpose()?, model))
-        });
-        let (evaluation, model) = saved.and(outcome)?;
+        };
+        let keep = move || {
+            let state = engine.state(0)?;
+            drop(engine);
+            mnist_gpu_kernels::mark("state");
+            save_state(&state, history)
+        };
+        let (evaluation, model) = std::thread::scope(|scope| {
+            scope.spawn(|| meanwhile(history));
+            // A GPU that is to score may need the engine's memory for it.
+            if !scored.into_iter().chain(&sets.validation).all(|set| is_for_the_cpu(&plan.network, set)) {
+                return keep().and_then(|()| score());
+            }
+            let scorer = scope.spawn(score);
+            keep().and(scorer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })?;
         mnist_gpu_kernels::mark("saved");
         checkpoint::save(&model, &folder.join(MODEL_FILE))?;
         let test = evaluation.as_ref().filter(|_| data.test.is_some());

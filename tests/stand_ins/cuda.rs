@@ -67,6 +67,8 @@ accept!(
     cuTensorMapEncodeTiled,
     cuMemcpy2DAsync_v2,
     cuMemcpyHtoDAsync_v2,
+    cuMemcpyHtoD_v2,
+    cuThreadExchangeStreamCaptureMode,
     cuStreamBeginCapture_v2,
     cuGraphUpload,
     cuGraphLaunch,
@@ -136,6 +138,11 @@ pub unsafe extern "C" fn cuMemAllocAsync(address: *mut usize, bytes: usize) -> S
 pub unsafe extern "C" fn cuMemcpyDtoHAsync_v2(host: *mut u8, _device: usize, bytes: usize) -> Status {
     unsafe { host.write_bytes(0, bytes) };
     SUCCESS
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn cuMemcpyDtoH_v2(host: *mut u8, device: usize, bytes: usize) -> Status {
+    unsafe { cuMemcpyDtoHAsync_v2(host, device, bytes) }
 }
 
 #[unsafe(no_mangle)]

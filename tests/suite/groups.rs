@@ -14,6 +14,8 @@ crate::tests! {
     Hardware: a_group_that_fills_the_device_trains_as_its_models_would_alone;
 }
 
+type Change = fn(&mut Config);
+
 struct Outcome {
     ending: Ending,
     losses: Vec<f64>,
@@ -42,7 +44,7 @@ const IMPATIENT: usize = 3;
 
 /// Five settings, each with `seeds` seeds. Those of one seed see the same samples, unless `distorted`.
 fn plans(base: &Plan, seeds: u32, distorted: bool) -> Vec<Plan> {
-    let changes: [fn(&mut Config); 5] = [
+    let changes: [Change; 5] = [
         |_| (),
         |c| (c.lr, c.dropout, c.weight_decay, c.label_smoothing, c.momentum) = (0.004, 0.3, 0.2, 0.0, 0.5),
         |c| c.lr = 1e37,
@@ -81,7 +83,7 @@ fn assert_as_alone(plans: &[Plan], sets: &Sets, stride: usize, tolerance: f64) {
 }
 
 fn each_model_of_a_group_trains_as_it_would_alone() {
-    let cases: [(usize, bool, fn(&mut Config)); 4] = [
+    let cases: [(usize, bool, Change); 4] = [
         (10, false, |_| ()),
         (10, true, |c| (c.deterministic, c.precision) = (true, Precision::Auto)),
         (19, false, |c| (c.optimizer, c.accumulate, c.activation) = (Optimizer::Sgd, 2, Activation::Gelu)),

@@ -1,7 +1,7 @@
 //! Which tiling to take for a product.
 
 use super::{Core, Loading, Tiling};
-use crate::{Capabilities, Element};
+use crate::{Capabilities, Element, PAD};
 
 /// Bringing one element into a tile takes about as long as this many multiply-adds.
 const COST_OF_A_LOAD: usize = 32;
@@ -11,6 +11,9 @@ const WGMMA_PERCENT: usize = 70;
 
 /// Gradients' epilogue waits for memory, and a second tile should multiply meanwhile.
 const GRADIENT_TILES_A_PROCESSOR: f64 = 1.8;
+
+/// Up to this depth the epilogue is most of their time, and small tiles keep more of its loads in flight.
+const SHALLOW: usize = 512;
 
 impl Tiling {
     /// The tiling for so many models' products, each with an m×n output.
@@ -43,6 +46,9 @@ impl Tiling {
         depth: usize,
     ) -> Self {
         let plentiful = |tiling: &&Self| {
+            if can.mma && depth <= SHALLOW && tiling.n > PAD {
+                return false;
+            }
             let tiles: usize = outputs.iter().map(|&(m, n)| tiling.tiles(m, n)).sum();
             let enough = if tiling.is_persistent() { 1.0 } else { GRADIENT_TILES_A_PROCESSOR };
             (tiles * copies) as f64 >= enough * can.processors as f64

@@ -63,7 +63,15 @@ pub fn check(index: usize) -> Result<()> {
     unsafe { driver::result::primary_ctx::retain(card) }.map(drop).map_err(unopened)
 }
 
+/// CubeCL records graphs in the mode that forbids every thread to wait for the device meanwhile, unless it opts out.
+fn ignore_other_threads_recordings() {
+    let mut mode = driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
+    // SAFETY: it swaps one integer.
+    unsafe { driver::sys::cuThreadExchangeStreamCaptureMode(&mut mode) };
+}
+
 pub fn open(index: usize) -> Result<Device> {
+    ignore_other_threads_recordings();
     let device = CudaDevice::new(index);
     let gpu = Gpu::new(CudaRuntime::client(&device));
     Ok(Device {

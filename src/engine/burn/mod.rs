@@ -293,6 +293,7 @@ pub struct Scorer {
 
 impl Scorer {
     pub fn new(device: &Device, mode: Mode, model: &Model) -> Self {
+        accustom_allocator();
         let module = BurnModel::new(
             &model.network,
             model.normalisation,

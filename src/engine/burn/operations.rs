@@ -13,7 +13,7 @@ use crate::network::BurnModel;
 use crate::{Result, ops};
 
 /// Samples that one thread of the CPU scores at once.
-const CPU_SCORING_ROWS: usize = 512;
+const CPU_SCORING_ROWS: usize = 320;
 
 #[derive(Clone, Copy)]
 pub struct Operations(pub Mode);

@@ -1,0 +1,46 @@
+//! Large transfers on CUDA, by the driver alone.
+//!
+//! CubeCL would copy the bytes twice more, into pinned pages that are slow to get and to give back.
+
+use std::any::Any;
+use std::ptr::null_mut;
+
+use cubecl::cuda::CudaRuntime;
+use cubecl::prelude::*;
+use cudarc::driver::{DriverError, result as driver};
+
+use crate::error::{KernelError, Result};
+use crate::{Buffer, Gpu};
+
+/// The same device, if it is CUDA's and so many bytes are worth waiting for it.
+pub fn suits<R: Runtime>(gpu: &Gpu<R>, bytes: usize) -> Option<&Gpu<CudaRuntime>> {
+    (gpu as &dyn Any).downcast_ref().filter(|_| bytes > gpu.can.transfer_bytes && bytes.is_multiple_of(4))
+}
+
+/// `bytes` are no more than the buffer holds.
+pub fn write(gpu: &Gpu<CudaRuntime>, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+    // SAFETY: the bytes fit. The copy may still be under way when it returns, and CubeCL's streams do not wait for it.
+    at_address(gpu, buffer, |address| unsafe {
+        driver::memcpy_htod_sync(address, bytes).and_then(|()| driver::stream::synchronize(null_mut()))
+    })
+}
+
+pub fn read(gpu: &Gpu<CudaRuntime>, buffer: &Buffer) -> Result<Vec<u8>> {
+    let mut bytes = vec![0; buffer.handle().size_in_used() as usize];
+    // SAFETY: the buffer has that many bytes.
+    at_address(gpu, buffer, |address| unsafe { driver::memcpy_dtoh_sync(&mut bytes, address) })?;
+    Ok(bytes)
+}
+
+/// After all that was launched, and on CubeCL's thread, where the card's context is current.
+fn at_address(
+    gpu: &Gpu<CudaRuntime>,
+    buffer: &Buffer,
+    copy: impl FnOnce(u64) -> std::result::Result<(), DriverError> + Send,
+) -> Result<()> {
+    gpu.without_queueing(|| {
+        let memory = gpu.client.get_resource(buffer.handle().clone()).map_err(KernelError::device)?;
+        gpu.sync()?;
+        copy(memory.resource().ptr).map_err(KernelError::device)
+    })?
+}
