@@ -14,6 +14,7 @@ pub mod atomic;
 pub mod batch;
 mod buffer;
 mod capabilities;
+pub mod conv;
 pub mod copy;
 mod dependent_launch;
 mod direct_copy;

@@ -133,6 +133,13 @@ fn optimizer_kernel<E: Float>(
 }
 
 impl Optimizer {
+    /// The same for some of the parameters.
+    pub fn part(&self, range: std::ops::Range<usize>) -> Result<Self> {
+        let part = |buffer: &Buffer| buffer.slice(range.start, range.len());
+        let moments = self.moments.iter().map(part).collect::<Result<_>>()?;
+        Ok(Self { weights: part(&self.weights)?, moments, operands: part(&self.operands)?, ..*self })
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let Self { models, rule, weights, moments, operands } = self;
         expect_eq("moments of the optimizer", rule.moments(), moments.len())?;

@@ -94,6 +94,34 @@ pub fn cp_async<T: CubePrimitive>(global: &[T], from: usize, shared: &mut [T], t
     })
 }
 
+/// The same for the first `bytes` bytes; the rest become zero. It goes through the L1 cache, for operands
+/// that a cube reads more than once.
+#[cube]
+#[allow(unused_variables)]
+pub fn cp_async_some<T: CubePrimitive>(global: &[T], from: usize, shared: &mut [T], to: usize, bytes: u32) {
+    intrinsic!(|scope| {
+        let text = r#"asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" :: "r"((unsigned)__cvta_generic_to_shared(a2) + 16 * (unsigned)a3), "l"((const char*)a0 + 16ull * a1), "r"(a4) : "memory")"#;
+        let text = &if crate::knob("CG").is_some() { text.replace(".ca.", ".cg.") } else { text.into() };
+        let operands =
+            vec![pointer!(scope, global), from.expand, pointer!(scope, shared), to.expand, bytes.expand];
+        statement(scope, text, operands)
+    })
+}
+
+/// Adds four floats to quad number `quad`, each atomically. From sm_90 on.
+#[cube]
+#[allow(unused_variables)]
+pub fn atomic_add_quad(global: &mut [Atomic<f32>], quad: usize, x: f32, y: f32, z: f32, w: f32) {
+    intrinsic!(|scope| {
+        let text = r#"asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" :: "l"((char*)a0 + 16ull * a1), "f"(a2), "f"(a3), "f"(a4), "f"(a5) : "memory")"#;
+        statement(
+            scope,
+            text,
+            vec![pointer!(scope, global), quad.expand, x.expand, y.expand, z.expand, w.expand],
+        )
+    })
+}
+
 /// Ends a batch of this unit's copies.
 #[cube]
 pub fn cp_async_commit() {

@@ -26,7 +26,7 @@ pub struct Slopes<'a> {
 }
 
 #[derive(CubeLaunch, CubeType)]
-pub(super) struct Chain<E: Float> {
+pub(crate) struct Chain<E: Float> {
     pub output: Box<[Quad<E>]>,
     delta: Box<[Quad<E>]>,
     /// Quads in one model's delta.

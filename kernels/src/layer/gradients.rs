@@ -12,6 +12,7 @@ use crate::dependent_launch::wait_for_launch_before;
 use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_eq, expect_multiple};
 use crate::gpu::units;
 use crate::matmul::body::{multiply, multiply_tile};
+use crate::matmul::epilogue::accumulate::{AtomicAdd, AtomicAddLaunch, PlainAdd, PlainAddLaunch};
 use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::matmul::load::operand::{Operand, moved_as, operand};
 use crate::matmul::multiply::wgmma::{CONSUMER_PLANES, PLANE, SPARE_PLANES};
@@ -153,39 +154,6 @@ fn deliver_bias<P: Epilogue>(sum: Quad<f32>, strip: &Tile, quad: usize, sink: &m
     sums[0] = sum;
     if quad < COLUMN_STRIP / 4 {
         sink.finish(&Quads::single((strip.output_start + strip.col) / 4 + quad, strip.model), &sums, 1usize);
-    }
-}
-
-#[derive(CubeLaunch, CubeType)]
-struct AtomicAdd {
-    gradients: Box<[Atomic<f32>]>,
-}
-
-#[cube]
-impl Epilogue for AtomicAdd {
-    fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
-        #[unroll]
-        for i in 0..count {
-            #[unroll]
-            for lane in 0..4usize {
-                self.gradients[at.index(i) * 4 + lane].fetch_add(sums[i].extract(lane));
-            }
-        }
-    }
-}
-
-#[derive(CubeLaunch, CubeType)]
-struct PlainAdd {
-    gradients: Box<[Quad<f32>]>,
-}
-
-#[cube]
-impl Epilogue for PlainAdd {
-    fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
-        #[unroll]
-        for i in 0..count {
-            self.gradients[at.index(i)] += sums[i];
-        }
     }
 }
 

@@ -50,6 +50,7 @@ pub(super) fn tile_of(jobs: &[Quad<u32>], index: usize, batch_start: usize, copy
         output_start: output + slice * copy_stride,
         product: layer,
         model,
+        in_fours: false,
     }
 }
 

@@ -16,6 +16,7 @@ mod jobs;
 mod places;
 
 pub use backward::{Backward, Slopes};
+pub(crate) use backward::{Chain, ChainLaunch};
 pub use forward::{Dropout, Forward};
 pub use gradients::{Gradients, Sink};
 pub use head::Head;

@@ -3,13 +3,13 @@
 use cubecl::prelude::*;
 
 use super::epilogue::Epilogue;
-use super::load::Feed;
 use super::load::cp_async::sum_with_cp_async;
 use super::load::operand::Operand;
 use super::load::prefetch::sum_with_loads;
 use super::load::stage::{ALIGNMENT, Stage};
-use super::load::tile_loader::Source;
+use super::load::strip::{MatrixStrip, Strip};
 use super::load::tma::sum_with_tma;
+use super::load::{Feed, Sources};
 use super::multiply::Accumulator;
 use super::multiply::mma::Mma;
 use super::multiply::registers::Registers;
@@ -45,19 +45,39 @@ pub fn multiply_tile<E: Float, W: Numeric, N: Size, P: Epilogue>(
     #[comptime] form: Form,
     #[comptime] tiling: Tiling,
 ) {
+    let sources = Sources::<MatrixStrip, MatrixStrip>::new(
+        MatrixStrip::new(tile.lhs_start, tile.row, tile.m, tile.k, comptime![tiling.copies(form)[0]]),
+        MatrixStrip::new(tile.rhs_start, tile.col, tile.n, tile.k, comptime![tiling.copies(form)[1]]),
+        false,
+    );
+    multiply_strips::<E, W, N, MatrixStrip, MatrixStrip, P>(lhs, rhs, &sources, tile, epilogue, form, tiling);
+}
+
+/// The same for operands that need not be matrices.
+#[cube]
+pub fn multiply_strips<E: Float, W: Numeric, N: Size, L: Strip, R: Strip, P: Epilogue>(
+    lhs: &Operand<W, N>,
+    rhs: &Operand<W, N>,
+    sources: &Sources<L, R>,
+    tile: &Tile,
+    epilogue: &mut P,
+    #[comptime] form: Form,
+    #[comptime] tiling: Tiling,
+) {
     if comptime![matches!(tiling.core, Core::Registers { .. })] {
-        multiply_on::<W, N, Registers, P>(lhs, rhs, tile, epilogue, form, tiling);
+        multiply_on::<W, N, L, R, Registers, P>(lhs, rhs, sources, tile, epilogue, form, tiling);
     } else if comptime![matches!(tiling.core, Core::Mma { .. })] {
-        multiply_on::<W, N, Mma, P>(lhs, rhs, tile, epilogue, form, tiling);
+        multiply_on::<W, N, L, R, Mma, P>(lhs, rhs, sources, tile, epilogue, form, tiling);
     } else {
-        multiply_on::<W, N, Wmma<E>, P>(lhs, rhs, tile, epilogue, form, tiling);
+        multiply_on::<W, N, L, R, Wmma<E>, P>(lhs, rhs, sources, tile, epilogue, form, tiling);
     }
 }
 
 #[cube]
-fn multiply_on<W: Numeric, N: Size, A: Accumulator<W, N>, P: Epilogue>(
+fn multiply_on<W: Numeric, N: Size, L: Strip, R: Strip, A: Accumulator<W, N>, P: Epilogue>(
     lhs: &Operand<W, N>,
     rhs: &Operand<W, N>,
+    sources: &Sources<L, R>,
     tile: &Tile,
     epilogue: &mut P,
     #[comptime] form: Form,
@@ -65,8 +85,6 @@ fn multiply_on<W: Numeric, N: Size, A: Accumulator<W, N>, P: Epilogue>(
 ) {
     let mut memory = Shared::new_aligned_slice(comptime![tiling.shared_vectors(form)], ALIGNMENT);
     let mut feed = Feed::<W, N> {
-        lhs_source: Source { start: tile.lhs_start, corner: tile.row, extent: tile.m, depth: tile.k },
-        rhs_source: Source { start: tile.rhs_start, corner: tile.col, extent: tile.n, depth: tile.k },
         lhs: Stage::<W, N> { memory: memory.clone(), layout: comptime![tiling.lhs_layout(form)] },
         rhs: Stage::<W, N> { memory: memory.clone(), layout: comptime![tiling.rhs_layout(form)] },
         k_tiles: tile.k / tiling.k,
@@ -75,9 +93,9 @@ fn multiply_on<W: Numeric, N: Size, A: Accumulator<W, N>, P: Epilogue>(
     if comptime![tiling.by_tma()] {
         sum_with_tma::<W, N, A>(lhs, rhs, tile, &mut feed, &mut sums, form, tiling);
     } else if comptime![matches!(tiling.loading, Loading::CpAsync(_))] {
-        sum_with_cp_async::<W, N, A>(&lhs.vectors, &rhs.vectors, &mut feed, &mut sums, tiling);
+        sum_with_cp_async::<W, N, L, R, A>(&lhs.vectors, &rhs.vectors, sources, &mut feed, &mut sums, tiling);
     } else {
-        sum_with_loads::<W, N, A>(&lhs.vectors, &rhs.vectors, &mut feed, &mut sums, tiling);
+        sum_with_loads::<W, N, L, R, A>(&lhs.vectors, &rhs.vectors, sources, &mut feed, &mut sums, tiling);
     }
     A::finish::<P>(&sums, &mut memory, tile, epilogue);
 }

@@ -21,12 +21,7 @@ impl Tiling {
     /// A larger tile loads less for each multiply-add, but leaves more multiprocessors idle in the
     /// last wave. This takes the tiling whose busiest multiprocessor is done first.
     pub fn choose(can: &Capabilities, element: Element, [models, m, n]: [usize; 3]) -> Self {
-        let cost = |tiling: &Self| {
-            let waves = (models * tiling.tiles(m, n)).div_ceil(can.processors);
-            waves
-                * (tiling.m * tiling.n + COST_OF_A_LOAD * (tiling.m + tiling.n))
-                * if tiling.is_persistent() { WGMMA_PERCENT } else { 100 }
-        };
+        let cost = |tiling: &Self| (models * tiling.tiles(m, n)).div_ceil(can.processors) * tiling.cost();
         let tilings = usable(can, element, Self::candidates(can, element));
         if let Some(nth) = crate::knob("FWD") {
             return tilings[nth.min(tilings.len() - 1)];
@@ -60,20 +55,59 @@ impl Tiling {
         tilings.iter().find(plentiful).unwrap_or(&tilings[tilings.len() - 1]).for_depth(depth)
     }
 
+    /// The same for a convolution's m×n product, of which `at_once` tiles run at a time.
+    pub(crate) fn for_patches(
+        can: &Capabilities,
+        element: Element,
+        [m, n]: [usize; 2],
+        at_once: usize,
+    ) -> Self {
+        let tilings = usable(can, element, Self::patch_candidates(can, element));
+        let cost = |tiling: &&Self| tiling.tiles(m, n).div_ceil(at_once) * tiling.cost();
+        let mut tiling = *tilings.iter().min_by_key(cost).unwrap_or(&tilings[0]);
+        let knob = |name: &str| {
+            crate::knob(&format!("{}{name}", if at_once == 1 { "W" } else { "F" }))
+                .filter(|_| element != Element::F32)
+        };
+        tiling.k = knob("K").unwrap_or(tiling.k);
+        tiling.m = knob(&format!("M{}", tiling.n)).unwrap_or(tiling.m);
+        if let Some(slots) = knob("S") {
+            tiling.loading = if slots < 2 { Loading::Prefetch } else { Loading::CpAsync(slots) };
+        }
+        tiling
+    }
+
+    /// Channels are few, so these are narrow. TMA cannot gather their patches.
+    pub fn patch_candidates(can: &Capabilities, element: Element) -> Vec<Self> {
+        if element == Element::F32 {
+            return [([128, 128, 16], 8), ([128, 64, 16], 8), ([64, 64, 16], 4), ([64, 32, 16], 4)]
+                .map(|(size, side)| Self::in_registers(size, side))
+                .into();
+        }
+        let loading = if can.cp_async { Loading::CpAsync(3) } else { Loading::Prefetch };
+        [
+            ([128, 128, 32], [2, 2]),
+            ([128, 64, 32], [2, 2]),
+            ([64, 64, 32], [2, 2]),
+            ([128, 32, 32], [4, 1]),
+            ([64, 32, 64], [4, 1]),
+        ]
+        .map(|(size, planes)| Self::on_tensor_cores(can, size, planes, loading, 1))
+        .into()
+    }
+
+    /// The time that a tile takes for each step along k, in no particular unit.
+    fn cost(&self) -> usize {
+        (self.m * self.n + COST_OF_A_LOAD * (self.m + self.n))
+            * if self.is_persistent() { WGMMA_PERCENT } else { 100 }
+    }
+
     /// The tilings worth having on a device, largest first.
     ///
     /// Small tiles and f32 keep to ordinary loads. They lose nothing by it.
     pub fn candidates(can: &Capabilities, element: Element) -> Vec<Self> {
         if element == Element::F32 {
-            let tiling = |[m, n, k]: [usize; 3], side| Self {
-                m,
-                n,
-                k,
-                core: Core::Registers { side },
-                loading: Loading::Prefetch,
-                split_k: 1,
-                cluster: 1,
-            };
+            let tiling = Self::in_registers;
             return vec![
                 tiling([128, 128, 32], 8),
                 tiling([128, 128, 16], 8),
@@ -130,6 +164,10 @@ impl Tiling {
             .map(with_slots)
             .find(|tiling| tiling.shared_bytes() <= can.shared_bytes)
             .unwrap_or(with_slots(2))
+    }
+
+    fn in_registers([m, n, k]: [usize; 3], side: usize) -> Self {
+        Self { m, n, k, core: Core::Registers { side }, loading: Loading::Prefetch, split_k: 1, cluster: 1 }
     }
 
     fn on_tensor_cores(

@@ -39,6 +39,9 @@ pub struct Tile {
     /// Which of the launch's products this is.
     pub product: usize,
     pub model: usize,
+    /// Whether the epilogue must get four neighbouring rows at a time, as pooling does.
+    #[cube(comptime)]
+    pub in_fours: bool,
 }
 
 /// The tiles that a launch computes. Those of a cluster are neighbours in it, one below the other.
@@ -85,12 +88,40 @@ impl Schedule for Shape {
             output_start: model * self.m * self.n,
             product: model,
             model,
+            in_fours: false,
         }
     }
 }
 
 #[cube]
 impl Tile {
+    /// Row by row, of one model's product whose operands are not matrices. Its epilogue gets rows in fours.
+    pub fn nth(
+        index: usize,
+        m: usize,
+        n: usize,
+        k: usize,
+        output_start: usize,
+        #[comptime] tiling: Tiling,
+    ) -> Tile {
+        let across = n.div_ceil(tiling.n);
+        Tile {
+            row: index / across * tiling.m,
+            col: index % across * tiling.n,
+            m,
+            n,
+            live_m: m,
+            live_n: n,
+            k,
+            lhs_start: 0usize,
+            rhs_start: 0usize,
+            output_start,
+            product: 0usize,
+            model: 0usize,
+            in_fours: true,
+        }
+    }
+
     /// Hands sums to the epilogue, unless they lie in the part of an edge tile that overhangs.
     pub fn deliver<P: Epilogue>(
         &self,

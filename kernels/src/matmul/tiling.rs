@@ -4,6 +4,7 @@ use super::Form;
 use super::epilogue::plane_staging::{self, PlaneStaging};
 use super::epilogue::staging::Staging;
 use super::load::stage::{ALIGNMENT, Banks, Layout, VECTOR_BYTES};
+use super::load::strip::Copies;
 use super::multiply::wgmma;
 use crate::capabilities::FRAGMENT;
 use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_eq, expect_multiple};
@@ -266,6 +267,12 @@ impl Tiling {
     pub(super) fn staging(&self) -> Staging {
         let rows = if matches!(self.core, Core::Mma { .. }) { self.m } else { self.fragment_step() };
         Staging { rows, across: self.n / 4, split_k: self.split_k, units: self.units() }
+    }
+
+    /// Of the left and the right operand.
+    pub(crate) fn copies(&self, form: Form) -> [Copies; 2] {
+        [self.lhs_layout(form), self.rhs_layout(form)]
+            .map(|layout| Copies { layout, units: self.group_units() })
     }
 
     pub(crate) fn lhs_layout(&self, form: Form) -> Layout {

@@ -7,7 +7,7 @@ mod columns;
 mod ladder;
 mod shuffle;
 mod tally;
-mod tree;
+pub(crate) mod tree;
 
 use cubecl::prelude::*;
 

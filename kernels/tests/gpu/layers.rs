@@ -37,7 +37,7 @@ pub fn slot(buffer: &Buffer) -> Slot<'_> {
 }
 
 /// The value and the slope. The normal distribution is integrated by Simpson's rule.
-fn activate(activation: Activation, x: f64) -> (f64, f64) {
+pub fn activate(activation: Activation, x: f64) -> (f64, f64) {
     let density = |t: f64| (-t * t / 2.0).exp() / std::f64::consts::TAU.sqrt();
     match activation {
         Activation::Relu => (x.max(0.0), f64::from(x > 0.0)),

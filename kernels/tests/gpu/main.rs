@@ -4,6 +4,7 @@
 //! `MNIST_GPU_REQUIRE_GPU=1` makes a missing device a failure instead.
 
 mod batches;
+mod convolutions;
 mod device;
 mod gradients;
 mod layers;
@@ -75,7 +76,7 @@ fn trials<R: Runtime>(gpu: Result<Gpu<R>, &'static str>) -> Vec<Trial> {
         ("counters_histograms_and_tickets", &[], sums::demonstrations),
         ("dropout_masks", &[], batches::masks),
     ];
-    let typed: [Typed<R>; 8] = [
+    let typed: [Typed<R>; 11] = [
         ("tiled_products", &[], products::tiled),
         ("stacked_products", &[], products::stacked),
         ("first_weights", &[], gradients::first_weights),
@@ -83,6 +84,9 @@ fn trials<R: Runtime>(gpu: Result<Gpu<R>, &'static str>) -> Vec<Trial> {
         ("head", &[HEAD], layers::head),
         ("ordered_gradients_and_optimizers", &[], gradients::ordered),
         ("atomic_gradients", &[ATOMICS], gradients::atomic),
+        ("first_convolutions", &[], convolutions::first_layers),
+        ("implicit_convolutions", &[], convolutions::implicit_products),
+        ("pools", &[], convolutions::pools),
         ("gathering", &[], batches::gathering),
     ];
     let mut trials: Vec<_> =

@@ -2,6 +2,7 @@
 //!
 //! `store.rs` has the simplest epilogue. Those of training are in `layer` and `optimizer.rs`.
 
+pub mod accumulate;
 pub mod plane_staging;
 pub mod staging;
 pub mod store;

@@ -56,11 +56,12 @@ pub fn deliver_staged<V: CubePrimitive, P: Epilogue>(
     epilogue: &mut P,
     #[comptime] staging: Staging,
 ) {
-    let (count, row_step) = comptime![(staging.count(), staging.row_step())];
+    let (count, row_step) =
+        comptime![if tile.in_fours { (4, 1) } else { (staging.count(), staging.row_step()) }];
     let (line, quad) = (UNIT_POS_X as usize / staging.across, UNIT_POS_X as usize % staging.across);
     let mut sums = Array::<Quad<f32>>::new(count);
     sync_cube();
-    let mut row = line;
+    let mut row = line * comptime![if tile.in_fours { 4usize } else { 1usize }];
     while row < staging.rows {
         #[unroll]
         for i in 0..count {
@@ -72,6 +73,6 @@ pub fn deliver_staged<V: CubePrimitive, P: Epilogue>(
             }
         }
         tile.deliver::<P>(epilogue, first_row + row, quad * 4, &sums, count, row_step);
-        row += count * row_step;
+        row += comptime![count * staging.row_step()];
     }
 }

@@ -7,8 +7,9 @@
 use cubecl::prelude::*;
 
 use crate::matmul::Tiling;
-use crate::matmul::load::Feed;
+use crate::matmul::load::strip::Strip;
 use crate::matmul::load::tile_loader::TileLoader;
+use crate::matmul::load::{Feed, Sources};
 use crate::matmul::multiply::{Accumulator, AccumulatorExpand};
 use crate::ptx;
 
@@ -21,21 +22,22 @@ fn wait_for_oldest(#[comptime] slots: usize) {
 }
 
 #[cube]
-pub fn sum_with_cp_async<W: Numeric, N: Size, A: Accumulator<W, N>>(
+pub fn sum_with_cp_async<W: Numeric, N: Size, L: Strip, R: Strip, A: Accumulator<W, N>>(
     lhs: &[Vector<W, N>],
     rhs: &[Vector<W, N>],
+    sources: &Sources<L, R>,
     feed: &mut Feed<W, N>,
     sums: &mut A,
     #[comptime] tiling: Tiling,
 ) {
     let (slots, last) = comptime![(tiling.slots(), tiling.k_slices() - 1)];
-    let a = TileLoader::new::<W, N>(&feed.lhs_source, &feed.lhs, comptime![tiling.units()]);
-    let b = TileLoader::new::<W, N>(&feed.rhs_source, &feed.rhs, comptime![tiling.units()]);
+    let a = TileLoader::new::<W, N>(&feed.lhs, comptime![tiling.units()], comptime![sources.have_gaps]);
+    let b = TileLoader::new::<W, N>(&feed.rhs, comptime![tiling.units()], comptime![sources.have_gaps]);
     let k_tiles = feed.k_tiles;
     for k_tile in 0..slots - 1 {
         if k_tile < k_tiles {
-            a.copy_async::<W, N>(lhs, k_tile, &mut feed.lhs, k_tile, 0usize, 1usize);
-            b.copy_async::<W, N>(rhs, k_tile, &mut feed.rhs, k_tile, 0usize, 1usize);
+            a.copy_async::<W, N, L>(lhs, &sources.lhs, k_tile, &mut feed.lhs, k_tile, comptime![(0, 1)]);
+            b.copy_async::<W, N, R>(rhs, &sources.rhs, k_tile, &mut feed.rhs, k_tile, comptime![(0, 1)]);
         }
         ptx::cp_async_commit();
     }
@@ -51,8 +53,22 @@ pub fn sum_with_cp_async<W: Numeric, N: Size, A: Accumulator<W, N>>(
         for k_slice in 0..last {
             sums.read(&feed.lhs, &feed.rhs, slot, comptime![k_slice + 1], comptime![(k_slice + 1) % 2]);
             if ahead < k_tiles {
-                a.copy_async::<W, N>(lhs, ahead, &mut feed.lhs, free, k_slice, last);
-                b.copy_async::<W, N>(rhs, ahead, &mut feed.rhs, free, k_slice, last);
+                a.copy_async::<W, N, L>(
+                    lhs,
+                    &sources.lhs,
+                    ahead,
+                    &mut feed.lhs,
+                    free,
+                    comptime![(k_slice, last)],
+                );
+                b.copy_async::<W, N, R>(
+                    rhs,
+                    &sources.rhs,
+                    ahead,
+                    &mut feed.rhs,
+                    free,
+                    comptime![(k_slice, last)],
+                );
             }
             sums.multiply(comptime![k_slice % 2]);
         }

@@ -36,3 +36,8 @@ pub fn operand<W: Numeric, N: Size, R: Runtime>(
         tiling.by_tma().then(|| tensor_maps(gpu, buffer, &matrices.collect::<Vec<_>>())).transpose()?;
     Ok(OperandLaunch::new(buffer.arg(), maps.iter().map(Buffer::arg).collect(), buffer.start()))
 }
+
+/// For a tiling without TMA.
+pub fn without_maps<W: Numeric, N: Size, R: Runtime>(buffer: &Buffer) -> OperandLaunch<W, N, R> {
+    OperandLaunch::new(buffer.arg(), SequenceArg::new(), 0)
+}

@@ -2,27 +2,12 @@
 
 use cubecl::prelude::*;
 
-use crate::matmul::load::stage::{Layout, Stage};
+use super::stage::Stage;
+use super::strip::{Copies, NOWHERE, Strip, StripExpand, own_vector};
 use crate::{Quad, ptx};
 
-/// Where a cube's strip of an operand lies in global memory, in elements.
-#[derive(CubeType)]
-pub struct Source {
-    pub start: usize,
-    /// The strip's first row or column of the output, and how many the output has.
-    pub corner: usize,
-    pub extent: usize,
-    pub depth: usize,
-}
-
-/// A tile travels in a few *copies*, of one vector for each unit.
 #[derive(CubeType)]
 pub struct TileLoader {
-    /// Where each copy of the first tile begins in global memory, how far on those of the next
-    /// tile do, and where this unit's vector lies within a copy.
-    origins: Array<usize>,
-    stride: usize,
-    share: usize,
     /// Where its first vector goes.
     place: usize,
     /// The vectors between `fetch` and `put`, as words: 16-bit elements would get a register each.
@@ -31,52 +16,49 @@ pub struct TileLoader {
     copies: usize,
     #[cube(comptime)]
     copy_lines: usize,
+    /// Whether some vectors lie [`NOWHERE`].
+    #[cube(comptime)]
+    has_gaps: bool,
 }
 
 #[cube]
 impl TileLoader {
     /// For one of `units` units that carry a tile together.
-    pub fn new<W: Numeric, N: Size>(source: &Source, stage: &Stage<W, N>, #[comptime] units: usize) -> Self {
-        let layout: comptime_type!(Layout) = comptime![stage.layout];
-        let copy_lines = comptime![units / layout.across];
-        let copies = comptime![layout.lines / copy_lines];
-        // Neighbouring units copy neighbouring vectors.
-        let unit = UNIT_POS_X as usize % units;
-        let (line, vector) = (unit / layout.across, unit % layout.across);
-        let (start, extent, depth) =
-            (source.start / layout.vector, source.extent / layout.vector, source.depth / layout.vector);
-        let mut origins = Array::new(copies);
-        #[unroll]
-        for copy in 0..copies {
-            // The overhang of an edge tile reads the last rows or columns again: its sums are never
-            // delivered, and the loop stays free of branches.
-            let first_line = copy * copy_lines;
-            origins[copy] = if layout.along_k {
-                start + (source.corner + first_line).min(source.extent - copy_lines) * depth
-            } else {
-                start + first_line * extent
-            };
-        }
+    pub fn new<W: Numeric, N: Size>(
+        stage: &Stage<W, N>,
+        #[comptime] units: usize,
+        #[comptime] has_gaps: bool,
+    ) -> Self {
+        let shared = comptime![Copies { layout: stage.layout, units }];
+        let (line, vector) = own_vector(shared);
+        let (copies, copy_lines) = comptime![(shared.count(), shared.lines())];
         TileLoader {
-            origins,
-            stride: if layout.along_k { layout.across.runtime() } else { layout.lines * extent },
-            share: if layout.along_k {
-                line * depth + vector
-            } else {
-                line * extent + (source.corner / layout.vector + vector).min(extent - 1)
-            },
             place: stage.place(line, vector),
             held: Array::new(copies),
             copies,
             copy_lines,
+            has_gaps,
         }
     }
 
-    /// Reads this unit's vectors of tile number `k-tile` into registers.
-    pub fn fetch<W: Numeric, N: Size>(&mut self, global: &[Vector<W, N>], k_tile: usize) {
+    /// Reads this unit's vectors of a k-tile into registers.
+    pub fn fetch<W: Numeric, N: Size, S: Strip>(
+        &mut self,
+        global: &[Vector<W, N>],
+        strip: &S,
+        k_tile: usize,
+    ) {
         #[unroll]
         for copy in 0..self.copies {
-            self.held[copy] = Quad::reinterpret(global[self.origin(copy, k_tile)]);
+            let from = strip.locate(k_tile, copy);
+            if comptime![self.has_gaps] {
+                self.held[copy] = Quad::new(0u32);
+                if from != NOWHERE {
+                    self.held[copy] = Quad::reinterpret(global[from]);
+                }
+            } else {
+                self.held[copy] = Quad::reinterpret(global[from]);
+            }
         }
     }
 
@@ -89,27 +71,29 @@ impl TileLoader {
         }
     }
 
-    /// Starts copying one of `parts` parts of tile number `k-tile` into a slot, past the registers.
-    pub fn copy_async<W: Numeric, N: Size>(
+    /// Starts copying one of some parts of a k-tile into a slot, past the registers.
+    pub fn copy_async<W: Numeric, N: Size, S: Strip>(
         &self,
         global: &[Vector<W, N>],
+        strip: &S,
         k_tile: usize,
         stage: &mut Stage<W, N>,
         slot: usize,
-        #[comptime] part: usize,
-        #[comptime] parts: usize,
+        #[comptime] part_of: (usize, usize),
     ) {
-        let first = comptime![(part * self.copies).div_ceil(parts)];
-        let end = comptime![((part + 1) * self.copies).div_ceil(parts)];
+        let first = comptime![(part_of.0 * self.copies).div_ceil(part_of.1)];
+        let end = comptime![((part_of.0 + 1) * self.copies).div_ceil(part_of.1)];
         #[unroll]
         for copy in first..end {
-            let from = self.origin(copy, k_tile);
+            let from = strip.locate(k_tile, copy);
             let to = stage.moved(slot, self.place, comptime![copy * self.copy_lines], 0usize);
-            ptx::cp_async::<Vector<W, N>>(global, from, stage.memory.as_mut_slice(), to);
+            if comptime![self.has_gaps] {
+                let (from, bytes) =
+                    (select(from == NOWHERE, 0usize, from), select(from == NOWHERE, 0u32, 16u32));
+                ptx::cp_async_some::<Vector<W, N>>(global, from, stage.memory.as_mut_slice(), to, bytes);
+            } else {
+                ptx::cp_async::<Vector<W, N>>(global, from, stage.memory.as_mut_slice(), to);
+            }
         }
-    }
-
-    fn origin(&self, #[comptime] copy: usize, k_tile: usize) -> usize {
-        self.origins[copy] + (k_tile * self.stride + self.share)
     }
 }

@@ -1,0 +1,130 @@
+//! delta below = (patches of the delta · the weights, turned round) ⊙ the slope of the activation below.
+//!
+//! A pixel reaches its neighbour through one tap, and the neighbour's delta comes back through the opposite
+//! one. So this is a convolution too, from filters to channels.
+
+use cubecl::prelude::*;
+
+use super::patches::{PatchRows, Patches};
+use super::{Convolution, Features, Map};
+use crate::activation::Activation;
+use crate::dependent_launch::wait_for_launch_before;
+use crate::error::{Result, expect_eq};
+use crate::gpu::units;
+use crate::layer::{Chain, ChainLaunch};
+use crate::matmul::body::multiply_strips;
+use crate::matmul::load::Sources;
+use crate::matmul::load::operand::{Operand, moved_as, without_maps};
+use crate::matmul::load::strip::{Copies, NOWHERE, Strip, StripExpand, own_vector};
+use crate::matmul::tile::Tile;
+use crate::matmul::{Form, Tiling};
+use crate::step::Slot;
+use crate::{Buffer, Gpu};
+
+/// The weights with a row for each input channel, along which lie the taps from the last to the first.
+#[derive(CubeType)]
+struct TurnedWeights {
+    channel: usize,
+    vector: usize,
+    #[cube(comptime)]
+    conv: Convolution,
+    #[cube(comptime)]
+    copies: Copies,
+}
+
+#[cube]
+impl Strip for TurnedWeights {
+    fn locate(&self, k_tile: usize, #[comptime] copy: usize) -> usize {
+        let (conv, layout) = comptime![(self.conv, self.copies.layout)];
+        let (taps, channels, each) =
+            comptime![(conv.kernel * conv.kernel, conv.input.stride, conv.output.stride / layout.vector)];
+        let (vector, channel) =
+            (k_tile * layout.across + self.vector, self.channel + comptime![copy * self.copies.lines()]);
+        let row = (comptime![taps - 1] - vector / each) * channels + channel;
+        select(vector / each < taps && channel < channels, row * each + vector % each, NOWHERE)
+    }
+}
+
+#[cube(launch_unchecked)]
+fn convolution_backward_kernel<E: Float, W: Numeric, N: Size>(
+    delta: Operand<W, N>,
+    weights: Operand<W, N>,
+    mut epilogue: Chain<E>,
+    rows: usize,
+    #[comptime] conv: Convolution,
+    #[comptime] tiling: Tiling,
+    #[define(E, W)] _types: [StorageType; 2],
+) {
+    wait_for_launch_before(2usize);
+    let (copies, channels) = comptime![(tiling.copies(Form::RightTransposed), conv.input.stride)];
+    let depth = comptime![(conv.kernel * conv.kernel * conv.output.stride).next_multiple_of(tiling.k)];
+    let tile = Tile::nth(CUBE_POS, rows, channels, depth, 0usize, tiling);
+    if tile.row < rows {
+        let patches = comptime![Patches { map: conv.sums(), kernel: conv.kernel, copies: copies[0] }];
+        let (line, vector) = own_vector(comptime![copies[1]]);
+        let sources = Sources::<PatchRows, TurnedWeights>::new(
+            PatchRows::new(tile.row, rows, patches, false),
+            TurnedWeights { channel: tile.col + line, vector, conv, copies: comptime![copies[1]] },
+            true,
+        );
+        multiply_strips::<E, W, N, PatchRows, TurnedWeights, Chain<E>>(
+            &delta,
+            &weights,
+            &sources,
+            &tile,
+            &mut epilogue,
+            Form::RightTransposed,
+            tiling,
+        );
+    }
+}
+
+impl Convolution {
+    /// From the delta of its [sums](Self::sums) to that of the layer `below`, which has the same activation.
+    /// `step` must have no dropout.
+    pub fn backward<R: Runtime>(
+        &self,
+        gpu: &Gpu<R>,
+        samples: usize,
+        [delta, operands]: [&Buffer; 2],
+        below: &Features,
+        step: Slot,
+        tiling: Tiling,
+    ) -> Result<()> {
+        let element = below.values.element();
+        self.check(samples)?;
+        Self::check_tiling(&gpu.can, element, tiling)?;
+        expect_eq("map below a convolution", Map::new(self.input.size(), self.input.channels), self.input)?;
+        below.check(self.input, samples, false)?;
+        self.sums().expect(delta, element, samples)?;
+        operands.expect("operand copy of the weights", element, self.parameters())?;
+        let chain = ChainLaunch::new(
+            below.values.arg(),
+            below.delta.arg(),
+            0,
+            step.arg(1)?,
+            self.activation == Activation::Relu,
+        );
+        let rows = samples * self.input.pixels();
+        let (grid, cube) = (gpu.grid(tiling.tiles(rows, self.input.stride)), units(tiling.units()));
+        let ((vector, types), delta, operands) =
+            (moved_as(&gpu.can, element), without_maps(delta), without_maps(operands));
+        // SAFETY: the buffers were checked against the maps, and the one below is a matrix of `rows` rows.
+        unsafe {
+            convolution_backward_kernel::launch_unchecked(
+                &gpu.client,
+                grid,
+                cube,
+                vector,
+                delta,
+                operands,
+                chain,
+                rows,
+                *self,
+                tiling,
+                types,
+            )
+        };
+        Ok(())
+    }
+}
