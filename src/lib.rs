@@ -35,7 +35,7 @@ mod train;
 
 pub use api::{Epoch, Predictor, Samples, Trained, Trainer, train};
 pub use config::{
-    Activation, Augment, Backend, Config, Engine, Optimizer, Precision, Prepare, Preset, Schedule,
+    Activation, Augment, Backend, Config, ConvLayer, Engine, Optimizer, Precision, Prepare, Preset, Schedule,
 };
 pub use data::Normalisation;
 pub use error::{Error, Result};

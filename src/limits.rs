@@ -16,6 +16,9 @@ pub const PICTURE_PIXELS: u64 = 120_000_000;
 pub const PARAMETERS: usize = 250_000_000;
 pub const HIDDEN_LAYERS: usize = 256;
 pub const WIDTH: usize = 1 << 20;
+/// Filters of one convolution, and the side of a filter.
+pub const FILTERS: usize = 4096;
+pub const KERNEL: usize = mnist_gpu_kernels::conv::LARGEST_KERNEL;
 /// Samples in one update: the batch size times `--accumulate`.
 pub const UPDATE_SAMPLES: usize = 1 << 20;
 pub const ACCUMULATE: usize = 1024;

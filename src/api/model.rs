@@ -42,9 +42,8 @@ impl Model {
 
     /// A copy as a Burn module on any device. With autodiff, Burn's optimizers can train it on.
     pub fn to_burn(&self, device: &Device) -> BurnModel {
-        let pairs = BurnModel::upload(&self.weights, device)
-            .map(|(weight, bias)| (weight.require_grad(), bias.require_grad()));
-        BurnModel::new(&self.network, self.normalisation, pairs)
+        BurnModel::new(&self.network, self.normalisation, BurnModel::upload(&self.weights, device))
+            .trainable()
     }
 
     /// Copies an MLP of Burn's layers, from the input to the classes, with `activation` after all
@@ -70,7 +69,7 @@ impl Model {
             Ok((vec![outputs, inputs], read(layer.weight.val().transpose())?, bias))
         };
         let weights = Tensors::of_layers(layers.iter().map(layer).collect::<Result<Vec<_>>>()?);
-        let network = Network::of_dense(&weights, image_size, activation).ok_or_else(|| {
+        let network = Network::of_tensors(&weights, &[], image_size, activation).ok_or_else(|| {
             let shapes: Vec<_> = layers.iter().map(|layer| layer.weight.val().dims()).collect();
             Error::new(format!("layers of {shapes:?} do not form an MLP on images of {image_size:?}"))
                 .fix("The first must take height × width inputs, and each must feed the next.")

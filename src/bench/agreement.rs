@@ -4,19 +4,21 @@ use mnist_gpu_kernels::relative_error;
 use serde::Serialize;
 
 use crate::Result;
-use crate::config::{Activation, Arithmetic, Optimizer, Schedule};
+use crate::config::{Activation, Arithmetic, Config, ConvLayer, Optimizer, Schedule};
 use crate::device::{Device, Mode};
 use crate::engine::{self, Engine, Plan, Sets, Start, State, Tally};
-use crate::network::Tensors;
+use crate::network::{Network, Tensors};
 
 const STEPS: usize = 5;
 /// The steps are taken at one rate: a warm-up's would hardly move the loss, and Adam's first steps
 /// at a full rate overshoot in a deep network, which magnifies any rounding.
 const ADAM_RATE: f64 = 2e-4;
 const LOGIT_SAMPLES: usize = 256;
+const SMALL: usize = 32;
 
-/// A sum that rounding moves across zero switches a ReLU's whole gradient on or off. Gradients may
-/// differ this much, but only if they agree once ReLU is swapped for a smooth activation.
+/// A sum that rounding moves across zero switches a ReLU's whole gradient on or off, and one that it
+/// moves past its neighbour takes a pool's. Gradients may differ this much, but only if they agree in a like
+/// network that has no such kinks.
 pub const FLIPPED_RELU_TOLERANCE: f64 = 0.15;
 
 /// What an engine computes from a plan's initial weights.
@@ -66,10 +68,21 @@ fn first_step(
     Ok((engine, tallies, gradients))
 }
 
-/// The first gradients of the same network with GELU.
+fn has_pools(network: &Network) -> bool {
+    network.conv().contains(&ConvLayer::Pool)
+}
+
+/// The first gradients of a like network with GELU, and without pools.
 fn smooth_gradients(device: &Device, mode: Mode, plan: &Plan, sets: &Sets) -> Result<Tensors> {
     let mut plan = at_one_rate(plan);
     plan.network = plan.network.with(Activation::Gelu, plan.network.classes());
+    if has_pools(&plan.network) {
+        // Without them it is many times as large, so it gets a narrow hidden layer and a small batch.
+        let conv = plan.network.conv().into_iter().filter(|&layer| layer != ConvLayer::Pool).collect();
+        let hidden = plan.network.hidden().iter().map(|&width| width.min(SMALL)).collect();
+        let (activation, batch_size) = (Activation::Gelu, plan.batch.min(SMALL));
+        plan = Plan::new(&Config { conv, hidden, activation, batch_size, ..plan.config }, &sets.train)?;
+    }
     first_step(device, mode, &plan, sets, &plan.initial_state()).map(|(_, _, gradients)| gradients)
 }
 
@@ -84,7 +97,7 @@ pub struct Agreement {
     pub tolerance: f64,
     pub logit_error: f64,
     pub gradient_error: f64,
-    /// With GELU in place of ReLU, measured only when `gradient_error` is over the tolerance.
+    /// With GELU and without pools, measured only when `gradient_error` is over the tolerance.
     pub smooth_gradient_error: Option<f64>,
     pub loss_error: f64,
 }
@@ -139,7 +152,7 @@ impl<'a> Reference<'a> {
         let got = Evidence::gather(device, mode, self.plan, self.sets)?;
         let mut agreement = Agreement::between(&got, &self.evidence, tolerance(mode.precision));
         if agreement.gradient_error > agreement.tolerance
-            && self.plan.network.activation() == Some(Activation::Relu)
+            && (self.plan.network.activation() == Some(Activation::Relu) || has_pools(&self.plan.network))
         {
             let cpu = Device::cpu();
             let on_cpu = || smooth_gradients(&cpu, cpu.scoring_mode(None)?, self.plan, self.sets);

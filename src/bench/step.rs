@@ -8,7 +8,7 @@ use super::agreement::{Agreement, Reference};
 use super::rows::{Measured, bar_chart, document, findings};
 use super::{Findings, Notify, Spread, build, wake};
 use crate::Result;
-use crate::config::{Augment, Config, Engine as Kind, Schedule};
+use crate::config::{Augment, Config, ConvLayer, Engine as Kind, Schedule};
 use crate::data::{Data, Normalisation};
 use crate::device::{Device, Mode};
 use crate::document::chart::Bar;
@@ -50,6 +50,8 @@ impl Repeats {
 #[derive(Clone, Debug)]
 pub struct Workload {
     pub name: String,
+    pub conv: Vec<ConvLayer>,
+    pub kernel: usize,
     pub hidden: Vec<usize>,
     pub batch_size: usize,
 }
@@ -63,13 +65,21 @@ impl Workload {
             ("large", &[2500, 2000, 1500, 1000, 500], 2048),
             ("huge", &[4096; 2], 4096),
         ];
-        all.map(|(name, hidden, batch_size)| Self { name: name.into(), hidden: hidden.into(), batch_size })
-            .into()
+        all.map(|(name, hidden, batch_size)| Self {
+            name: name.into(),
+            conv: Vec::new(),
+            kernel: 1,
+            hidden: hidden.into(),
+            batch_size,
+        })
+        .into()
     }
 
     /// The peers' step: pixels over 255, AdamW at its defaults, and whole batches only.
     fn plan(&self, data: &Data, most_steps: usize) -> Result<(Plan, Sets)> {
         let config = Config {
+            conv: self.conv.clone(),
+            kernel: self.kernel,
             hidden: self.hidden.clone(),
             batch_size: self.batch_size,
             epochs: EPOCHS,

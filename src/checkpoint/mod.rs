@@ -18,8 +18,13 @@ pub use tensors::{TensorFile, floats};
 use crate::files::Folder;
 use crate::{Error, Result};
 
-/// The version that is written. Every earlier one must stay readable.
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest version. Every earlier one must stay readable.
+pub const FORMAT_VERSION: u32 = 2;
+
+/// The oldest version that can hold a network, so that older programs open all that they can.
+pub fn format_version(has_convolutions: bool) -> u32 {
+    if has_convolutions { 2 } else { 1 }
+}
 
 pub const MODEL_FILE: &str = "model.safetensors";
 pub const STATE_FILE: &str = "state.safetensors";

@@ -5,13 +5,12 @@ use std::path::Path;
 use super::model_file;
 use super::tensors::{self, TensorFile};
 use crate::Result;
+use crate::config::ConvLayers;
 use crate::data::Normalisation;
-use crate::network::{Layer, Model, Network};
+use crate::network::{Model, Network};
 use crate::pictures::Preparation;
 
 pub fn save(model: &Model, path: &Path) -> Result<()> {
-    // Format 1 knows its layers by their shapes, and so holds dense ones only.
-    model.network.layers.iter().for_each(|Layer::Dense { .. }| ());
     tensors::write(path, &[("layers", &model.weights)], &metadata(model))
 }
 
@@ -24,6 +23,7 @@ pub fn metadata(model: &Model) -> Vec<(&'static str, String)> {
         ("image_width", model.image_size()[1].to_string()),
         ("class_names", serde_json::Value::from(model.classes.clone()).to_string()),
     ];
+    metadata.extend((!model.network.is_mlp()).then(|| ("conv", ConvLayers(model.conv()).to_string())));
     metadata.extend(model.temperature.map(|temperature| ("temperature", temperature.to_string())));
     metadata.extend(
         model
@@ -56,8 +56,13 @@ pub fn from_file(file: &TensorFile) -> Result<Model> {
     let activation = serde_json::from_value(activation.into())
         .map_err(|_| file.damaged(format!("its activation is `{activation}`")))?;
     let weights = file.group("layers")?.ok_or_else(|| file.damaged("it has no layers"))?;
-    let network =
-        Network::of_dense(&weights, [file.parse("image_height")?, file.parse("image_width")?], activation);
+    let ConvLayers(conv) = file.text("conv").map_or(Ok(ConvLayers(Vec::new())), |_| file.parse("conv"))?;
+    let network = Network::of_tensors(
+        &weights,
+        &conv,
+        [file.parse("image_height")?, file.parse("image_width")?],
+        activation,
+    );
     let model = Model {
         network: network
             .ok_or_else(|| file.damaged("its layers do not fit its image size, or each other"))?,

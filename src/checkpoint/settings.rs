@@ -66,6 +66,8 @@ pub fn carried_on(folder: &Path, mut stored: Config, flags: &Overrides) -> Resul
     }
     if flags.preset.is_some() {
         let Config {
+            conv,
+            kernel,
             hidden,
             activation,
             epochs,
@@ -77,6 +79,8 @@ pub fn carried_on(folder: &Path, mut stored: Config, flags: &Overrides) -> Resul
             ..
         } = flags.resolve()?;
         let recipe = Config {
+            conv,
+            kernel,
             hidden,
             activation,
             epochs,

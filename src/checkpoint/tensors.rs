@@ -8,7 +8,7 @@ use half::{bf16, f16};
 use safetensors::tensor::{Metadata, TensorView};
 use safetensors::{Dtype, SafeTensors};
 
-use super::FORMAT_VERSION;
+use super::{FORMAT_VERSION, format_version};
 use crate::formats::{FETCH_AGAIN, failed_download};
 use crate::network::{NamedTensor, Tensors};
 use crate::{Error, Result, files, limits};
@@ -28,7 +28,8 @@ pub fn write(path: &Path, groups: &[(&str, &Tensors)], metadata: &[(&str, String
     }
     let mut texts: HashMap<String, String> =
         metadata.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
-    texts.insert("format_version".into(), FORMAT_VERSION.to_string());
+    let has_convolutions = views.iter().any(|(_, view)| view.shape().len() > 2);
+    texts.insert("format_version".into(), format_version(has_convolutions).to_string());
     let mut bytes = safetensors::serialize(views, Some(texts)).map_err(|cause| failed(&cause))?;
 
     // The library writes metadata in a random order. Sorting it makes equal models equal files.

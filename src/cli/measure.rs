@@ -8,7 +8,7 @@ use super::console::Console;
 use crate::bench::matmul::kernels::Guest;
 use crate::bench::step::{Repeats, Workload};
 use crate::bench::{self, compare};
-use crate::config::{Backend, Config, DataFlags, DeviceFlags, Overrides, Preset, Widths};
+use crate::config::{Backend, Config, ConvLayers, DataFlags, DeviceFlags, Overrides, Preset, Widths};
 use crate::data::Data;
 use crate::device::{Card, Device, SourceLog};
 use crate::document::{Block, Findings};
@@ -52,13 +52,20 @@ enum Subject {
   mnist-gpu bench matmul --shape 1024,1024,4096
   mnist-gpu bench step --workload small,medium
   mnist-gpu bench step --workload small --models 256
-  mnist-gpu bench step --hidden 300,100 --batch-size 128")]
+  mnist-gpu bench step --hidden 300,100 --batch-size 128
+  mnist-gpu bench step --conv 32,pool,64,pool --hidden 128 --batch-size 256")]
 pub struct BenchArgs {
     subject: Subject,
     /// For `step`: which standard workloads [default: all but huge]
-    #[arg(long, value_delimiter = ',', value_parser = ["small", "medium", "wide", "large", "huge"], conflicts_with_all = ["hidden", "batch_size"])]
+    #[arg(long, value_delimiter = ',', value_parser = ["small", "medium", "wide", "large", "huge"], conflicts_with_all = ["conv", "hidden", "batch_size"])]
     workload: Vec<String>,
-    /// For `step`: a network of your own
+    /// For `step`: convolutions of your own
+    #[arg(long, value_name = "N,pool,...")]
+    conv: Option<ConvLayers>,
+    /// For `step`: the side of their filters [default: 3]
+    #[arg(long, value_name = "N", requires = "conv")]
+    kernel: Option<usize>,
+    /// For `step`: hidden layers of your own
     #[arg(long, value_name = "N,N,...")]
     hidden: Option<Widths>,
     /// For `step`: a batch size of your own
@@ -149,8 +156,18 @@ pub fn compare(args: &CompareArgs, console: Console) -> Result<()> {
 impl BenchArgs {
     /// The flags that this subject has no use for.
     pub fn unused(&self) -> Vec<&'static str> {
-        let step =
-            ["workload", "hidden", "batch-size", "seeds", "models", "engine", "precision", "test-data"];
+        let step = [
+            "workload",
+            "conv",
+            "kernel",
+            "hidden",
+            "batch-size",
+            "seeds",
+            "models",
+            "engine",
+            "precision",
+            "test-data",
+        ];
         let data = ["data", "split", "label-column", "prepare", "class-names"];
         match self.subject {
             Subject::Step => vec!["class-names", "shape"],
@@ -161,7 +178,7 @@ impl BenchArgs {
     }
 
     fn workloads(&self) -> Vec<Workload> {
-        if self.hidden.is_none() && self.batch_size.is_none() {
+        if self.conv.is_none() && self.hidden.is_none() && self.batch_size.is_none() {
             return Workload::standard()
                 .into_iter()
                 .filter(|workload| {
@@ -177,9 +194,12 @@ impl BenchArgs {
         );
         vec![Workload {
             name: format!(
-                "{}:{batch_size}",
+                "{}{}:{batch_size}",
+                self.conv.as_ref().map_or(String::new(), |conv| format!("{conv}:")),
                 hidden.iter().map(usize::to_string).collect::<Vec<_>>().join(",")
             ),
+            conv: self.conv.clone().map_or(default.conv, |layers| layers.0),
+            kernel: self.kernel.unwrap_or(default.kernel),
             hidden,
             batch_size,
         }]

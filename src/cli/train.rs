@@ -8,7 +8,7 @@ use super::interrupt::Interrupt;
 use super::progress::Progress;
 use crate::checkpoint::results::{SUMMARY_FILE, Summary, check_not_a_sweep};
 use crate::checkpoint::settings::{carried_on, stored_config};
-use crate::config::{Config, InitFlags, Overrides};
+use crate::config::{Config, Engine, InitFlags, Overrides};
 use crate::document::{figure, percent};
 use crate::report::run::Record;
 use crate::scoring::wilson_interval;
@@ -29,6 +29,7 @@ const FEW_STEPS: usize = 50;
   mnist-gpu train
   mnist-gpu train --preset quick --backend cpu
   mnist-gpu train --hidden 512,256 --dropout 0.1 --epochs 20 --out long-run
+  mnist-gpu train --conv 32,pool,64,pool --hidden 128
   mnist-gpu train --data train.csv
   mnist-gpu train --init long-run --data my-pictures
   mnist-gpu train --resume long-run"
@@ -101,6 +102,11 @@ fn describe(console: Console, task: &Task, Run { plan, sets, mode, history, has_
     ));
     let Config { epochs, batch_size, optimizer, lr, augment, .. } = &plan.config;
     console.notice(format!("         --epochs {epochs} --batch-size {batch_size} --optimizer {optimizer} --lr {lr} --augment {augment}"));
+    if mode.engine == Engine::Autodiff && !model.is_mlp() {
+        console.notice(
+            "         this engine's convolutions are Burn's own; only the dense layers are our kernels",
+        );
+    }
     console.notes(&task.notes);
     if let Some((model, path)) =
         task.init.as_ref().zip(plan.config.init.as_ref()).filter(|_| history.step == 0)

@@ -22,7 +22,7 @@ pub fn warn(command: &Command, matches: &ArgMatches) {
     match command {
         Command::Train(args) => idle_settings(&args.settings, warn_of),
         Command::Sweep(args) => {
-            warn_of(&["checkpoint-every"], "a sweep saves after each trial");
+            warn_of(&["checkpoint-every"], "a sweep saves after each group of trials");
             let varied =
                 args.vary.iter().filter_map(|axis| Some(axis.split_once('=')?.0.trim_start_matches('-')));
             warn_of(&varied.collect::<Vec<_>>(), "--vary sets it");
@@ -50,6 +50,10 @@ fn idle_settings(settings: &Overrides, warn_of: impl Fn(&[&str], &str)) {
         warn_of(&["momentum"], "it is for --optimizer sgd");
     }
     if config.hidden.is_empty() {
-        warn_of(&["activation", "dropout"], "there is no hidden layer");
+        let idle: &[&str] = if config.conv.is_empty() { &["activation", "dropout"] } else { &["dropout"] };
+        warn_of(idle, "there is no hidden layer");
+    }
+    if config.conv.is_empty() && config.init.is_none() {
+        warn_of(&["kernel"], "there is no --conv");
     }
 }

@@ -14,7 +14,7 @@ macro_rules! choice {
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(&format!("{self:?}").to_lowercase())
+                f.pad(self.to_possible_value().ok_or(std::fmt::Error)?.get_name())
             }
         }
     };
@@ -30,6 +30,12 @@ choice! {
         Default,
         /// A long run with elastic distortions, for a large GPU
         Record,
+        /// Two convolutions: 99.5%
+        Cnn,
+        /// Six convolutions for long, for a large GPU
+        #[value(name = "cnn-record")]
+        #[serde(rename = "cnn-record")]
+        CnnRecord,
     }
 }
 

@@ -1,6 +1,7 @@
 //! The settings of a run: presets, their checks, and their form as TOML.
 
 mod choices;
+mod layers;
 mod overrides;
 
 use std::fmt::Display;
@@ -12,7 +13,8 @@ use serde::{Deserialize, Serialize};
 pub use choices::{
     Activation, Arithmetic, Augment, Backend, Engine, Optimizer, Precision, Prepare, Preset, Schedule,
 };
-pub use overrides::{DataFlags, DeviceFlags, ImportFlags, InitFlags, Overrides, Widths};
+pub use layers::{ConvLayer, ConvLayers, Widths};
+pub use overrides::{DataFlags, DeviceFlags, ImportFlags, InitFlags, Overrides};
 
 use crate::{Error, Result, limits};
 
@@ -21,6 +23,12 @@ use crate::{Error, Result, limits};
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub struct Config {
+    /// Convolutions and pools before the hidden layers; none makes an MLP.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conv: Vec<ConvLayer>,
+    /// The side of the convolutions' filters: 1, 3, 5 or 7.
+    #[serde(default = "usual_kernel", skip_serializing_if = "is_usual_kernel")]
+    pub kernel: usize,
     /// The widths of the hidden layers; none makes a linear classifier.
     pub hidden: Vec<usize>,
     /// The nonlinearity after each hidden layer.
@@ -103,6 +111,15 @@ fn unless_stated() -> bool {
     true
 }
 
+fn usual_kernel() -> usize {
+    3
+}
+
+/// An MLP's settings are stored without a word on convolutions, as format 1 has them.
+fn is_usual_kernel(kernel: &usize) -> bool {
+    *kernel == usual_kernel()
+}
+
 fn usual_momentum() -> f64 {
     0.9
 }
@@ -110,6 +127,8 @@ fn usual_momentum() -> f64 {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            conv: Vec::new(),
+            kernel: usual_kernel(),
             hidden: vec![1024, 512],
             activation: Activation::Relu,
             epochs: 10,
@@ -153,6 +172,7 @@ impl Default for Config {
 impl Config {
     /// The settings of a preset.
     pub fn preset(preset: Preset) -> Self {
+        use ConvLayer::{Filters, Pool};
         let default = Self::default();
         match preset {
             Preset::Default => default,
@@ -168,6 +188,24 @@ impl Config {
                 weight_decay: 0.2,
                 augment_strength: 1.1,
                 augment: Augment::Elastic,
+                validation: Some(0),
+                ..default
+            },
+            Preset::Cnn => Self {
+                conv: vec![Filters(32), Pool, Filters(64), Pool],
+                hidden: vec![128],
+                epochs: 15,
+                batch_size: 256,
+                ..default
+            },
+            Preset::CnnRecord => Self {
+                conv: [32, 64, 128]
+                    .into_iter()
+                    .flat_map(|filters| [Filters(filters), Filters(filters), Pool])
+                    .collect(),
+                hidden: vec![256],
+                epochs: 100,
+                lr: 2e-3,
                 validation: Some(0),
                 ..default
             },
@@ -223,6 +261,7 @@ impl Config {
             &format!("of at most {} layers", limits::HIDDEN_LAYERS),
         )?;
         self.hidden.iter().try_for_each(|&width| count("hidden", width, limits::WIDTH))?;
+        self.check_convolutions()?;
         count("epochs", self.epochs, limits::EPOCHS)?;
         count("accumulate", self.accumulate, limits::ACCUMULATE)?;
         count("batch-size", self.batch_size, limits::UPDATE_SAMPLES / self.accumulate)?;
@@ -235,6 +274,27 @@ impl Config {
         require("dropout", self.dropout, 0.0..=0.99, "from 0 to 0.99")?;
         require("augment-strength", self.augment_strength, 0.0..=5.0, "from 0 to 5")?;
         require("checkpoint-every", self.checkpoint_every, 0.0..1e9, "in seconds, from 0 up")
+    }
+
+    fn check_convolutions(&self) -> Result<()> {
+        if self.conv.first() == Some(&ConvLayer::Pool) {
+            return Err(Error::usage("--conv begins with a pool, and a pool must follow a convolution")
+                .fix("Begin with a number of filters, as in 32,pool."));
+        }
+        if self.kernel.is_multiple_of(2) || self.kernel > limits::KERNEL {
+            return Err(Error::usage(format!("--kernel cannot be {}", self.kernel)).fix(format!(
+                "Give an odd number up to {}, so that the filter has a middle.",
+                limits::KERNEL
+            )));
+        }
+        let most = limits::HIDDEN_LAYERS;
+        require("conv", self.conv.len(), ..=most, &format!("of at most {most} layers"))?;
+        self.conv.iter().try_for_each(|layer| match *layer {
+            ConvLayer::Filters(filters) => {
+                require("conv", filters, 1..=limits::FILTERS, &format!("from 1 to {}", limits::FILTERS))
+            }
+            ConvLayer::Pool => Ok(()),
+        })
     }
 
     /// With data paths that hold from anywhere, as stored settings need them.

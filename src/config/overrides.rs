@@ -2,33 +2,16 @@
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use clap::Args;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Activation, Augment, Backend, Config, Engine, Optimizer, Precision, Prepare, Preset, Schedule,
-    check_storable,
+    Activation, Augment, Backend, Config, ConvLayers, Engine, Optimizer, Precision, Prepare, Preset,
+    Schedule, Widths, check_storable,
 };
 use crate::text::TextFile;
 use crate::{Error, Result, limits};
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Widths(pub Vec<usize>);
-
-impl FromStr for Widths {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        if text == "none" {
-            return Ok(Self(Vec::new()));
-        }
-        let widths: std::result::Result<_, _> =
-            text.split([',', 'x']).map(|width| width.trim().parse()).collect();
-        widths.map(Self).map_err(|_| "give the widths of the layers, such as 1024,512, or none")
-    }
-}
 
 #[derive(Args, Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -119,6 +102,12 @@ pub struct Overrides {
     #[arg(long, value_name = "FILE.toml")]
     #[serde(skip)]
     pub config: Option<PathBuf>,
+    /// Convolutions before the hidden layers: numbers of filters, and `pool` for a 2×2 maximum [default: none]
+    #[arg(long, value_name = "N,pool,...")]
+    pub conv: Option<ConvLayers>,
+    /// The side of the convolutions' filters: 1, 3, 5 or 7 [default: 3]
+    #[arg(long, value_name = "N")]
+    pub kernel: Option<usize>,
     /// Widths of the hidden layers, or `none`
     #[arg(long, value_name = "N,N,...")]
     pub hidden: Option<Widths>,

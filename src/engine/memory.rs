@@ -1,5 +1,7 @@
 //! Refuses a model that cannot fit, before anything of its size is allocated, and says how many do fit.
 
+use mnist_gpu_kernels::padded;
+
 use super::{Plan, burn, fused};
 use crate::config::Engine;
 use crate::device::{Device, Mode, Room, host_memory};
@@ -15,7 +17,10 @@ const MOST_MODELS: usize = 512;
 
 /// How many models of this plan's shape to train at once.
 pub fn largest_group(device: &Device, mode: Mode, plan: &Plan) -> usize {
-    let Some(can) = device.capabilities().filter(|_| mode.engine == Engine::Fused) else { return 1 };
+    let Some(can) = device.capabilities().filter(|_| mode.engine == Engine::Fused && plan.network.is_mlp())
+    else {
+        return 1;
+    };
     let processors = if device.software { rayon::current_num_threads() } else { can.processors };
     let values = plan.network.parameter_count() + plan.batch * plan.network.activation_count();
     let mut models = (processors * VALUES_A_PROCESSOR / values).clamp(1, MOST_MODELS);
@@ -32,6 +37,9 @@ pub fn check_group(device: &Device, mode: Mode, plan: &Plan, models: usize) -> R
     let room = device.free_memory().map_or(u64::MAX, |room| room.bytes);
     match device.capabilities().filter(|_| mode.engine == Engine::Fused) {
         _ if models == 1 => Ok(()),
+        _ if !plan.network.is_mlp() => {
+            Err(Error::usage("networks with convolutions train one at a time").fix("Leave out --models."))
+        }
         Some(can) if fused::fits(can, mode, plan, models, room) => Ok(()),
         Some(_) => {
             Err(Error::new(format!("{models} models of {} do not fit {} at once", plan.network, device.name))
@@ -45,7 +53,8 @@ pub fn check_group(device: &Device, mode: Mode, plan: &Plan, models: usize) -> R
 pub fn check_fit(device: &Device, mode: Mode, plan: &Plan) -> Result<()> {
     // Weights, two moments, the best weights, and gradients or an operand copy: five f32 each.
     let state = plan.network.parameter_count() as u64 * 20;
-    let activations = (plan.batch * plan.network.activation_count()) as u64 * 12;
+    let rows = if device.capabilities().is_some() { padded(plan.batch) } else { plan.batch };
+    let activations = (rows * plan.network.activation_count()) as u64 * 12;
     // A GPU also holds the samples, and the CPU gradients for each slice of the batch.
     let besides = match device.capabilities() {
         Some(_) => plan.samples * plan.network.pixels(),
@@ -71,5 +80,5 @@ fn check_room(place: &str, needed: u64, room: Option<Room>) -> Result<()> {
         needed >> 20,
         bytes >> 20
     ))
-    .fix("Lower --hidden or --batch-size, or make room."))
+    .fix("Lower --hidden, --conv or --batch-size, or make room."))
 }

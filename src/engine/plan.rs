@@ -45,11 +45,7 @@ impl Plan {
 
     pub fn new(config: &Config, train: &Dataset) -> Result<Self> {
         config.check()?;
-        Self::of(
-            Network::mlp(train.size, &config.hidden, config.activation, train.classes.len()),
-            config,
-            train,
-        )
+        Self::of(Network::new(config, train.size, train.classes.len())?, config, train)
     }
 
     /// Training on from a model. With other classes than its own, the last layer starts afresh.
@@ -75,7 +71,10 @@ impl Plan {
                 "the model is too large: it has {parameters} parameters, and the limit is {}",
                 limits::PARAMETERS
             ))
-            .fix("Lower --hidden."));
+            .fix(format!(
+                "Lower --hidden{}.",
+                if network.is_mlp() { "" } else { " or --conv, or pool more often" }
+            )));
         }
         let (samples, batch) = (train.len(), config.batch_size.min(train.len()));
         Ok(Self {
@@ -109,8 +108,9 @@ impl Plan {
         self.key(Stream::Weights, 0)
     }
 
-    pub(super) fn inherits(&self) -> bool {
-        !self.inherited.is_empty()
+    /// Whether its first weights are those that `layer::initialise` draws.
+    pub(super) fn is_drawn_on_device(&self) -> bool {
+        self.inherited.is_empty() && self.network.is_mlp()
     }
 
     pub fn initial_state(&self) -> State {

@@ -12,9 +12,10 @@ use crate::{Result, checkpoint, files};
 const PRODUCER: &str = env!("CARGO_PKG_NAME");
 const IR_VERSION: i64 = 7;
 const OPSET: i64 = 13;
-/// `TensorProto.FLOAT` and `AttributeProto.INT`.
+/// `TensorProto.FLOAT` and `AttributeProto`'s `INT` and `INTS`.
 const FLOAT: i32 = 1;
 const INT: i32 = 2;
+const INTS: i32 = 7;
 
 pub fn write(model: &Model, path: &Path) -> Result<()> {
     let mut graph = Graph { name: model.network.to_string(), ..Graph::default() };
@@ -22,16 +23,30 @@ pub fn write(model: &Model, path: &Path) -> Result<()> {
         .map(|(name, value)| graph.constant(name, &[], &[value]));
     let centred = graph.apply("Sub", &["images", &mean], &[]);
     let mut x = graph.apply("Div", &[&centred, &std], &[]);
-    for (layer, tensors) in model.network.layers.iter().zip(model.weights.layers()) {
-        let [weight, bias] =
-            tensors.each_ref().map(|tensor| graph.constant(&tensor.name, &tensor.shape, &tensor.values));
-        match *layer {
-            Layer::Dense { activation, .. } => {
-                let flat = graph.apply("Flatten", &[&x], &[]);
-                x = graph.apply("Gemm", &[&flat, &weight, &bias], &[("transB", 1)]);
-                x = activation.into_iter().fold(x, |sums, activation| graph.activate(activation, &sums));
+    let mut tensors = model.tensors().iter();
+    for layer in &model.network.layers {
+        let own = tensors.by_ref().take(layer.shapes().map_or(0, |shapes| shapes.len()));
+        let constants: Vec<String> =
+            own.map(|tensor| graph.constant(&tensor.name, &tensor.shape, &tensor.values)).collect();
+        x = match *layer {
+            Layer::Conv { kernel, .. } => {
+                let shape = [
+                    Attribute::ints("kernel_shape", &[kernel; 2]),
+                    Attribute::ints("pads", &[kernel / 2; 4]),
+                ];
+                graph.apply("Conv", &[&x, &constants[0], &constants[1]], &shape)
             }
-        }
+            Layer::Pool { .. } => graph.apply(
+                "MaxPool",
+                &[&x],
+                &["kernel_shape", "strides"].map(|name| Attribute::ints(name, &[2; 2])),
+            ),
+            Layer::Dense { .. } => {
+                let flat = graph.apply("Flatten", &[&x], &[]);
+                graph.apply("Gemm", &[&flat, &constants[0], &constants[1]], &[Attribute::int("transB", 1)])
+            }
+        };
+        x = layer.activation().into_iter().fold(x, |sums, activation| graph.activate(activation, &sums));
     }
     graph.nodes.last_mut().into_iter().for_each(|last| last.output = "logits".into());
     let [height, width] = model.image_size();
@@ -68,17 +83,14 @@ impl Graph {
         name.into()
     }
 
-    fn apply(&mut self, operator: &str, inputs: &[&str], attributes: &[(&str, i64)]) -> String {
+    fn apply(&mut self, operator: &str, inputs: &[&str], attributes: &[Attribute]) -> String {
         let output = format!("{}_{}", operator.to_lowercase(), self.nodes.len());
         self.nodes.push(Node {
             inputs: inputs.iter().map(|&input| input.into()).collect(),
             output: output.clone(),
             name: output.clone(),
             operator: operator.into(),
-            attributes: attributes
-                .iter()
-                .map(|&(name, int)| Attribute { name: name.into(), int, kind: INT })
-                .collect(),
+            attributes: attributes.into(),
         });
         output
     }
@@ -101,6 +113,21 @@ impl Graph {
                 let twice = self.apply("Mul", &[x, &twice_below], &[]);
                 self.with_number("Mul", &twice, 0.5)
             }
+        }
+    }
+}
+
+impl Attribute {
+    fn int(name: &str, int: i64) -> Self {
+        Self { name: name.into(), int, kind: INT, ..Self::default() }
+    }
+
+    fn ints(name: &str, ints: &[usize]) -> Self {
+        Self {
+            name: name.into(),
+            ints: ints.iter().map(|&int| int as i64).collect(),
+            kind: INTS,
+            ..Self::default()
         }
     }
 }
@@ -173,12 +200,14 @@ struct Node {
     attributes: Vec<Attribute>,
 }
 
-#[derive(Message)]
+#[derive(Clone, Message)]
 struct Attribute {
     #[prost(string, tag = "1")]
     name: String,
     #[prost(int64, tag = "3")]
     int: i64,
+    #[prost(int64, repeated, packed = "false", tag = "8")]
+    ints: Vec<i64>,
     #[prost(int32, tag = "20")]
     kind: i32,
 }

@@ -67,8 +67,9 @@ pub fn model(path: &Path, tensors: Vec<NamedTensor>, flags: &ImportFlags) -> Res
             .into_iter()
             .map(|Linear { weight, bias }| (vec![bias.len(), weight.len() / bias.len()], weight, bias)),
     );
-    let network =
-        parts.first().and_then(|first| Network::of_dense(&weights, shape_of(first.inputs), activation));
+    let network = parts
+        .first()
+        .and_then(|first| Network::of_tensors(&weights, &[], shape_of(first.inputs), activation));
     let network = network.ok_or_else(|| Error::file(path, "holds no Linear layer").fix(ONLY_MLPS))?;
     let (mean, std) = (flags.input_mean.unwrap_or(0.0) as f32, flags.input_std.unwrap_or(1.0) as f32);
     let model = Model::new(network, weights, Normalisation { mean, std });

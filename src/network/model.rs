@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{NamedTensor, Network, Tensors};
-use crate::config::{Activation, Config, Prepare};
+use crate::config::{Activation, Config, ConvLayer, Prepare};
 use crate::data::{Data, Normalisation, labels};
 use crate::pictures::{MNIST_FILL, Preparation};
 use crate::{Error, Result, limits};
@@ -57,7 +57,12 @@ impl Model {
         &self.weights.0
     }
 
-    /// What follows each hidden layer; `None` if there is none.
+    /// Its convolutions and pools, which come before the dense layers.
+    pub fn conv(&self) -> Vec<ConvLayer> {
+        self.network.conv()
+    }
+
+    /// What follows each hidden layer and convolution; `None` if there is none.
     pub fn activation(&self) -> Option<Activation> {
         self.network.activation()
     }

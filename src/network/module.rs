@@ -1,7 +1,9 @@
 //! The network as a Burn module. Every engine trains the parameters of one.
 
 use burn::module::{Module, Param, ParamId};
-use burn::nn::Linear;
+use burn::nn::conv::Conv2d;
+use burn::nn::pool::MaxPool2dConfig;
+use burn::nn::{Linear, PaddingConfig2d};
 use burn::tensor::{Device, Tensor, TensorData, activation, module};
 use rayon::prelude::*;
 
@@ -10,12 +12,14 @@ use crate::Result;
 use crate::config::Activation;
 use crate::data::Normalisation;
 
-/// A layer's weight and bias. Burn's weights are [inputs, outputs].
+/// A layer's weight and bias. A dense weight is Burn's [inputs, outputs], and a convolution's has a row
+/// for each filter.
 pub type Pair = (Tensor<2>, Tensor<1>);
 
 /// A [`Model`](crate::Model) as a Burn module, made of Burn's own layers.
 #[derive(Module, Debug)]
 pub struct BurnModel {
+    convolutions: Vec<Conv2d>,
     layers: Vec<Linear>,
     #[module(skip)]
     network: Network,
@@ -34,28 +38,59 @@ impl BurnModel {
         logits
     }
 
-    /// Its dense layers, from the input to the classes. They take normalised pixels.
+    /// Its dense layers, from the input to the classes. They take normalised pixels, or what
+    /// the convolutions make of those.
     pub fn linears(&self) -> &[Linear] {
         &self.layers
     }
 
-    /// Takes a pair for each layer as it is, without a copy.
+    /// Its convolutions, without the activations and pools between them.
+    pub fn convolutions(&self) -> &[Conv2d] {
+        &self.convolutions
+    }
+
+    /// Takes a pair for each layer that has one, as it is, without a copy.
     pub(crate) fn new(
         network: &Network,
         normalisation: Normalisation,
         pairs: impl IntoIterator<Item = Pair>,
     ) -> Self {
-        let layer = |(layer, (weight, bias)): (&Layer, Pair)| match layer {
-            Layer::Dense { .. } => Linear {
-                weight: Param::initialized(ParamId::new(), weight),
-                bias: Some(Param::initialized(ParamId::new(), bias)),
-            },
-        };
-        Self {
-            layers: network.layers.iter().zip(pairs).map(layer).collect(),
-            network: network.clone(),
-            normalisation,
+        let (mut convolutions, mut layers, mut pairs) = (Vec::new(), Vec::new(), pairs.into_iter());
+        for layer in &network.layers {
+            match *layer {
+                Layer::Conv { inputs, outputs, kernel, .. } => {
+                    convolutions.extend(pairs.next().map(|(weight, bias)| Conv2d {
+                        weight: parameter(weight.reshape([outputs, inputs, kernel, kernel])),
+                        bias: Some(parameter(bias)),
+                        stride: [1; 2],
+                        kernel_size: [kernel; 2],
+                        dilation: [1; 2],
+                        groups: 1,
+                        padding: PaddingConfig2d::Same,
+                    }))
+                }
+                Layer::Pool { .. } => {}
+                Layer::Dense { .. } => {
+                    layers.extend(pairs.next().map(|(weight, bias)| Linear {
+                        weight: parameter(weight),
+                        bias: Some(parameter(bias)),
+                    }))
+                }
+            }
         }
+        Self { convolutions, layers, network: network.clone(), normalisation }
+    }
+
+    /// With every parameter a leaf that gets a gradient.
+    pub(crate) fn trainable(mut self) -> Self {
+        fn track<const D: usize>(param: &mut Param<Tensor<D>>) {
+            *param = parameter(param.val().detach().require_grad());
+        }
+        self.convolutions.iter_mut().for_each(|layer| track(&mut layer.weight));
+        self.layers.iter_mut().for_each(|layer| track(&mut layer.weight));
+        let biases = self.convolutions.iter_mut().map(|layer| &mut layer.bias);
+        biases.chain(self.layers.iter_mut().map(|layer| &mut layer.bias)).flatten().for_each(track);
+        self
     }
 
     /// The same network with other parameters.
@@ -66,10 +101,11 @@ impl BurnModel {
     pub(crate) fn upload(tensors: &Tensors, device: &Device) -> impl Iterator<Item = Pair> {
         tensors.layers().iter().map(move |[weight, bias]| {
             let outputs = bias.values.len();
-            let weight = TensorData::new(
-                transposed(&weight.values, outputs),
-                [weight.values.len() / outputs, outputs],
-            );
+            let inputs = weight.values.len() / outputs;
+            let weight = match weight.shape[..] {
+                [_, _] => TensorData::new(transposed(&weight.values, outputs), [inputs, outputs]),
+                _ => TensorData::new(weight.values.clone(), [outputs, inputs]),
+            };
             let bias = TensorData::new(bias.values.clone(), [outputs]);
             (Tensor::from_data(weight, device), Tensor::from_data(bias, device))
         })
@@ -84,43 +120,72 @@ impl BurnModel {
     }
 
     pub(crate) fn pairs(&self) -> impl Iterator<Item = Pair> {
-        self.layers.iter().filter_map(|layer| Some((layer.weight.val(), layer.bias.as_ref()?.val())))
+        let convolutions =
+            self.convolutions.iter().map(|layer| (layer.weight.val().flatten(1, 3), &layer.bias));
+        let all = convolutions.chain(self.layers.iter().map(|layer| (layer.weight.val(), &layer.bias)));
+        all.filter_map(|(weight, bias)| Some((weight, bias.as_ref()?.val())))
     }
 
     /// Lets go of the parameters, so that Burn can update them in place.
     pub(crate) fn take_pairs(&mut self) -> Vec<Pair> {
         let pairs = self.pairs().collect();
-        self.layers.clear();
+        (self.convolutions, self.layers) = Default::default();
         pairs
     }
 
     pub(crate) fn download(&self, device: &crate::device::Device) -> Result<Tensors> {
-        let matrices = self.pairs().flat_map(|(weight, bias)| [weight.transpose(), bias.unsqueeze()]);
+        let matrices = self.pairs().enumerate().flat_map(|(index, (weight, bias))| {
+            [if index < self.convolutions.len() { weight } else { weight.transpose() }, bias.unsqueeze()]
+        });
         let values: Vec<_> = matrices.map(|matrix| device.read_in_place(matrix)).collect::<Result<_>>()?;
         Ok(Tensors::new(&self.network, values))
     }
 
     /// The logits of normalised inputs. `linear` computes a dense layer, and `dropout` treats the
-    /// output of hidden layer i.
+    /// output of dense layer i.
     pub(crate) fn forward_with<E>(
         &self,
-        mut x: Tensor<2>,
+        x: Tensor<2>,
         linear: impl Fn(Tensor<2>, Tensor<2>, Tensor<1>) -> std::result::Result<Tensor<2>, E>,
         dropout: impl Fn(usize, Tensor<2>) -> std::result::Result<Tensor<2>, E>,
     ) -> std::result::Result<Tensor<2>, E> {
-        for (index, (layer, (weight, bias))) in self.network.layers.iter().zip(self.pairs()).enumerate() {
-            x = match *layer {
-                Layer::Dense { activation: None, .. } => linear(x, weight, bias)?,
-                Layer::Dense { activation: Some(kind), .. } => {
-                    dropout(index, activate(kind, linear(x, weight, bias)?))?
-                }
-            };
+        let mut x = if self.network.is_mlp() { x } else { self.features(x) };
+        let dense = &self.network.layers[self.network.layers.len() - self.layers.len()..];
+        for (index, (layer, Linear { weight, bias })) in dense.iter().zip(&self.layers).enumerate() {
+            let weight = weight.val();
+            let bias =
+                bias.as_ref().map_or_else(|| Tensor::zeros([layer.outputs()], &weight.device()), Param::val);
+            x = linear(x, weight, bias)?;
+            if let Some(kind) = layer.activation() {
+                x = dropout(index, activate(kind, x))?;
+            }
         }
         Ok(x)
     }
+
+    /// What the convolutions and pools make of normalised inputs.
+    fn features(&self, inputs: Tensor<2>) -> Tensor<2> {
+        let ([samples, _], [height, width]) = (inputs.dims(), self.network.image_size);
+        let (mut x, mut next) = (inputs.reshape([samples, 1, height, width]), 0);
+        for layer in &self.network.layers {
+            x = match *layer {
+                Layer::Conv { activation, .. } => {
+                    next += 1;
+                    activate(activation, self.convolutions[next - 1].forward(x))
+                }
+                Layer::Pool { .. } => MaxPool2dConfig::new([2, 2]).init().forward(x),
+                Layer::Dense { .. } => x,
+            };
+        }
+        x.flatten(1, 3)
+    }
 }
 
-fn activate(kind: Activation, x: Tensor<2>) -> Tensor<2> {
+fn parameter<const D: usize>(tensor: Tensor<D>) -> Param<Tensor<D>> {
+    Param::initialized(ParamId::new(), tensor)
+}
+
+fn activate<const D: usize>(kind: Activation, x: Tensor<D>) -> Tensor<D> {
     match kind {
         Activation::Relu => activation::relu(x),
         // Burn's own GELU differentiates the tanh approximation on a GPU.

@@ -10,7 +10,8 @@ use super::Network;
 pub struct NamedTensor {
     /// Such as `layers.0.weight`.
     pub name: String,
-    /// \[outputs, inputs\] for a weight, and \[outputs\] for a bias.
+    /// \[outputs, inputs\] for a dense weight, \[filters, channels, height, width\] for a convolution's,
+    /// and \[outputs\] for a bias.
     pub shape: Vec<usize>,
     /// Row by row.
     pub values: Vec<f32>,

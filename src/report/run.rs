@@ -181,8 +181,11 @@ impl Record {
     }
 
     fn first_layer(&self) -> [Block; 3] {
-        let Layer::Dense { inputs, outputs, .. } = self.model.network.layers[0];
-        let rows: Vec<&[f32]> = self.model.tensors()[0].values.chunks(inputs).collect();
+        let (kind, size) = match self.model.network.layers[0] {
+            Layer::Conv { kernel, .. } => ("filter", [kernel; 2]),
+            Layer::Pool { .. } | Layer::Dense { .. } => ("neuron", self.model.image_size()),
+        };
+        let rows: Vec<&[f32]> = self.model.tensors()[0].values.chunks(size[0] * size[1]).collect();
         // Neurons that training has left near zero show only noise, so the strongest are taken.
         let mut neurons: Vec<(f32, usize)> =
             rows.iter().map(|row| row.iter().map(|weight| weight * weight).sum()).zip(0..).collect();
@@ -191,16 +194,14 @@ impl Record {
         [
             Block::Heading("The first layer's weights".into()),
             Block::Text(format!(
-                "The {} of its {} neurons with the largest weights. Orange is positive and blue is negative.",
+                "The {} of its {} {kind}s with the largest weights. Orange is positive and blue is negative.",
                 neurons.len(),
-                count(outputs)
+                count(rows.len())
             )),
             Block::Pictures(
                 neurons
                     .iter()
-                    .map(|&(_, neuron)| {
-                        (pictures::weights(rows[neuron], self.model.image_size()), format!("neuron {neuron}"))
-                    })
+                    .map(|&(_, neuron)| (pictures::weights(rows[neuron], size), format!("{kind} {neuron}")))
                     .collect(),
             ),
         ]

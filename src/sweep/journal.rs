@@ -12,7 +12,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Setting;
-use crate::checkpoint::{FORMAT_VERSION, Fingerprint, JOURNAL_FILE};
+use crate::checkpoint::{FORMAT_VERSION, Fingerprint, JOURNAL_FILE, format_version};
 use crate::engine::Tally;
 use crate::files::{self, Folder};
 use crate::{Config, Error, Result, limits};
@@ -45,7 +45,8 @@ pub struct Journal {
 
 impl Journal {
     pub fn new(settings: Vec<Setting>, seeds: usize) -> Self {
-        Self { format_version: FORMAT_VERSION, settings, seeds, data_fingerprint: None, trials: Vec::new() }
+        let format_version = format_version(settings.iter().any(|setting| !setting.config.conv.is_empty()));
+        Self { format_version, settings, seeds, data_fingerprint: None, trials: Vec::new() }
     }
 
     pub fn read(folder: &Path) -> Result<Self> {

@@ -70,7 +70,10 @@ impl Task {
         let config =
             flags.resolve_for_fine_tuning(self.data.train.len().min(given.limit.unwrap_or(usize::MAX)))?;
         let activation = model.activation().unwrap_or(config.activation);
+        let kernel = model.network.kernel().unwrap_or(config.kernel);
         let contradictions = [
+            ("conv", given.conv.is_some_and(|given| given.0 != model.conv())),
+            ("kernel", given.kernel.is_some_and(|given| given != kernel)),
             ("hidden", given.hidden.is_some_and(|given| given.0 != hidden)),
             ("activation", given.activation.is_some_and(|given| given != activation)),
         ];
@@ -81,7 +84,7 @@ impl Task {
             ))
             .fix("Leave it out: the network is taken from that model."));
         }
-        Config { hidden, activation, ..config }.with_absolute_init()
+        Config { conv: model.conv(), kernel, hidden, activation, ..config }.with_absolute_init()
     }
 
     pub fn fingerprint(&self) -> &Fingerprint {

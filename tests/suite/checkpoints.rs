@@ -150,7 +150,7 @@ fn damaged_and_newer_checkpoints_are_refused() {
         (Vec::new(), "is empty"),
         (b"PK\x03\x04 a pickle".to_vec(), "torch.save"),
         ([&ours[..ours.len() - 4], &f32::NAN.to_le_bytes()].concat(), "NaN"),
-        (with("format_version", "2"), "format version 2"),
+        (with("format_version", "3"), "format version 3"),
         (with("activation", "swish"), "`swish`"),
         (with("image_height", "7"), "image size"),
         (state_dict(&ours, ["layers.0", "layers.2"], Dtype::F32, Some(metadata(&ours))), "missing"),

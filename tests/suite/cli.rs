@@ -255,7 +255,9 @@ fn a_sweep_ranks_and_scores_only_the_winner() {
 /// Trials share the samples on the device, unless they split them differently.
 fn a_gpu_sweeps_winner_can_be_trained_again() {
     let sandbox = Sandbox::with_data();
-    sandbox.succeeds(&format!("sweep {TINY} --backend GPU --vary limit=3,100 --seeds 2 --out sweep"));
+    sandbox.succeeds(&format!(
+        "sweep {TINY} --backend GPU --vary limit=3,100 --deterministic --seeds 2 --out sweep"
+    ));
     assert!(sandbox.text("sweep/config.toml").contains("limit = 100"));
     sandbox.succeeds("train --config sweep/config.toml --out winner");
     assert!(sandbox.read("winner/model.safetensors") == sandbox.read("sweep/model.safetensors"));

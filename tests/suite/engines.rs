@@ -32,10 +32,10 @@ pub fn config(change: impl FnOnce(&mut Config)) -> Config {
     config
 }
 
-struct Trained {
-    state: State,
+pub struct Trained {
+    pub state: State,
     losses: Vec<f64>,
-    accumulation: Accumulation,
+    pub accumulation: Accumulation,
 }
 
 pub fn prepare(config: &Config, set: &Dataset) -> (Plan, Sets) {
@@ -43,7 +43,7 @@ pub fn prepare(config: &Config, set: &Dataset) -> (Plan, Sets) {
 }
 
 /// Takes up to `steps` steps, and checks that every sample is counted once.
-fn train(device: &Device, config: &Config, set: &Dataset, steps: usize) -> Trained {
+pub fn train(device: &Device, config: &Config, set: &Dataset, steps: usize) -> Trained {
     let (plan, sets) = prepare(config, set);
     let mut engine = start(device, device.mode_of(config).unwrap(), &sets, Start::afresh(&plan)).unwrap();
     let (mut losses, per_epoch, end) = (Vec::new(), plan.steps_per_epoch(), steps.min(plan.total_steps()));
@@ -69,12 +69,12 @@ fn assert_same(got: &Trained, wanted: &Trained, tolerance: f64, config: &Config)
 
 /// Logits, every gradient and the first losses.
 #[track_caller]
-fn assert_agrees(config: &Config, set: &Dataset) -> Agreement {
+pub fn assert_agrees(config: &Config, set: &Dataset) -> Agreement {
     assert_agrees_on(&gpu().unwrap(), config, set)
 }
 
 #[track_caller]
-fn assert_agrees_on(device: &Device, config: &Config, set: &Dataset) -> Agreement {
+pub fn assert_agrees_on(device: &Device, config: &Config, set: &Dataset) -> Agreement {
     let (plan, sets) = prepare(config, set);
     let agreement =
         Reference::new(&plan, &sets).unwrap().check(device, device.mode_of(config).unwrap()).unwrap();
@@ -84,12 +84,12 @@ fn assert_agrees_on(device: &Device, config: &Config, set: &Dataset) -> Agreemen
 
 /// The same, and the weights after 20 steps.
 #[track_caller]
-fn assert_matches_the_cpu(config: &Config, set: &Dataset) {
+pub fn assert_matches_the_cpu(config: &Config, set: &Dataset) {
     assert_matches_the_cpu_on(&gpu().unwrap(), config, set);
 }
 
 #[track_caller]
-fn assert_matches_the_cpu_on(device: &Device, config: &Config, set: &Dataset) {
+pub fn assert_matches_the_cpu_on(device: &Device, config: &Config, set: &Dataset) {
     let tolerance = assert_agrees_on(device, config, set).tolerance;
     let mut on_cpu = config.clone();
     (on_cpu.engine, on_cpu.precision) = (None, Precision::F32);
@@ -297,7 +297,7 @@ fn the_default_model_agrees_with_dropout_and_distortions() {
     assert_agrees(&config, &MNIST.train.select(0..if software { 100 } else { 3000 }));
 }
 
-fn changed(mut device: Device, change: impl FnOnce(&mut mnist_gpu_kernels::Capabilities)) -> Device {
+pub fn changed(mut device: Device, change: impl FnOnce(&mut mnist_gpu_kernels::Capabilities)) -> Device {
     match &mut device.runtime {
         Runtime::Cuda(on) => change(&mut on.gpu.can),
         Runtime::Wgpu(on) => change(&mut on.gpu.can),

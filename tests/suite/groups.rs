@@ -155,26 +155,28 @@ fn a_sweep_in_groups_equals_its_trials_alone() {
 
 fn a_sweep_takes_more_seeds() {
     let sandbox = Sandbox::with_data();
-    // Over these first seeds, the winner of two seeds sometimes stays the winner of four, and sometimes not.
-    let mut retrained = Vec::new();
-    for seed in 0..8 {
+    let assert_same_winner = |first: &str, second: &str| {
+        let [first, second] = [first, second].map(|name| mnist_gpu::Model::load(sandbox.path(name)).unwrap());
+        for (first, second) in first.tensors().iter().zip(second.tensors()) {
+            assert_close(&first.values, &second.values, 1e-4, "the winner");
+        }
+    };
+    for seed in 0..4 {
         let flags = format!(
-            "--data data --backend cpu --hidden 6 --epochs 1 --deterministic --vary lr=0.02,0.021,0.022 --seed {}",
+            "--data data --backend cpu --epochs 1 --deterministic --vary hidden=6,7,8 --seed {}",
             4 * seed
         );
         let whole = sandbox.json(&format!("sweep {flags} --seeds 4 --out whole{seed}"));
         sandbox.succeeds(&format!("sweep {flags} --seeds 2 --out grown{seed}"));
         let progress = sandbox.succeeds(&format!("sweep --resume grown{seed} --seeds 4")).stderr;
         assert!(!progress.contains("trial 6 of") && progress.contains("trial 7 of 12"), "{progress}");
-        retrained.push(progress.contains("trained again"));
         assert_eq!(scores(sandbox.json(&format!("sweep --resume grown{seed}"))), scores(whole));
-        let [grown, whole] = ["grown", "whole"]
-            .map(|name| mnist_gpu::Model::load(sandbox.path(&format!("{name}{seed}"))).unwrap());
-        for (grown, whole) in grown.tensors().iter().zip(whole.tensors()) {
-            assert_close(&grown.values, &whole.values, 1e-4, "the winner");
-        }
+        assert_same_winner(&format!("grown{seed}"), &format!("whole{seed}"));
     }
-    assert!(retrained.contains(&true) && retrained.contains(&false), "{retrained:?}");
+    // As when a trial wins that was behind before.
+    std::fs::remove_file(sandbox.path("grown0/model.safetensors")).unwrap();
+    assert!(sandbox.succeeds("sweep --resume grown0").stderr.contains("trained again"));
+    assert_same_winner("grown0", "whole0");
     sandbox.fails("sweep --resume grown0 --seeds 3", 2, &["fewer than this sweep's 4"]);
     sandbox.fails("sweep --resume grown0 --seeds 9000", 2, &["limit"]);
 }

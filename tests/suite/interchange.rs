@@ -159,9 +159,14 @@ fn onnx_runtime_gives_our_logits() {
     set.pixels =
         noise(1, 200 * 35).iter().map(|value| (value.abs() * 256.0) as u8).collect::<Vec<_>>().into();
     sandbox.write("pixels", &*set.pixels);
-    for (run, hidden) in ACTIVATIONS.into_iter().map(|name| (name, "19,6")).chain([("linear", "none")]) {
-        let flags = TINY.replace("12", hidden)
-            + &if hidden == "none" { String::new() } else { format!(" --activation {run}") };
+    let others = [
+        ("linear", "none"),
+        ("cnn", "9 --conv 5,pool,3"),
+        ("wide-filters", "none --conv 3,4,pool,pool --kernel 5 --activation gelu"),
+    ];
+    let mlps = ACTIVATIONS.map(|name| (name, format!("19,6 --activation {name}")));
+    for (run, network) in mlps.into_iter().chain(others.map(|(run, network)| (run, network.into()))) {
+        let flags = TINY.replace("12", &network);
         sandbox.succeeds(&format!("train {flags} --backend cpu --out {run}"));
         sandbox.succeeds(&format!("export {run} model.onnx"));
         let theirs: Vec<f32> =

@@ -6,6 +6,7 @@
 
 mod checkpoints;
 mod cli;
+mod convolutions;
 mod data;
 mod engines;
 mod fuzz;
@@ -42,6 +43,7 @@ macro_rules! tests {
 fn main() -> std::process::ExitCode {
     let all = [
         engines::TESTS,
+        convolutions::TESTS,
         resident::TESTS,
         groups::TESTS,
         ops::TESTS,

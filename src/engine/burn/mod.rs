@@ -148,7 +148,7 @@ impl Burn {
         let leaves = self.module.pairs().map(|(weight, bias)| {
             (Tensor::from_inner(weight).require_grad(), Tensor::from_inner(bias).require_grad())
         });
-        let (module, mut outcome) = (self.module.with(leaves), Outcome::default());
+        let (leaves, mut outcome) = (leaves.collect::<Vec<Pair>>(), Outcome::default());
         let at_once = plan.batch.div_ceil(self.slices);
         for rows in slice.clone().step_by(at_once).map(|first| first..slice.end.min(first + at_once)) {
             let dropout = |layer: usize, x: Tensor<2>| -> Result<Tensor<2>> {
@@ -162,7 +162,8 @@ impl Burn {
             let (inputs, labels) =
                 self.train.batch(&recipe, update.start + rows.start..update.start + rows.end)?;
             let linear = |x, w, b| operations.linear(x, w, b);
-            let logits = module.forward_with(Tensor::from_inner(inputs), linear, dropout)?;
+            let logits =
+                self.module.with(leaves.clone()).forward_with(Tensor::from_inner(inputs), linear, dropout)?;
             outcome.logits.push(logits.clone().inner());
             let mut loss = operations.loss(
                 logits,
@@ -175,7 +176,7 @@ impl Burn {
             }
 
             let mut gradients = loss.backward();
-            let found = module.pairs().map(|(weight, bias)| {
+            let found = leaves.iter().map(|(weight, bias)| {
                 weight.grad_remove(&mut gradients).zip(bias.grad_remove(&mut gradients))
             });
             let found: Vec<_> =
@@ -209,7 +210,7 @@ impl Engine for Burn {
                 moments.iter().map(|pairs| pairs[layer].clone()).unzip();
             (self.optimizer.moments(state.step, &weights), self.optimizer.moments(state.step, &biases))
         };
-        self.moments = (0..plan.network.layers.len()).map(of_layer).collect();
+        self.moments = (0..state.weights.layers().len()).map(of_layer).collect();
         (self.plan, self.steps_taken) = (plan.clone(), state.step);
         Ok(())
     }

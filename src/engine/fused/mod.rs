@@ -4,10 +4,12 @@
 //! updates the module without Burn's knowing.
 
 mod chunks;
+mod convolutions;
 mod layout;
 mod passes;
 mod scorer;
 mod step;
+mod strided;
 
 use std::ops::Range;
 
@@ -41,12 +43,17 @@ pub struct Fused<R: BurnRuntime> {
     steps_taken: usize,
 }
 
-/// Of the parameters, the activations and the deltas.
+/// Of the parameters, the activations and the deltas; or of a feature map, if that is larger.
 fn buffer_bytes(mode: Mode, plan: &Plan, models: usize, validation: usize) -> [u64; 3] {
     let layout = chunks::training_layout(plan, Group { models, batches: models }, validation);
     let element = mode.element.bytes();
-    [models * layout.parameters * 4, layout.activations * element, layout.deltas * element]
-        .map(|bytes| bytes as u64)
+    let maps = layout.stages.iter().map(|stage| layout.rows * stage.largest_map());
+    [
+        models * layout.parameters * 4,
+        maps.fold(layout.activations, usize::max) * element,
+        layout.deltas * element,
+    ]
+    .map(|bytes| bytes as u64)
 }
 
 /// Refuses a model whose largest buffer is over the device's limit.
@@ -76,7 +83,9 @@ pub fn rehearse_training<R: Runtime>(
     let sets = Sets::new(one(&sets.train), sets.validation.as_ref().map(one));
     let chunks = Chunks::new(gpu, &mut Uploads::default(), element, &sets, start)?;
     let Step { optimizer, passes, .. } = &chunks.step;
-    layer::initialise(gpu, optimizer, &passes.layout.places, &vec![0; optimizer.models])?;
+    if start.plans()[0].is_drawn_on_device() {
+        layer::initialise(gpu, optimizer, &passes.layout.places, &vec![0; optimizer.models])?;
+    }
     chunks.validate(&start.plans()[0]).map(drop)
 }
 
@@ -135,7 +144,7 @@ impl<R: BurnRuntime> Engine for Fused<R> {
     fn reset(&mut self, start: Start) -> Result<()> {
         self.plans = start.plans().into();
         match start {
-            Start::Afresh(plans) if !plans[0].inherits() => {
+            Start::Afresh(plans) if plans[0].is_drawn_on_device() => {
                 let keys: Vec<u32> = plans.iter().map(Plan::weights_key).collect();
                 layer::initialise(&self.on.gpu, &self.chunks.step.optimizer, &self.layout().places, &keys)?;
                 (self.has_best, self.steps_taken) = (vec![false; plans.len()], 0);
@@ -210,7 +219,7 @@ impl<R: BurnRuntime> Engine for Fused<R> {
 
     fn strategy(&self) -> Strategy {
         Strategy {
-            accumulation: self.chunks.step.accumulation,
+            accumulation: self.chunks.step.loosest_accumulation(),
             batch_slices: self.chunks.step.gradients.slices(),
             graph_replay: self.chunks.are_replayed(),
         }

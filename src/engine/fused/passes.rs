@@ -2,15 +2,16 @@
 
 use cubecl::Runtime;
 use mnist_gpu_kernels::batch::{Recipe, Recipes, Samples, Window, gather};
+use mnist_gpu_kernels::conv::Accumulated;
 use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Group, Head, Slopes};
 use mnist_gpu_kernels::matmul::{Form, Product, Tiling};
 use mnist_gpu_kernels::softmax::Loss;
 use mnist_gpu_kernels::step::{Slot, StepParameters};
-use mnist_gpu_kernels::{Buffer, Element, Gpu, Matrix, Result, activation, padded};
+use mnist_gpu_kernels::{Buffer, Element, Gpu, Matrix, Result, padded};
 
-use super::layout::Layout;
-use crate::config::Activation;
-use crate::network::{Layer, Tensors};
+use super::convolutions::Convolutions;
+use super::layout::{Layout, in_kernels};
+use crate::network::Tensors;
 
 /// f16 loses precision below 6e-5, so its gradients are scaled up on their way down the network.
 const F16_GRADIENT_SCALE: f32 = 256.0;
@@ -29,10 +30,13 @@ pub struct Passes {
     /// The parameters of each prepared step, and last those of scoring; each for every model.
     pub steps: Buffer,
     pub class_weights: Option<Buffer>,
+    convolutions: Convolutions,
     logits: Buffer,
-    /// For each layer, the tiling of products as wide as its output. Scoring uses the same ones
+    /// For each dense layer, the tiling of products as wide as its output. Scoring uses the same ones
     /// as training, so that it compiles nothing new.
     tilings: Vec<Tiling>,
+    /// Of the product that carries a delta back into the convolutions.
+    features_tiling: Tiling,
     /// Rows for each cube of the head, shared with scoring for the same reason.
     head_rows: usize,
     has_fused_head: bool,
@@ -60,10 +64,24 @@ impl Passes {
         slots: usize,
     ) -> Result<Self> {
         let (classes, Group { models, .. }) = (layout.network.classes(), layout.group);
+        let (weights, operands) = (
+            gpu.empty(Element::F32, models * layout.parameters)?,
+            gpu.empty(element, models * layout.parameters)?,
+        );
+        let (activations, first) = (gpu.empty(element, layout.activations)?, layout.places[0]);
+        let features = activations.slice(first.input, activations.len() - first.input)?;
         Ok(Self {
-            weights: gpu.empty(Element::F32, models * layout.parameters)?,
-            operands: gpu.empty(element, models * layout.parameters)?,
-            activations: gpu.empty(element, layout.activations)?,
+            convolutions: Convolutions::new(
+                gpu,
+                &layout,
+                [weights.clone(), operands.clone()],
+                &features,
+                tuned_rows,
+            )?,
+            features_tiling: Tiling::choose(&gpu.can, element, [1, tuned_rows, first.inputs]),
+            weights,
+            operands,
+            activations,
             deltas: gpu.empty(element, layout.deltas)?,
             labels: gpu.empty(Element::U32, layout.input_rows)?,
             outcomes: gpu.empty(Element::F32, layout.outcome_rows * 4)?,
@@ -97,6 +115,10 @@ impl Passes {
         Slot { buffer: &self.steps, index: index * self.models() }
     }
 
+    fn scoring_slot(&self) -> usize {
+        self.steps.len() / StepParameters::WORDS / self.models() - 1
+    }
+
     pub fn gradient_scale(&self) -> f32 {
         if self.deltas.element() == Element::F16 { F16_GRADIENT_SCALE } else { 1.0 }
     }
@@ -115,7 +137,7 @@ impl Passes {
             samples,
             recipes,
             window,
-            &self.activations.matrix(0, rows, self.layout.places[0].inputs)?,
+            &self.activations.matrix(0, rows, padded(self.layout.network.pixels()))?,
             &self.labels,
         )
     }
@@ -129,7 +151,7 @@ impl Passes {
         recipe: &Recipe,
         mut done: impl FnMut(usize, usize) -> Result<()>,
     ) -> Result<()> {
-        let slot = self.steps.len() / StepParameters::WORDS / self.models() - 1;
+        let slot = self.scoring_slot();
         let recipes = &Recipes::upload(gpu, &[*recipe])?;
         for (lot, first) in (0..samples.len()).step_by(self.layout.rows).enumerate() {
             let count = self.layout.rows.min(samples.len() - first);
@@ -148,14 +170,15 @@ impl Passes {
 
     /// Up to the loss. That leaves the top layer's delta, and with a fused head the next one's too.
     pub fn forward<R: Runtime>(&self, gpu: &Gpu<R>, pass: Pass) -> Result<()> {
-        for (index, layer) in self.layout.network.layers.iter().enumerate() {
-            match *layer {
-                Layer::Dense { outputs, activation: Some(activation), .. } => Forward {
+        self.convolutions.forward(gpu, &self.images(pass)?, pass.rows)?;
+        for (index, layer) in self.layout.dense_layers().iter().enumerate() {
+            match layer.activation() {
+                Some(activation) => Forward {
                     input: &self.input(index, pass)?,
                     weights: &self.weight(index)?,
                     bias: &self.bias(index)?,
                     activation: in_kernels(activation),
-                    neurons: outputs,
+                    neurons: layer.outputs(),
                     dropout: Dropout {
                         step: self.slot(pass.slot),
                         layer: index,
@@ -166,7 +189,7 @@ impl Passes {
                     tiling: self.tilings[index],
                 }
                 .launch(gpu)?,
-                Layer::Dense { outputs, activation: None, .. } => self.classify(gpu, index, outputs, pass)?,
+                None => self.classify(gpu, index, layer.outputs(), pass)?,
             }
         }
         Ok(())
@@ -186,7 +209,7 @@ impl Passes {
         };
         if self.has_fused_head {
             let delta = self.delta(top - 1, pass)?;
-            let below = self.slopes(top - 1, pass, input, &delta);
+            let below = self.slopes(pass.slot, input, &delta);
             return Head { below, weights, bias, loss, logits, rows_a_cube: self.head_rows }.launch(gpu);
         }
         let product =
@@ -197,33 +220,47 @@ impl Passes {
 
     /// The deltas that `forward` did not leave.
     pub fn backward<R: Runtime>(&self, gpu: &Gpu<R>, pass: Pass) -> Result<()> {
-        let layers = &self.layout.network.layers;
-        for index in (1..layers.len() - usize::from(self.has_fused_head)).rev() {
+        for index in (1..self.layout.places.len() - usize::from(self.has_fused_head)).rev() {
             let (output, delta) = (&self.input(index, pass)?, &self.delta(index - 1, pass)?);
-            match layers[index] {
-                Layer::Dense { .. } => Backward {
-                    delta: &self.delta(index, pass)?,
-                    weights: &self.weight(index)?,
-                    below: self.slopes(index - 1, pass, output, delta),
-                    tiling: self.tilings[index - 1],
-                }
-                .launch(gpu)?,
-            }
+            let (below, tiling) = (self.slopes(pass.slot, output, delta), self.tilings[index - 1]);
+            Backward { delta: &self.delta(index, pass)?, weights: &self.weight(index)?, below, tiling }
+                .launch(gpu)?;
         }
         Ok(())
     }
 
-    /// What a gradient meets on its way back into a hidden layer.
-    fn slopes<'a>(&'a self, layer: usize, pass: Pass, output: &'a Matrix, delta: &'a Matrix) -> Slopes<'a> {
-        let activation = match self.layout.network.layers[layer] {
-            Layer::Dense { activation, .. } => in_kernels(activation.unwrap_or_default()),
-        };
-        Slopes { activation, step: self.slot(pass.slot), output, delta }
+    /// After `backward`: on through the convolutions, if there are any, whose gradients it adds up.
+    pub fn backward_through_convolutions<R: Runtime>(
+        &self,
+        gpu: &Gpu<R>,
+        pass: Pass,
+        to: Accumulated,
+    ) -> Result<()> {
+        let Some(features) = self.convolutions.output() else { return Ok(()) };
+        let (output, without_dropout) = (&self.input(0, pass)?, self.scoring_slot());
+        let delta = &features.delta.matrix(0, pass.rows, output.cols())?;
+        let (below, tiling) = (self.slopes(without_dropout, output, delta), self.features_tiling);
+        Backward { delta: &self.delta(0, pass)?, weights: &self.weight(0)?, below, tiling }.launch(gpu)?;
+        self.convolutions.backward(gpu, &self.images(pass)?, pass.rows, self.slot(without_dropout), to)
     }
 
-    /// Where a pass's inputs begin.
+    /// What a gradient meets on its way back into a layer.
+    fn slopes<'a>(&'a self, slot: usize, output: &'a Matrix, delta: &'a Matrix) -> Slopes<'a> {
+        let activation = in_kernels(self.layout.network.activation().unwrap_or_default());
+        Slopes { activation, step: self.slot(slot), output, delta }
+    }
+
+    fn images_start(&self, pass: Pass) -> usize {
+        pass.index * pass.batches * pass.rows * padded(self.layout.network.pixels())
+    }
+
+    fn images(&self, pass: Pass) -> Result<Buffer> {
+        self.activations.slice(self.images_start(pass), pass.rows * padded(self.layout.network.pixels()))
+    }
+
+    /// How far the first dense layer's input has moved for a pass: with its batch, unless convolutions read that.
     pub fn batch_start(&self, pass: Pass) -> usize {
-        pass.index * pass.batches * pass.rows * self.layout.places[0].inputs
+        if self.layout.stages.is_empty() { self.images_start(pass) } else { 0 }
     }
 
     fn input(&self, layer: usize, pass: Pass) -> Result<Matrix> {
@@ -256,13 +293,4 @@ impl Passes {
 /// With no gaps.
 fn stack(buffer: &Buffer, start: usize, shape @ [_, rows, cols]: [usize; 3]) -> Result<Matrix> {
     buffer.stack(start, shape, rows * cols)
-}
-
-fn in_kernels(activation: Activation) -> activation::Activation {
-    match activation {
-        Activation::Relu => activation::Activation::Relu,
-        Activation::Gelu => activation::Activation::Gelu,
-        Activation::Tanh => activation::Activation::Tanh,
-        Activation::Sigmoid => activation::Activation::Sigmoid,
-    }
 }

@@ -71,13 +71,14 @@ impl Machine {
     }
 }
 
-/// Three runs that between them launch every kernel of training, with small and large tiles. The
+/// Four runs that between them launch every kernel of training, with small and large tiles. The
 /// stand-in computes nothing, so each must then end without a result. Gives all the PTX.
 fn compile_every_kernel(card: &'static str, major: u32) -> String {
     let machine = Machine::new(card, major);
     machine.sandbox.write_idx("many/train", &patterns(2300, [6, 6], 20));
     for flags in [
         "--limit 2048",
+        "--data data --conv 5,70,pool,pool --hidden 64 --batch-size 64",
         "--data many --hidden 2048,2048 --batch-size 1024 --accumulate 2 --activation gelu --augment elastic",
         "--data data --hidden 64,64 --batch-size 64 --accumulate 2 --deterministic --optimizer sgd --activation tanh --precision f32",
     ] {
@@ -96,7 +97,8 @@ fn compile_every_kernel(card: &'static str, major: u32) -> String {
     }
     let files = machine.sandbox.path("kernels").read_dir().unwrap();
     let ptx: String = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
-    for kernel in "gather copy forward head matmul softmax backward step atomic_gradients ordered_gradients optimizer tally".split(' ') {
+    for kernel in "gather copy forward head matmul softmax backward step atomic_gradients ordered_gradients optimizer tally \
+        first_convolution first_gradients convolution convolution_backward convolution_gradients pool unpool".split(' ') {
         assert!(ptx.contains(&format!(".entry {kernel}_kernel")), "{kernel}");
     }
     assert!(ptx.contains(&format!(".target sm_{}", card.split(',').next().unwrap())));
