@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Times one MLP training step in PyTorch and JAX, with MNIST held on the GPU.
+"""Times one training step in PyTorch and JAX, with MNIST held on the GPU.
 
 A step gathers a shuffled batch of bytes, divides by 255, and runs forward, cross-entropy, backward
 and AdamW. Each seed trains for six epochs, and the last five are timed. Each line of output is JSON: a
@@ -8,11 +8,14 @@ code learns.
 
 A workload such as `small@256` trains that many models at once, by JAX's `vmap`. Each has its own
 weights and order, and a rate from 0.8 to 1.2 times the usual. The time is one model's share.
+
+A workload of your own is `[CONV:]HIDDEN:BATCH`, with the values of `train`'s flags.
 """
 
 import argparse
 import gzip
 import json
+import math
 import os
 import statistics
 import time
@@ -33,6 +36,8 @@ WORKLOADS = {
     "wide": "2048,2048,2048:2048",
     "large": "2500,2000,1500,1000,500:2048",
     "huge": "4096,4096:4096",
+    "small-cnn": "32,pool,64,pool:128:256",
+    "deep-cnn": "32,32,pool,64,64,pool,128,128,pool:256:512",
 }
 
 
@@ -51,10 +56,31 @@ class Split:
 
 
 @dataclass
-class Job:
-    widths: list[int]
+class Shape:
+    conv: list[str]
+    hidden: list[int]
     batch: int
     models: int
+
+    @staticmethod
+    def parse(workload: str) -> "Shape":
+        name, _, models = workload.partition("@")
+        *conv, hidden, batch = (part.split(",") for part in WORKLOADS.get(name, name).split(":"))
+        return Shape(conv[0] if conv else [], list(map(int, hidden)), int(batch[0]), int(models or 1))
+
+    @property
+    def channels(self) -> list[int]:
+        return [1, *(int(layer) for layer in self.conv if layer != "pool")]
+
+    @property
+    def widths(self) -> list[int]:
+        """Of the dense layers, from their input to the classes."""
+        side = 28 >> self.conv.count("pool")
+        return [self.channels[-1] * side * side, *self.hidden, 10]
+
+
+@dataclass
+class Job(Shape):
     train: Split
     test: Split
 
@@ -81,7 +107,16 @@ def torch_trainer(job: Job, *, graph: bool, compiled: bool, bf16: bool) -> Train
     images = torch.from_numpy(job.train.images).cuda()
     labels = torch.from_numpy(job.train.labels).long().cuda()
     layers = [part for pair in pairwise(job.widths) for part in (torch.nn.Linear(*pair), torch.nn.ReLU())]
-    model = torch.nn.Sequential(*layers[:-1]).cuda()
+    if job.conv:
+        torch.backends.cudnn.benchmark = True
+        features, channels = [torch.nn.Unflatten(1, (1, 28, 28))], pairwise(job.channels)
+        for layer in job.conv:
+            if layer == "pool":
+                features.append(torch.nn.MaxPool2d(2))
+            else:
+                features += [torch.nn.Conv2d(*next(channels), 3, padding=1), torch.nn.ReLU()]
+        layers = [*features, torch.nn.Flatten(), *layers]
+    model = torch.nn.Sequential(*layers[:-1]).cuda().to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), RATE, weight_decay=DECAY, fused=True, capturable=graph)
     order = torch.randperm(len(images), device="cuda")
 
@@ -111,8 +146,9 @@ def torch_trainer(job: Job, *, graph: bool, compiled: bool, bf16: bool) -> Train
 
     def reset(seed: int) -> None:
         torch.manual_seed(seed)
-        for linear in layers[::2]:
-            linear.reset_parameters()
+        for layer in layers:
+            if hasattr(layer, "weight"):
+                layer.reset_parameters()
         for state in optimizer.state.values():
             for tensor in state.values():
                 tensor.zero_()
@@ -142,21 +178,36 @@ def jax_trainer(job: Job, *, bf16: bool, unroll: int = 4) -> Trainer:
     axis = (job.models,) if job.models > 1 else ()
     rates = jnp.linspace(0.8 * RATE, 1.2 * RATE, job.models) if axis else RATE
 
-    def layer(seed: Any, index: int, inputs: int, outputs: int) -> tuple[Any, Any]:
-        key, bound = jax.random.fold_in(jax.random.key(seed), index), inputs**-0.5
-        return jax.random.uniform(key, (inputs, outputs), minval=-bound, maxval=bound), jnp.zeros(outputs)
+    def layer(seed: Any, index: int, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        key, bound = jax.random.fold_in(jax.random.key(seed), index), math.prod(shape[:-1]) ** -0.5
+        return jax.random.uniform(key, shape, minval=-bound, maxval=bound), jnp.zeros(shape[-1])
+
+    def pool(x: Any) -> Any:
+        samples, half, channels = len(x), x.shape[1] // 2, x.shape[3]
+        return x[:, : 2 * half, : 2 * half].reshape(samples, half, 2, half, 2, channels).max((2, 4))
+
+    def convolve(x: Any, weight: Any, bias: Any) -> Any:
+        orders = ("NHWC", "HWIO", "NHWC")
+        return jax.nn.relu(
+            jax.lax.conv_general_dilated(x, weight, (1, 1), "SAME", dimension_numbers=orders) + bias
+        )
 
     def logits(layers: Any, pixels: Any) -> Any:
-        x = pixels.astype(dtype) / 255
-        for index, (weight, bias) in enumerate(layers):
-            x = (jax.nn.relu(x) if index else x) @ weight.astype(dtype) + bias.astype(dtype)
+        x = pixels.astype(dtype).reshape(-1, 28, 28, 1) / 255
+        pairs = iter(jax.tree.map(lambda tensor: tensor.astype(dtype), layers))
+        for name in job.conv:
+            x = pool(x) if name == "pool" else convolve(x, *next(pairs))
+        x = x.reshape(len(x), -1)
+        for index, (weight, bias) in enumerate(pairs):
+            x = (jax.nn.relu(x) if index else x) @ weight + bias
         return x.astype(jnp.float32)
 
     def loss(layers: Any, pixels: Any, labels: Any) -> Any:
         return optax.softmax_cross_entropy_with_integer_labels(logits(layers, pixels), labels).mean()
 
     def start(seed: Any) -> Any:
-        layers = [layer(seed, index, *pair) for index, pair in enumerate(pairwise(job.widths))]
+        shapes = [*((3, 3, *pair) for pair in pairwise(job.channels)), *pairwise(job.widths)]
+        layers = [layer(seed, index, shape) for index, shape in enumerate(shapes)]
         return layers, optax.adamw(RATE).init(layers)
 
     def scan(state: Any, order: Any, images: Any, labels: Any) -> Any:
@@ -193,7 +244,11 @@ def jax_trainer(job: Job, *, bf16: bool, unroll: int = 4) -> Trainer:
         state = jax.block_until_ready(compiled(state, orders.pop(), *data))
 
     def predict() -> NDArray[np.int64]:
-        return np.asarray(each(logits, (0, None))(state[0], jnp.asarray(job.test.images)).argmax(-1))
+        # In whole batches, for which the convolutions have been tuned already.
+        rows, count = job.batch if job.conv else len(job.test.images), len(job.test.images)
+        lots = np.resize(job.test.images, (-(-count // rows), rows, 784))
+        answers = [each(logits, (0, None))(state[0], jnp.asarray(lot)).argmax(-1) for lot in lots]
+        return np.asarray(np.concatenate(answers, axis=-1)[..., :count])
 
     return Trainer(reset, epoch, predict)
 
@@ -210,13 +265,6 @@ POPULATION_PEERS: dict[str, Callable[[Job], Trainer]] = {
     "jax vmap bf16": partial(jax_trainer, bf16=True, unroll=1),
     "jax vmap+unroll bf16": partial(jax_trainer, bf16=True),
 }
-
-
-def parse(workload: str) -> tuple[str, int, int]:
-    """The hidden layers, the batch size and the number of models."""
-    shape, _, models = workload.partition("@")
-    hidden, batch = WORKLOADS.get(shape, shape).split(":")
-    return hidden, int(batch), int(models or 1)
 
 
 def measure(job: Job, trainer: Trainer, seeds: int) -> dict[str, float | list[float]]:
@@ -247,8 +295,7 @@ def main() -> None:
     splits = Split.read(args.data, "train"), Split.read(args.data, "t10k")
 
     def warmed_up(workload: str, peer: str) -> tuple[str, str, Job, Trainer]:
-        hidden, batch, models = parse(workload)
-        job = Job([784, *map(int, hidden.split(",")), 10], batch, models, *splits)
+        job = Job(**vars(Shape.parse(workload)), train=splits[0], test=splits[1])
         trainer = (PEERS | POPULATION_PEERS)[peer](job)
         trainer.reset(0)
         trainer.epoch()

@@ -14,11 +14,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from python_peers import PEERS, POPULATION_PEERS, WORKLOADS, parse
+from python_peers import PEERS, POPULATION_PEERS, WORKLOADS, Shape
 
 HERE = Path(__file__).resolve().parent
 # Shapes that no tile size or rule was tuned on.
-UNTUNED = ["400,400:256", "3000,3000,1200:3000", "1800,1800,1800,1800:1500"]
+UNTUNED = ["400,400:256", "3000,3000,1200:3000", "1800,1800,1800,1800:1500", "24,pool,48,96,pool:200:384"]
 # Many models at once. The last was not tuned on.
 POPULATIONS = ["small@256", "medium@60", "300,100:128@100"]
 FASTEST = ["torch compile+graph bf16", "jax scan bf16"]
@@ -68,9 +68,14 @@ def bench(program: str, *arguments: str) -> list[Row]:
 
 
 def time_ours(program: str, workload: str, backend: str) -> Row:
-    hidden, batch, models = parse(workload)
-    repeats = f"--models={models}" if models > 1 else f"--seeds={SEEDS}"
-    flags = [f"--hidden={hidden}", f"--batch-size={batch}", repeats, f"--backend={backend}"]
+    shape = Shape.parse(workload)
+    flags = [
+        f"--hidden={','.join(map(str, shape.hidden))}",
+        f"--batch-size={shape.batch}",
+        f"--models={shape.models}" if shape.models > 1 else f"--seeds={SEEDS}",
+        f"--backend={backend}",
+        *([f"--conv={','.join(shape.conv)}"] if shape.conv else []),
+    ]
     (row,) = bench(program, "step", *flags)
     kept = {field: row[field] for field in ("us_per_step", "test_accuracy", "test_accuracies")}
     return {"workload": workload, "peer": f"mnist-gpu {backend}", **kept}
