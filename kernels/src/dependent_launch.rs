@@ -20,17 +20,34 @@ use cudarc::driver::DriverError;
 use cudarc::driver::sys::{self, CUgraph, CUgraphEdgeData, CUstreamCaptureStatus};
 
 use crate::error::{KernelError, Result};
+use crate::matmul::Tiling;
 use crate::{Gpu, cuda_architecture, ptx};
 
 pub const FIRST_ARCHITECTURE: u32 = 90;
 
+const SMALL_TILE: usize = 32 * 32;
+const FEW_CUBES: usize = 128;
+
 /// Comes before all else in a kernel. After a plain launch, and on other devices, it does nothing.
 #[cube]
-pub fn wait_for_launch_before(#[comptime] kind: usize) {
+pub fn wait_for_launch_before() {
     let device = device_properties();
     if comptime![cuda_architecture(&device) >= Some(FIRST_ARCHITECTURE)] {
         ptx::grid_dependency_wait();
-        if comptime![crate::knob("TRIGGER").unwrap_or(15) >> kind & 1 == 1] {
+    }
+}
+
+/// Lets the next launch start now, and not at this one's end, if this one leaves the device nearly empty.
+///
+/// After a larger one that would cost up to a quarter: waiting cubes crowd onto the few idle multiprocessors,
+/// and then have to share them.
+#[cube]
+pub fn make_way_if_small(#[comptime] tiling: Tiling) {
+    let device = device_properties();
+    if comptime![cuda_architecture(&device) >= Some(FIRST_ARCHITECTURE) && tiling.m * tiling.n <= SMALL_TILE]
+    {
+        let is_small = CUBE_COUNT < FEW_CUBES;
+        if is_small {
             ptx::launch_dependents();
         }
     }

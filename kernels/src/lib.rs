@@ -47,14 +47,3 @@ pub use tolerance::relative_error;
 
 /// Four neighbouring numbers of a row: the unit in which results are finished and stored.
 type Quad<E> = cubecl::prelude::Vector<E, cubecl::prelude::Const<4>>;
-
-pub fn knob(name: &str) -> Option<usize> {
-    std::env::var(format!("KNOB_{name}")).ok()?.parse().ok()
-}
-
-pub fn mark(label: &str) {
-    static START: std::sync::LazyLock<std::time::Instant> = std::sync::LazyLock::new(std::time::Instant::now);
-    if knob("TRACE").is_some() {
-        eprint!("[{} {label}] ", START.elapsed().as_millis());
-    }
-}

@@ -120,7 +120,7 @@ fn optimizer_kernel<E: Float>(
     copies: usize,
     #[define(E)] _element: StorageType,
 ) {
-    wait_for_launch_before(3usize);
+    wait_for_launch_before();
     if ABSOLUTE_POS < quads {
         let mut sum = Array::new(1usize);
         sum[0] = Quad::new(0.0f32);

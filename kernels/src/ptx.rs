@@ -94,14 +94,12 @@ pub fn cp_async<T: CubePrimitive>(global: &[T], from: usize, shared: &mut [T], t
     })
 }
 
-/// The same for the first `bytes` bytes; the rest become zero. It goes through the L1 cache, for operands
-/// that a cube reads more than once.
+/// The same for the first `bytes` bytes; the rest become zero.
 #[cube]
 #[allow(unused_variables)]
 pub fn cp_async_some<T: CubePrimitive>(global: &[T], from: usize, shared: &mut [T], to: usize, bytes: u32) {
     intrinsic!(|scope| {
-        let text = r#"asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;" :: "r"((unsigned)__cvta_generic_to_shared(a2) + 16 * (unsigned)a3), "l"((const char*)a0 + 16ull * a1), "r"(a4) : "memory")"#;
-        let text = &if crate::knob("CG").is_some() { text.replace(".ca.", ".cg.") } else { text.into() };
+        let text = r#"asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" :: "r"((unsigned)__cvta_generic_to_shared(a2) + 16 * (unsigned)a3), "l"((const char*)a0 + 16ull * a1), "r"(a4) : "memory")"#;
         let operands =
             vec![pointer!(scope, global), from.expand, pointer!(scope, shared), to.expand, bytes.expand];
         statement(scope, text, operands)

@@ -109,7 +109,7 @@ fn softmax_kernel<E: Float>(
     #[comptime] team: Team,
     #[define(E)] _element: StorageType,
 ) {
-    wait_for_launch_before(1usize);
+    wait_for_launch_before();
     if CUBE_POS < target.rows {
         let (row, unit) = (CUBE_POS * target.cols, UNIT_POS_X as usize);
         let wanted = target.wanted(CUBE_POS, step.regularisation(CUBE_POS / target.model_rows).smoothing);

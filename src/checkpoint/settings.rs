@@ -74,10 +74,13 @@ pub fn carried_on(folder: &Path, mut stored: Config, flags: &Overrides) -> Resul
             batch_size,
             lr,
             weight_decay,
+            dropout,
             augment,
             augment_strength,
             ..
         } = flags.resolve()?;
+        // Most presets leave dropout to its flag.
+        let dropout = if dropout == 0.0 { stored.dropout } else { dropout };
         let recipe = Config {
             conv,
             kernel,
@@ -87,6 +90,7 @@ pub fn carried_on(folder: &Path, mut stored: Config, flags: &Overrides) -> Resul
             batch_size,
             lr,
             weight_decay,
+            dropout,
             augment,
             augment_strength,
             ..stored.clone()

@@ -97,7 +97,6 @@ pub fn bench_matmul<M: Matmul>() -> ExitCode {
 }
 
 fn run(arguments: impl Iterator<Item = OsString>, guest: Option<Guest>) -> ExitCode {
-    mnist_gpu_kernels::mark("main");
     failure::end_on_panic();
     let matches = defaults::added_to(Cli::command()).get_matches_from(arguments);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
@@ -106,11 +105,6 @@ fn run(arguments: impl Iterator<Item = OsString>, guest: Option<Guest>) -> ExitC
         device::on_compiling(Console::compiling);
     }
     let outcome = dispatch(cli, guest);
-    mnist_gpu_kernels::mark("done");
     device::seal_cache();
-    mnist_gpu_kernels::mark("sealed");
-    if mnist_gpu_kernels::knob("EXIT").is_some() {
-        signal_hook::low_level::exit(0);
-    }
     outcome.map_or_else(|error| failure::end_with(&error), |()| ExitCode::SUCCESS)
 }

@@ -72,7 +72,6 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let (data, config) = (&task.data, if args.resume.is_some() { config } else { task.settle(&flags)? });
     let interrupt = Interrupt::listen()?;
     let mut run = Run::new(&config, &task, &device, place)?;
-    mnist_gpu_kernels::mark("run::new");
     console.announce(&device, &remarks);
     describe(console, &task, &run);
     let (folder, plan, train) = (run.folder.path().to_owned(), run.plan.clone(), run.sets.train.clone());
@@ -80,11 +79,9 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         scope.spawn(|| Console::warn_unless(report::samples::write(&folder, &plan, &train)));
         let draw = |history: &_| {
             Console::warn_unless(report::run::write_curves(history, &folder));
-            mnist_gpu_kernels::mark("drawn");
         };
         run.finish(data, &device, started, &mut Progress::new(console, interrupt, &plan), draw)
     });
-    mnist_gpu_kernels::mark("finish");
     let summary = summary.map_err(|error| offer_resume(error, "train", &folder))?;
     Console::warn_unless(Record::read(&folder).and_then(|record| record.write_page(&folder)));
     console.result(&summary, |_| conclusion(&summary, data.test.as_ref().map(|test| test.len()), &folder))

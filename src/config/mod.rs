@@ -194,7 +194,8 @@ impl Config {
             Preset::Cnn => Self {
                 conv: vec![Filters(32), Pool, Filters(64), Pool],
                 hidden: vec![128],
-                epochs: 15,
+                epochs: 20,
+                augment_strength: 1.5,
                 batch_size: 256,
                 ..default
             },
@@ -204,7 +205,10 @@ impl Config {
                     .flat_map(|filters| [Filters(filters), Filters(filters), Pool])
                     .collect(),
                 hidden: vec![256],
-                epochs: 100,
+                epochs: 180,
+                weight_decay: 0.1,
+                dropout: 0.3,
+                augment_strength: 1.7,
                 lr: 2e-3,
                 validation: Some(0),
                 ..default

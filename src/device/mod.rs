@@ -114,13 +114,11 @@ impl Device {
             Self::available(backend, index, &mut passed_over)
         })?;
         dropped_damaged_cache |= backend != Backend::Cpu && open_cache();
-        mnist_gpu_kernels::mark("cache");
         let device = match backend {
             Backend::Cuda => cuda::open(index)?,
             Backend::Wgpu => wgpu::open(index),
             Backend::Cpu | Backend::Auto => Self::cpu(),
         };
-        mnist_gpu_kernels::mark("opened");
         Ok((device, Remarks { passed_over, dropped_damaged_cache }))
     }
 

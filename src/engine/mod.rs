@@ -100,7 +100,6 @@ fn build(
         Kind::Autodiff | Kind::Stock => Box::new(burn::Burn::new(device, uploads, mode, sets, start)?),
         Kind::Fused => {
             device.compile_ahead(|gpu| fused::rehearse_training(gpu, mode.element, sets, start));
-            mnist_gpu_kernels::mark("ahead");
             with_accelerator!(
                 device,
                 on => Box::new(fused::Fused::new(on, uploads, mode.element, sets, start)?),
@@ -108,7 +107,6 @@ fn build(
             )
         }
     };
-    mnist_gpu_kernels::mark("built");
     engine.reset(start)?;
     Ok(engine)
 }

@@ -87,10 +87,8 @@ impl<'a> Sweep<'a> {
             }
         }
         self.journal.write(folder, fingerprint)?;
-        mnist_gpu_kernels::mark("journal");
         let winner = standing.contenders(&self.journal).first().copied();
         let test = winner.map(|winner| self.finish(winner, folder, watcher, notify)).transpose()?.flatten();
-        mnist_gpu_kernels::mark("winner");
         results::findings(&self.journal.sorted(), folder, self.device, test.as_ref())
     }
 
@@ -130,10 +128,8 @@ impl<'a> Sweep<'a> {
             group.places.iter().map(|&place| group.plan.beside(journal.config(place))).collect();
         let (mode, sets) = (self.device.mode_of(config)?, &self.task.sets(config)?);
         let engine = self.resident.start(mode, sets, Start::Afresh(&plans))?;
-        mnist_gpu_kernels::mark("started");
         let mut histories = vec![History::default(); plans.len()];
         let endings = train::fit_group(engine, &plans, &mut histories, watcher, &mut |_, _| Ok(()))?;
-        mnist_gpu_kernels::mark("fit");
         if endings.contains(&Ending::Stopped) {
             return Ok(false);
         }

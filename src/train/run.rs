@@ -75,7 +75,6 @@ impl Run {
         let Self { plan, sets, folder, history, .. } = self;
         let start = self.state.as_ref().map_or(Start::afresh(plan), |state| Start::From(plan, state));
         let mut engine = engine::start(device, self.mode, sets, start)?;
-        mnist_gpu_kernels::mark("reset");
         let (setup_seconds, strategy) = (started.elapsed().as_secs_f64(), engine.strategy());
         let save_state = |state: &State, history: &History| {
             let progress = Progress {
@@ -95,7 +94,6 @@ impl Run {
         let finished = fit(engine.as_mut(), plan, history, watcher, &mut |engine, history| {
             save(&sound_state(engine, plan)?, history)
         })?;
-        mnist_gpu_kernels::mark("fit");
         if !finished {
             save(&sound_state(engine.as_ref(), plan)?, history)?;
             return Err(Error::new(format!(
@@ -110,15 +108,12 @@ impl Run {
         let (result, history) = (plan.model(engine.result(0)?).trained_on(data), &*history);
         let score = || -> Result<_> {
             let model = calibrated(device, &plan.config, sets, result)?;
-            mnist_gpu_kernels::mark("calibrated");
             let evaluation = scored.map(|set| Evaluation::after_training(device, self.mode, &model, set));
-            mnist_gpu_kernels::mark("evaluated");
             Ok((evaluation.transpose()?, model))
         };
         let keep = move || {
             let state = engine.state(0)?;
             drop(engine);
-            mnist_gpu_kernels::mark("state");
             save_state(&state, history)
         };
         let (evaluation, model) = std::thread::scope(|scope| {
@@ -130,7 +125,6 @@ impl Run {
             let scorer = scope.spawn(score);
             keep().and(scorer.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })?;
-        mnist_gpu_kernels::mark("saved");
         checkpoint::save(&model, &folder.join(MODEL_FILE))?;
         let test = evaluation.as_ref().filter(|_| data.test.is_some());
         let summary = Summary {

@@ -58,7 +58,6 @@ impl Task {
             let device = Device::open(config.backend, config.device);
             (task.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), device)
         });
-        mnist_gpu_kernels::mark("loaded");
         let (device, remarks) = device?;
         Ok((task?, device, remarks))
     }

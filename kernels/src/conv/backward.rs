@@ -55,7 +55,7 @@ fn convolution_backward_kernel<E: Float, W: Numeric, N: Size>(
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
 ) {
-    wait_for_launch_before(2usize);
+    wait_for_launch_before();
     let (copies, channels) = comptime![(tiling.copies(Form::RightTransposed), conv.input.stride)];
     let depth = comptime![(conv.kernel * conv.kernel * conv.output.stride).next_multiple_of(tiling.k)];
     let tile = Tile::nth(CUBE_POS, rows, channels, depth, 0usize, tiling);

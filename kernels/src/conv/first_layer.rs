@@ -51,7 +51,7 @@ fn first_convolution_kernel<E: Float>(
     #[comptime] conv: Convolution,
     #[define(E)] _element: StorageType,
 ) {
-    wait_for_launch_before(0usize);
+    wait_for_launch_before();
     let (map, quads, windows) = comptime![(conv.output, conv.output.quads(), conv.input.windows(conv.pools))];
     let (window, quad) = (Pixel::nth(ABSOLUTE_POS / quads, windows), ABSOLUTE_POS % quads);
     if window.sample < samples {
@@ -133,7 +133,7 @@ fn first_gradients_kernel<E: Float>(
     #[comptime] conv: Convolution,
     #[define(E)] _element: StorageType,
 ) {
-    wait_for_launch_before(3usize);
+    wait_for_launch_before();
     let (across, strips, quads) = comptime![(quads_of_a_cube(conv), strips(conv), conv.output.quads())];
     let (taps, windows, down) = comptime![(conv.depth(), conv.input.windows(conv.pools), UNITS / across)];
     let (unit, slice) = (UNIT_POS_X as usize, CUBE_POS / strips);

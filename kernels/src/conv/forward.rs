@@ -6,7 +6,7 @@ use super::map::Pixel;
 use super::patches::{PatchRows, Patches};
 use super::pool::{Written, WrittenLaunch};
 use super::{Convolution, Features, first_layer};
-use crate::activation::activate;
+use crate::activation::{Activation, activate};
 use crate::dependent_launch::wait_for_launch_before;
 use crate::error::Result;
 use crate::gpu::units;
@@ -41,7 +41,7 @@ impl<E: Float> Activate<E> {
         let conv = comptime![self.conv];
         let bias = self.weights[comptime![conv.bias_start() / 4] + quad];
         let mut live = Quad::new(1.0f32);
-        if comptime![!conv.activation.keeps_zero()] {
+        if comptime![conv.activation != Activation::Relu] {
             #[unroll]
             for lane in 0..4usize {
                 live.insert(lane, select(quad * 4 + lane < conv.output.channels, 1.0f32, 0.0f32));
@@ -86,7 +86,7 @@ fn convolution_kernel<E: Float, W: Numeric, N: Size>(
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
 ) {
-    wait_for_launch_before(0usize);
+    wait_for_launch_before();
     let (conv, copies) = comptime![(epilogue.conv, tiling.copies(Form::Plain))];
     let (filters, depth) = comptime![(conv.output.stride, conv.depth())];
     let tile =

@@ -111,7 +111,7 @@ fn convolution_gradients_kernel<E: Float, W: Numeric, N: Size>(
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
 ) {
-    wait_for_launch_before(3usize);
+    wait_for_launch_before();
     let ((tiles, cubes), copies) =
         comptime![(cubes_of_a_slice(conv, tiling), tiling.copies(Form::LeftTransposed))];
     let (unit, slice, job) = (UNIT_POS_X as usize, CUBE_POS / cubes, CUBE_POS % cubes);
@@ -175,8 +175,7 @@ impl Accumulated<'_> {
             return Err(KernelError::Unsupported("float atomics"));
         }
         let most = (samples * conv.input.pixels() / THINNEST_SLICE).min(copies.unwrap_or(usize::MAX));
-        let each = crate::knob(if conv.is_first() { "DC" } else { "WC" }).unwrap_or(CUBES_A_PROCESSOR);
-        let slices = (each * gpu.can.processors / cubes).min(most).max(1);
+        let slices = (CUBES_A_PROCESSOR * gpu.can.processors / cubes).min(most).max(1);
         let atomic = copies.is_none().then(|| AtomicAddLaunch::new(gradients.arg()));
         let plain = copies.is_some().then(|| PlainAddLaunch::new(gradients.arg()));
         let sink = EitherAddLaunch::new(atomic.into_iter().collect(), plain.into_iter().collect());

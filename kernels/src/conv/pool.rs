@@ -94,7 +94,7 @@ fn pool_kernel<E: Float>(
     #[comptime] pool: Pool,
     #[define(E)] _element: StorageType,
 ) {
-    wait_for_launch_before(0usize);
+    wait_for_launch_before();
     let quads = comptime![pool.output.quads()];
     let (window, quad) =
         (Pixel::nth(ABSOLUTE_POS / quads, comptime![pool.output.size()]), ABSOLUTE_POS % quads);
@@ -120,7 +120,7 @@ fn unpool_kernel<E: Float>(
     #[comptime] pool: Pool,
     #[define(E)] _element: StorageType,
 ) {
-    wait_for_launch_before(2usize);
+    wait_for_launch_before();
     let (input, output, quads) = comptime![(pool.input, pool.output, pool.output.quads())];
     let (window, quad) =
         (Pixel::nth(ABSOLUTE_POS / quads, comptime![input.windows(false)]), ABSOLUTE_POS % quads);

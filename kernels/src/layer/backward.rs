@@ -86,7 +86,7 @@ fn backward_kernel<E: Float, W: Numeric, N: Size>(
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
 ) {
-    wait_for_launch_before(2usize);
+    wait_for_launch_before();
     multiply::<E, W, N, Shape, Chain<E>>(&delta, &weights, &shape, &mut epilogue, Form::Plain, tiling);
 }
 

@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use crate::activation::{Activation, activate, dropout_bits, dropout_factors};
-use crate::dependent_launch::wait_for_launch_before;
+use crate::dependent_launch::{make_way_if_small, wait_for_launch_before};
 use crate::error::Result;
 use crate::gpu::units;
 use crate::matmul::body::multiply;
@@ -105,7 +105,8 @@ fn forward_kernel<E: Float, W: Numeric, N: Size>(
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
 ) {
-    wait_for_launch_before(0usize);
+    wait_for_launch_before();
+    make_way_if_small(tiling);
     multiply::<E, W, N, Shape, Activate<E>>(
         &input,
         &weights,

@@ -182,7 +182,7 @@ fn head_kernel<E: Float>(
     #[comptime] share: Share,
     #[define(E)] _element: StorageType,
 ) {
-    wait_for_launch_before(1usize);
+    wait_for_launch_before();
     let (rows, classes, team) = comptime![(share.rows, share.classes, share.team)];
     let (unit, first_row) = (UNIT_POS_X as usize, CUBE_POS * rows);
     let mut all_logits = Shared::<[f32]>::new_slice(comptime![rows * classes]);

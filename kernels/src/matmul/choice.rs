@@ -23,9 +23,6 @@ impl Tiling {
     pub fn choose(can: &Capabilities, element: Element, [models, m, n]: [usize; 3]) -> Self {
         let cost = |tiling: &Self| (models * tiling.tiles(m, n)).div_ceil(can.processors) * tiling.cost();
         let tilings = usable(can, element, Self::candidates(can, element));
-        if let Some(nth) = crate::knob("FWD") {
-            return tilings[nth.min(tilings.len() - 1)];
-        }
         *tilings.iter().min_by_key(|tiling| cost(tiling)).unwrap_or(&tilings[0])
     }
 
@@ -49,9 +46,6 @@ impl Tiling {
             (tiles * copies) as f64 >= enough * can.processors as f64
         };
         let tilings = usable(can, element, Self::gradient_candidates(can, element));
-        if let Some(nth) = crate::knob("GRAD") {
-            return tilings[nth.min(tilings.len() - 1)].for_depth(depth);
-        }
         tilings.iter().find(plentiful).unwrap_or(&tilings[tilings.len() - 1]).for_depth(depth)
     }
 
@@ -64,17 +58,7 @@ impl Tiling {
     ) -> Self {
         let tilings = usable(can, element, Self::patch_candidates(can, element));
         let cost = |tiling: &&Self| tiling.tiles(m, n).div_ceil(at_once) * tiling.cost();
-        let mut tiling = *tilings.iter().min_by_key(cost).unwrap_or(&tilings[0]);
-        let knob = |name: &str| {
-            crate::knob(&format!("{}{name}", if at_once == 1 { "W" } else { "F" }))
-                .filter(|_| element != Element::F32)
-        };
-        tiling.k = knob("K").unwrap_or(tiling.k);
-        tiling.m = knob(&format!("M{}", tiling.n)).unwrap_or(tiling.m);
-        if let Some(slots) = knob("S") {
-            tiling.loading = if slots < 2 { Loading::Prefetch } else { Loading::CpAsync(slots) };
-        }
-        tiling
+        *tilings.iter().min_by_key(cost).unwrap_or(&tilings[0])
     }
 
     /// Channels are few, so these are narrow. TMA cannot gather their patches.

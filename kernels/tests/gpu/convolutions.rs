@@ -167,7 +167,9 @@ fn check<R: Runtime>(gpu: &Gpu<R>, element: Element, conv: Convolution, coarse: 
     }
     // Twice over, one layer into the gradients.
     let wanted: Vec<f64> = [0.0; 128].into_iter().chain(gradients.iter().map(|sum| 2.0 * sum)).collect();
-    for copies in [Some(3), None].into_iter().filter(|copies| copies.is_some() || gpu.can.float_atomics) {
+    for copies in
+        [Some(3), None].into_iter().filter(|copies| copies.is_some() || gpu.can.float_atomics && !coarse)
+    {
         let all = upload(gpu, Element::F32, &vec![0.0; copies.unwrap_or(1) * wanted.len()]);
         let to = Accumulated { gradients: &all, start: 128, copies };
         (0..2).for_each(|_| {

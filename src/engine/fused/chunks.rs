@@ -41,7 +41,6 @@ pub struct Chunks<R: Runtime> {
 fn chunk_length(plan: &Plan, group: Group) -> usize {
     let values = group.batches * padded(plan.batch) * padded(plan.network.pixels());
     let passes = (CHUNK_VALUES * group.models.min(ROOMIEST_GROUP) / values).min(CHUNK_BATCHES);
-    let passes = mnist_gpu_kernels::knob("CHUNK").unwrap_or(passes);
     let (longest, steps) = ((passes / plan.micro_batches).max(1), plan.steps_per_epoch());
     steps.div_ceil(steps.div_ceil(longest))
 }
@@ -70,7 +69,6 @@ impl<R: Runtime> Chunks<R> {
             Passes::new(gpu, element, layout, [tuned_models(plan, group), padded(plan.batch)], length)?;
         passes.class_weights =
             plan.class_weights.as_ref().map(|weights| gpu.upload(Element::F32, weights)).transpose()?;
-        mnist_gpu_kernels::mark("passes");
         let mut chunks = Self {
             gpu: gpu.clone(),
             step: Step::new(gpu, passes, plan)?,
@@ -79,10 +77,8 @@ impl<R: Runtime> Chunks<R> {
             validation: sets.validation.as_ref().map(|set| uploads.of(gpu, set)).transpose()?,
             recordings: BTreeMap::new(),
         };
-        mnist_gpu_kernels::mark("uploaded");
         // One step, on whatever the buffers hold, compiles every kernel.
         chunks.advance(start.plans(), 0..1)?;
-        mnist_gpu_kernels::mark("stepped");
         for count in [length, plan.steps_per_epoch() % length] {
             if gpu.can.graphs && count > 0 {
                 let recording =
