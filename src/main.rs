@@ -6,6 +6,11 @@ fn main() -> std::process::ExitCode {
         // SAFETY: no other thread exists yet.
         unsafe { set_var("NODEVICE_SELECT", "1") };
     }
+    // CUDA's driver sets up eight work queues and tears them down again, and we use one.
+    if var_os("CUDA_DEVICE_MAX_CONNECTIONS").is_none() {
+        // SAFETY: as above.
+        unsafe { set_var("CUDA_DEVICE_MAX_CONNECTIONS", "1") };
+    }
     if let Some(toolkit) = mnist_gpu::internal::corrected_cuda_path() {
         // SAFETY: as above.
         unsafe { set_var("CUDA_PATH", toolkit) };

@@ -29,7 +29,8 @@ CACHES = ["MNIST_GPU_CACHE", "CUDA_CACHE_PATH", "__GL_SHADER_DISK_CACHE_PATH"]
 
 def seconds(command: list[str], folder: str) -> float:
     start = time.perf_counter()
-    environment = os.environ | dict.fromkeys(CACHES, folder)
+    # The empty program starts with one work queue too, as ours does.
+    environment = os.environ | dict.fromkeys(CACHES, folder) | {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
     subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - start
 
