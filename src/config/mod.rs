@@ -205,10 +205,10 @@ impl Config {
                     .flat_map(|filters| [Filters(filters), Filters(filters), Pool])
                     .collect(),
                 hidden: vec![256],
-                epochs: 180,
-                weight_decay: 0.1,
+                epochs: 200,
+                weight_decay: 0.2,
                 dropout: 0.3,
-                augment_strength: 1.7,
+                augment_strength: 2.2,
                 lr: 2e-3,
                 validation: Some(0),
                 ..default
