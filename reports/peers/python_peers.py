@@ -18,6 +18,7 @@ import json
 import math
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -243,12 +244,11 @@ def jax_trainer(job: Job, *, bf16: bool, unroll: int = 4) -> Trainer:
         nonlocal state
         state = jax.block_until_ready(compiled(state, orders.pop(), *data))
 
+    # Scoring is not timed, and tuning its kernels would take as long as tuning the step's.
+    score = jax.jit(each(logits, (0, None)), compiler_options={"xla_gpu_autotune_level": 0})
+
     def predict() -> NDArray[np.int64]:
-        # In whole batches, for which the convolutions have been tuned already.
-        rows, count = job.batch if job.conv else len(job.test.images), len(job.test.images)
-        lots = np.resize(job.test.images, (-(-count // rows), rows, 784))
-        answers = [each(logits, (0, None))(state[0], jnp.asarray(lot)).argmax(-1) for lot in lots]
-        return np.asarray(np.concatenate(answers, axis=-1)[..., :count])
+        return np.asarray(np.asarray(score(state[0], job.test.images)).argmax(-1))
 
     return Trainer(reset, epoch, predict)
 
@@ -290,7 +290,7 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help="names, or such as 300,100:128")
     parser.add_argument("--peer", action="append", choices=PEERS, help="time only this peer (repeatable)")
     parser.add_argument("--seeds", type=int, default=1, help="runs of each, with seeds counting up from 0")
-    parser.add_argument("--hold", action="store_true", help="after compiling, wait for a line before timing")
+    parser.add_argument("--hold", action="store_true", help="wait for a line before timing, and after it")
     args = parser.parse_args()
     splits = Split.read(args.data, "train"), Split.read(args.data, "t10k")
 
@@ -299,6 +299,7 @@ def main() -> None:
         trainer = (PEERS | POPULATION_PEERS)[peer](job)
         trainer.reset(0)
         trainer.epoch()
+        trainer.predict()
         return workload, peer, job, trainer
 
     def peers(workload: str) -> Iterable[str]:
@@ -317,6 +318,9 @@ def main() -> None:
             **measure(job, trainer, args.seeds if job.models == 1 else 1),
         }
         print(json.dumps(row), flush=True)
+    if args.hold:
+        print("done", flush=True)
+        sys.stdin.read()
 
 
 if __name__ == "__main__":

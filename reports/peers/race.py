@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Runs the peers and `bench step` on one card, and writes the table and chart beside this script.
 
-Needs an NVIDIA GPU, PyTorch, JAX with Optax, and Matplotlib. PyTorch compiles its workloads side by
-side, in a process each; then everything is timed alone, one after the other.
+Needs an NVIDIA GPU, PyTorch, JAX with Optax, and Matplotlib. The peers compile their workloads side by
+side, in a process each; then everything is timed alone, one after the other. Each figure is saved as
+it comes, and `--redraw` makes the report from those that a broken run left.
 """
 
 import argparse
@@ -11,6 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +21,13 @@ from python_peers import PEERS, POPULATION_PEERS, WORKLOADS, Shape
 
 HERE = Path(__file__).resolve().parent
 # Shapes that no tile size or rule was tuned on.
-UNTUNED = ["400,400:256", "3000,3000,1200:3000", "1800,1800,1800,1800:1500", "24,pool,48,96,pool:200:384"]
+UNTUNED = ["3000,3000,1200:3000", "1800,1800,1800,1800:1500", "24,pool,48,96,pool:200:384"]
 # Many models at once. The last was not tuned on.
 POPULATIONS = ["small@256", "medium@60", "300,100:128@100"]
 FASTEST = ["torch compile+graph bf16", "jax scan bf16"]
 # After six epochs at a constant rate, one seed's accuracy is too noisy to compare.
-SEEDS = 5
+SEEDS = 3
+SIDES = [2048, 4096]
 OURS = ["mnist-gpu cuda", "mnist-gpu wgpu"]
 COLOURS = {OURS[0]: "#0072b2", OURS[1]: "#56b4e9", "torch": "#d55e00", "jax": "#009e73"}
 
@@ -34,30 +38,51 @@ def notice(text: str) -> None:
     print(time.strftime("%X"), text, file=sys.stderr)
 
 
-def time_peers(workloads: list[str], names: list[str]) -> list[Row]:
-    def start(framework: str, *arguments: str) -> subprocess.Popen[str]:
-        peers = [f"--peer={peer}" for peer in names if peer.startswith(framework)]
-        script = [sys.executable, str(HERE / "python_peers.py"), str(HERE.parents[1] / "data")]
-        pipe = subprocess.PIPE
-        return subprocess.Popen(
-            [*script, *arguments, *peers, f"--seeds={SEEDS}"], stdin=pipe, stdout=pipe, text=True
+class Peer:
+    """A process that compiles one framework's trainers for one workload, and times them when told."""
+
+    def __init__(self, workload: str, names: list[str]) -> None:
+        script = [sys.executable, str(HERE / "python_peers.py"), str(HERE.parents[1] / "data"), workload]
+        flags = [f"--seeds={SEEDS}", "--hold", *(f"--peer={name}" for name in names)]
+        self.process = subprocess.Popen(
+            [*script, *flags], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
 
-    def finish(process: subprocess.Popen[str]) -> list[Row]:
-        lines = process.communicate("\n")[0].splitlines()
-        if process.returncode:
-            sys.exit(f"{process.args!r} failed with {process.returncode}; its error is above.")
-        return [json.loads(line) for line in lines if line.startswith("{")]
+    def lines_until(self, word: str) -> list[str]:
+        return list(takewhile(lambda line: line.strip() != word, self.process.stdout or []))
 
-    notice("PyTorch is compiling")
-    held = [start("torch", workload, "--hold") for workload in workloads if "@" not in workload]
-    for process in held:
-        next((line for line in process.stdout or [] if line == "ready\n"), None)
-    notice("timing PyTorch")
-    rows = [row for process in held for row in finish(process)]
-    # JAX times candidate kernels as it compiles, so it has the card to itself throughout.
-    notice("compiling and timing JAX")
-    return rows + finish(start("jax", *workloads))
+    def time(self) -> list[Row]:
+        if self.process.poll() is not None:
+            notice(f"{self.process.args!r} failed, and is left out; its error is above")
+            return []
+        print(file=self.process.stdin, flush=True)
+        return [json.loads(line) for line in self.lines_until("done") if line.startswith("{")]
+
+
+def measure(program: str, workloads: list[str], names: list[str]) -> Iterator[Row]:
+    notice("the peers are compiling")
+    peers = {
+        workload: [
+            Peer(workload, [name for name in names if name.startswith(framework)])
+            for framework in (["jax"] if "@" in workload else ["torch", "jax"])
+        ]
+        for workload in workloads
+    }
+    cublas_tflops(256, "bfloat16")
+    for workload in workloads:
+        for peer in peers[workload]:
+            peer.lines_until("ready")
+    for side in SIDES:
+        notice(f"timing products of {side}³")
+        yield time_matmul(program, side)
+    for workload in workloads:
+        notice(f"timing {workload}")
+        for peer in peers[workload]:
+            yield from peer.time()
+        yield time_ours(program, workload, "cuda")
+    notice("timing wgpu")
+    for workload in workloads:
+        yield time_ours(program, workload, "wgpu")
 
 
 def bench(program: str, *arguments: str) -> list[Row]:
@@ -81,15 +106,10 @@ def time_ours(program: str, workload: str, backend: str) -> Row:
     return {"workload": workload, "peer": f"mnist-gpu {backend}", **kept}
 
 
-def matmul_line(program: str, side: int) -> str:
+def time_matmul(program: str, side: int) -> Row:
     rows = bench(program, "matmul", f"--shape={side},{side},{side}", "--backend=cuda")
-    ours = {row["kernel"]: row["tflops"] for row in rows}
-    cells = [f"{side}³"]
-    for dtype, kernels in (("bfloat16", ["TMA and wgmma", "tensor cores"]), ("float32", ["training's f32"])):
-        theirs = cublas_tflops(side, dtype)
-        cells.append(f"{theirs:.1f}")
-        cells += [f"{ours[name]:.1f} ({ours[name] / theirs:.0%})" if ours[name] else "–" for name in kernels]
-    return f"| {' | '.join(cells)} |"
+    cublas = {dtype: cublas_tflops(side, dtype) for dtype in ("bfloat16", "float32")}
+    return {"side": side, "ours": {row["kernel"]: row["tflops"] for row in rows}, "cublas": cublas}
 
 
 def cublas_tflops(side: int, dtype_name: str) -> float:
@@ -111,25 +131,49 @@ def cublas_tflops(side: int, dtype_name: str) -> float:
     return 2e-12 * side**3 / sorted(seconds(repeats) for _ in range(5))[2]
 
 
-def best(rows: list[Row], workload: str, prefixes: str | tuple[str, ...]) -> Row:
+def best(rows: list[Row], workload: str, prefixes: str | tuple[str, ...]) -> Row | None:
     matching = (row for row in rows if row["workload"] == workload and row["peer"].startswith(prefixes))
-    return min(matching, key=lambda row: row["us_per_step"])
+    return min(matching, key=lambda row: row["us_per_step"], default=None)
 
 
-def table(rows: list[Row], workloads: list[str]) -> str:
-    def cell(row: Row) -> str:
+def markdown(header: list[str], lines: list[list[str]]) -> str:
+    rule = ["---", *["---:"] * (len(header) - 1)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in [header, rule, *lines])
+
+
+def step_table(rows: list[Row], workloads: list[str]) -> str:
+    def cell(row: Row | None) -> str:
+        if row is None:
+            return "not timed"
         return f"{row['us_per_step']:.{2 if '@' in row['workload'] else 1}f} ({row['test_accuracy']:.2%})"
 
     def lead(workload: str) -> str:
-        theirs, ours = (best(rows, workload, names)["us_per_step"] for names in (("torch", "jax"), OURS[0]))
-        return f"{theirs / ours:.2f}×"
+        theirs, ours = (best(rows, workload, names) for names in (("torch", "jax"), OURS[0]))
+        return f"{theirs['us_per_step'] / ours['us_per_step']:.2f}×" if theirs and ours else "–"
 
     present = {row["peer"] for row in rows if row["workload"] in workloads}
     timed = [peer for peer in [*OURS, *PEERS, *POPULATION_PEERS] if peer in present]
-    lines = [["", *workloads], ["---", *["---:"] * len(workloads)]]
-    lines += [[peer, *(cell(best(rows, each, peer)) for each in workloads)] for peer in timed]
-    lines.append(["our CUDA over the fastest peer", *map(lead, workloads)])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    lines = [[each, *(cell(best(rows, each, peer)) for peer in timed), lead(each)] for each in workloads]
+    return markdown(["workload", *timed, "our CUDA's lead"], lines)
+
+
+def matmul_table(products: list[Row]) -> str:
+    def line(kernel: str) -> list[str]:
+        def cell(row: Row) -> str:
+            is_narrow = kernel in ("WMMA", "padding", "TMA and wgmma", "tensor cores")
+            ours, theirs = row["ours"][kernel], row["cublas"]["bfloat16" if is_narrow else "float32"]
+            # Burn's rounds to TF32, so neither figure of cuBLAS is its match.
+            share = "" if kernel.startswith("Burn") or not ours else f" ({ours / theirs:.0%})"
+            return f"{ours:.1f}{share}" if ours else "–"
+
+        return [kernel, *map(cell, products)]
+
+    cublas = [
+        [f"cuBLAS, {dtype}", *(f"{row['cublas'][dtype]:.1f}" for row in products)]
+        for dtype in ("bfloat16", "float32")
+    ]
+    header = ["TFLOP/s (share of cuBLAS in that type)", *(f"{row['side']}³" for row in products)]
+    return markdown(header, [*map(line, products[0]["ours"]), *cublas])
 
 
 def draw(rows: list[Row], workloads: list[str], card: str, path: Path) -> None:
@@ -139,13 +183,32 @@ def draw(rows: list[Row], workloads: list[str], card: str, path: Path) -> None:
     figure.suptitle(f"One training step on an {card}, each peer at its best")
     for index, workload in enumerate(workloads):
         axes = figure.add_subplot((len(workloads) + 1) // 2, 2, index + 1)
-        shown = [best(rows, workload, prefix) for prefix in COLOURS]
-        times = [row["us_per_step"] for row in shown]
-        bars = axes.barh([row["peer"] for row in shown], times, color=list(COLOURS.values()))
+        shown = {colour: row for prefix, colour in COLOURS.items() if (row := best(rows, workload, prefix))}
+        times = [row["us_per_step"] for row in shown.values()]
+        bars = axes.barh([row["peer"] for row in shown.values()], times, color=list(shown))
         axes.bar_label(bars, fmt="%.1f", padding=3)
         axes.set(title=workload, xlabel="µs a step (lower is better)", xlim=(0, 1.2 * max(times)))
         axes.invert_yaxis()
     figure.savefig(path, dpi=130)
+
+
+def report(results: Row) -> str:
+    rows, products = ([row for row in results["rows"] if key in row] for key in ("workload", "side"))
+    workloads = list(dict.fromkeys(row["workload"] for row in rows))
+    single, many = ([each for each in workloads if ("@" in each) == wanted] for wanted in (False, True))
+    draw(rows, single, results["card"], HERE / "peers.png")
+    parts = [
+        f"# A training step beside PyTorch and JAX, on an {results['card']}",
+        f"Microseconds a step, the median of five epochs from each of {SEEDS} seeds, with the mean test"
+        " accuracy after six epochs.",
+        step_table(rows, single),
+        "![The same as a chart](peers.png)",
+        "Many models at once, as `shape@models`: each model's share of a step, and their mean accuracy.",
+        step_table(rows, many),
+        matmul_table(products),
+        f"Made by: `{results['command']}`",
+    ]
+    return "\n\n".join(parts)
 
 
 def main() -> None:
@@ -153,33 +216,21 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, *UNTUNED, *POPULATIONS])
     parser.add_argument("--program", default=str(HERE.parents[1] / "target/release/mnist-gpu"))
     parser.add_argument("--fastest", action="store_true", help=f"of the peers, only {' and '.join(FASTEST)}")
-    args = parser.parse_args()
-    card = subprocess.check_output(
-        ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "--id=0"], text=True
-    )
-    rows = time_peers(args.workloads, FASTEST if args.fastest else list(PEERS))
-    notice("timing mnist-gpu")
-    rows += [
-        time_ours(args.program, each, backend) for each in args.workloads for backend in ("cuda", "wgpu")
-    ]
-    (HERE / "results.json").write_text(json.dumps(rows, indent=1) + "\n")
-    matmul = ["| TFLOP/s | cuBLAS, bf16 | top rung | training's | cuBLAS, f32 | training's |"]
-    matmul += ["| --- |" + " ---: |" * 5, *(matmul_line(args.program, side) for side in (2048, 4096))]
-    single, many = ([each for each in args.workloads if ("@" in each) == wanted] for wanted in (False, True))
-    report = [
-        f"# A training step beside PyTorch and JAX, on an {card.strip()}",
-        f"Microseconds a step, the median of five epochs from each of {SEEDS} seeds, with the mean test"
-        " accuracy after six epochs.",
-        table(rows, single),
-        "![The same as a chart](peers.png)",
-        "Many models at once, as `shape@models`: each model's share of a step, and their mean accuracy.",
-        table(rows, many),
-        "\n".join(matmul),
-        f"Made by: `python3 reports/peers/race.py{' --fastest' if args.fastest else ''}`",
-    ]
-    (HERE / "report.md").write_text("\n\n".join(report) + "\n")
-    draw(rows, single, card.strip(), HERE / "peers.png")
-    print("\n\n".join(report))
+    parser.add_argument("--redraw", action="store_true", help="time nothing, and report results.json")
+    args, saved = parser.parse_args(), HERE / "results.json"
+    if not args.redraw:
+        query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader", "--id=0"]
+        results: Row = {
+            "card": subprocess.check_output(query, text=True).strip(),
+            "command": f"python3 reports/peers/race.py{' --fastest' if args.fastest else ''}",
+            "rows": [],
+        }
+        for row in measure(args.program, args.workloads, FASTEST if args.fastest else list(PEERS)):
+            results["rows"].append(row)
+            saved.write_text(json.dumps(results, indent=1) + "\n")
+    text = report(json.loads(saved.read_text()))
+    (HERE / "report.md").write_text(text + "\n")
+    print(text)
 
 
 if __name__ == "__main__":
