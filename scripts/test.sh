@@ -24,7 +24,7 @@ if grep -q 'wgpu backend is not available' <<<"$listing"; then
     install "Mesa's software Vulkan driver" mesa-vulkan-drivers libvulkan1
 fi
 if grep -q 'needs Chromium' <<<"$listing"; then
-    install "a browser to open the reports in" chromium || echo "The browser test will be ignored." >&2
+    install "a browser for the reports and the studio" chromium || echo "The browser tests will be ignored." >&2
 fi
 
 if [ "$(uname)" = Linux ]; then
@@ -36,7 +36,7 @@ if [ -z "${MNIST_GPU_TEST_PYTHON:-}" ]; then
     if python3 -m venv target/python && target/python/bin/pip install --quiet -r tests/requirements.txt; then
         export MNIST_GPU_TEST_PYTHON=$PWD/target/python/bin/python
     else
-        echo "The tests against ONNX Runtime and NumPy will be ignored." >&2
+        echo "The tests with ONNX Runtime, NumPy and Playwright will be ignored." >&2
         [ -z "${CI:-}" ]
     fi
 fi

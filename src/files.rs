@@ -3,6 +3,7 @@
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -45,6 +46,23 @@ pub fn write_csv(path: &Path, rows: impl IntoIterator<Item = Vec<String>>) -> Re
         csv.write_record(row.into_iter().map(as_text)).map_err(|cause| Error::writing(path, cause))?;
     }
     write(path, csv.into_inner().map_err(|cause| Error::writing(path, cause))?)
+}
+
+/// The last part of a path, also of one like `.`.
+pub fn name_of(path: &Path) -> String {
+    let name = std::path::absolute(path).ok().and_then(|path| Some(path.file_name()?.display().to_string()));
+    name.unwrap_or_else(|| path.display().to_string())
+}
+
+/// A forgotten name after a flag would make the next input the output, so only an earlier result is replaced.
+pub fn check_replaceable(path: &Path, flag: &str, is_ours: fn(&[u8]) -> bool) -> Result<()> {
+    match fs::read(path) {
+        Ok(bytes) if !bytes.is_empty() && !is_ours(&bytes) => {
+            Err(Error::usage(format!("{} exists, and is not an earlier result of {flag}", path.display()))
+                .fix(format!("Give {flag} a new file name.")))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// A folder of results that this process alone may write, for as long as it holds the value.
@@ -99,7 +117,12 @@ impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
         let lock = fs::File::create(path.join(LOCK)).map_err(|cause| Error::writing(path, cause))?;
         // A file system without locks reports another error, and is used as it is.
-        if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+        let is_taken = || matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock));
+        // `is_in_use` holds it too, for an instant.
+        if is_taken() && {
+            std::thread::sleep(Duration::from_millis(20));
+            is_taken()
+        } {
             return Err(Error::file(path, "is being written by another process")
                 .fix("Wait for it to end, or stop it."));
         }
@@ -109,6 +132,12 @@ impl Folder {
             }
         }
         Ok(Self { path: path.to_owned(), unnamed: false, _lock: lock })
+    }
+
+    /// Whether some process is writing it now.
+    pub fn is_in_use(path: &Path) -> bool {
+        fs::File::open(path.join(LOCK))
+            .is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
     }
 
     pub fn path(&self) -> &Path {

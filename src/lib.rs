@@ -28,7 +28,9 @@ mod network;
 pub mod ops;
 mod pictures;
 mod report;
+mod runs;
 mod scoring;
+mod studio;
 mod sweep;
 mod text;
 mod train;
@@ -53,6 +55,7 @@ pub mod internal {
     pub use crate::device::{Device, Mode, Runtime, corrected_cuda_path};
     pub use crate::engine::{Accumulation, Plan, Resident, Sets, Start, State, host_input, predictor, start};
     pub use crate::pictures::{MNIST_FILL, Preparation, file as picture};
+    pub use crate::scoring::explain::Explainer;
     pub use crate::{
         checkpoint::History,
         train::{Ending, fit_group},

@@ -81,3 +81,15 @@ pub fn count(number: usize) -> String {
 pub fn counted(number: usize, thing: &str) -> String {
     format!("{} {thing}{}", count(number), if number == 1 { "" } else { "s" })
 }
+
+/// How this program was started: by Cargo, or by its name.
+pub fn program() -> &'static str {
+    let by_cargo = std::env::var("CARGO_PKG_NAME").is_ok_and(|name| name == env!("CARGO_PKG_NAME"));
+    if by_cargo { "cargo run --release" } else { "mnist-gpu" }
+}
+
+/// As one word of a shell. Lists such as 1024,512 need no quotes.
+pub fn quoted(word: &str) -> Cow<'_, str> {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == ',');
+    if is_plain { word.into() } else { shlex::try_quote(word).unwrap_or_default() }
+}

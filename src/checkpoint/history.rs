@@ -37,11 +37,17 @@ pub struct History {
     pub current: Tally,
     /// Training time, summed over interruptions.
     pub seconds: f64,
+    /// `None` if it was stored without.
+    #[serde(default)]
+    steps_per_epoch: Option<usize>,
 }
 
 impl History {
     pub fn add_step(&mut self, plan: &Plan, tally: Tally) {
-        if self.step.is_multiple_of(plan.total_steps().div_ceil(CURVE_POINTS)) {
+        let stride = plan.total_steps().div_ceil(CURVE_POINTS);
+        self.steps_per_epoch = Some(plan.steps_per_epoch());
+        // The first steps are too unlike each other to share a point.
+        if self.step.is_multiple_of(stride) || self.step < stride && self.step.is_power_of_two() {
             self.curve.push(Point { step: 0, rate: plan.rate(self.step), train: Tally::default() });
         }
         self.step += 1;
@@ -68,6 +74,29 @@ impl History {
             .enumerate()
             .filter_map(|(index, epoch)| Some((index, epoch.validation?)))
             .max_by_key(|(_, tally)| tally.correct)
+    }
+
+    /// The epoch whose weights are the result, counted from 1, if a validation set chose it.
+    pub fn kept_epoch(&self) -> Option<usize> {
+        self.best().map(|(index, _)| index + 1)
+    }
+
+    /// The points of the training curve, each with the epochs that had passed by its end.
+    pub fn points(&self) -> impl Iterator<Item = (f64, &Point)> {
+        let per_epoch = self.steps_per_epoch.or(self.epochs.first().map(|first| first.step));
+        self.curve.iter().filter_map(move |point| Some((point.step as f64 / per_epoch?.max(1) as f64, point)))
+    }
+
+    pub fn training_curve(&self) -> Vec<(f64, Tally)> {
+        self.points().map(|(epoch, point)| (epoch, point.train)).collect()
+    }
+
+    pub fn validation_curve(&self) -> Vec<(f64, Tally)> {
+        self.epochs
+            .iter()
+            .zip(1..)
+            .filter_map(|(epoch, number)| Some((f64::from(number), epoch.validation?)))
+            .collect()
     }
 
     /// Whether all steps are taken, or `--patience` has run out.

@@ -2,6 +2,7 @@
 
 mod fingerprint;
 mod history;
+pub mod live;
 mod model;
 pub mod results;
 pub mod settings;

@@ -51,6 +51,9 @@ pub struct Summary {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Details {
     pub history: History,
+    /// The name of the data set. `None` if it was stored without.
+    #[serde(default)]
+    pub data: Option<String>,
     /// On the test set, or else on the validation set.
     pub evaluation: Option<Evaluation>,
 }

@@ -1,7 +1,10 @@
 //! `state.safetensors`: everything a run needs to go on, in one file so that it is never torn.
 
+use std::fs::File;
+use std::io::{BufReader, Read};
 use std::path::Path;
 
+use safetensors::tensor::Metadata;
 use serde::{Deserialize, Serialize};
 
 use super::History;
@@ -38,4 +41,20 @@ pub fn load(path: &Path, optimizer: Optimizer) -> Result<(State, Progress)> {
         best: file.group("best_layers")?,
     };
     Ok((state, file.json("progress")?))
+}
+
+/// The progress and the number of classes, from the header alone.
+pub fn peek(path: &Path) -> Result<(Progress, Option<usize>)> {
+    let read = || -> std::io::Result<_> {
+        let (mut file, mut length) = (BufReader::new(File::open(path)?), [0; 8]);
+        file.read_exact(&mut length)?;
+        let header: Metadata = serde_json::from_reader(file.take(u64::from_le_bytes(length)))?;
+        let progress = header.metadata().as_ref().and_then(|texts| texts.get("progress"));
+        let last_bias = (0..).map_while(|layer| header.info(&format!("layers.{layer}.bias"))).last();
+        Ok((
+            serde_json::from_str(progress.map_or("", String::as_str))?,
+            last_bias.and_then(|bias| bias.shape.first().copied()),
+        ))
+    };
+    read().map_err(|cause| Error::file(path, format!("is damaged: {cause}")))
 }

@@ -11,7 +11,7 @@ use crate::config::DeviceFlags;
 use crate::data::Notes;
 use crate::device::{Device, Remarks};
 use crate::error::Kind;
-use crate::text::{counted, is_command, printable};
+use crate::text::{counted, is_command, printable, program, quoted};
 use crate::{Error, Result};
 
 #[derive(clap::Args, Clone, Copy)]
@@ -132,12 +132,9 @@ impl Write for EscapedJson<'_> {
     }
 }
 
-/// A command to suggest, as this program was started: by Cargo, or by its name.
+/// A command to suggest.
 pub fn command(subcommand: &str, path: &Path) -> String {
-    let by_cargo = std::env::var("CARGO_PKG_NAME").is_ok_and(|name| name == env!("CARGO_PKG_NAME"));
-    let path = path.display().to_string();
-    let path = shlex::try_quote(&path).unwrap_or_default();
-    format!("{} {subcommand} {path}", if by_cargo { "cargo run --release" } else { "mnist-gpu" })
+    format!("{} {subcommand} {}", program(), quoted(&path.display().to_string()))
 }
 
 /// Tells an interrupted command how to go on.

@@ -9,10 +9,11 @@ use crate::checkpoint::results::is_unfinished;
 use crate::config::{DataFlags, DeviceFlags, ImportFlags, Precision};
 use crate::device::{Device, Mode};
 use crate::document::{Table, or_dash, percent};
+use crate::eval::mistakes;
 use crate::eval::test_set::{TestSet, folder_of};
 use crate::interchange::{self, Loaded};
 use crate::scoring::{Confusion, Evaluation};
-use crate::text::count;
+use crate::text::{count, counted};
 use crate::{Result, checkpoint};
 
 /// A larger confusion matrix would not fit a terminal.
@@ -27,12 +28,16 @@ const MATRIX_CLASSES: usize = 26;
 Examples:
   mnist-gpu eval
   mnist-gpu eval run-a run-b
+  mnist-gpu eval my-run --mistakes wrong.csv
   mnist-gpu eval torch.pth --input-mean 0.1307 --input-std 0.3081"
 )]
 pub struct Args {
     /// Runs' folders, checkpoints or PyTorch state dicts [default: the newest run]
     #[arg(value_name = "CHECKPOINT_OR_RUN")]
     checkpoints: Vec<PathBuf>,
+    /// Write a row for each sample that is read wrongly
+    #[arg(long, value_name = "FILE.csv")]
+    mistakes: Option<PathBuf>,
     #[command(flatten)]
     data: DataFlags,
     #[command(flatten)]
@@ -49,11 +54,14 @@ struct Row {
     samples: usize,
     accuracy: f64,
     accuracy_interval: [f64; 2],
+    balanced_accuracy: f64,
     loss: f64,
     calibration_error: Option<f64>,
     classes: Vec<String>,
+    counts: Vec<usize>,
     precision: Vec<Option<f64>>,
     recall: Vec<Option<f64>>,
+    f1: Vec<Option<f64>>,
     #[serde(serialize_with = "Confusion::serialize_rows")]
     confusion: Confusion,
 }
@@ -86,37 +94,51 @@ pub fn scoring_mode(device: &Device, flags: &DeviceFlags) -> Result<Mode> {
 }
 
 pub fn run(args: &Args, console: Console) -> Result<()> {
+    args.mistakes.as_deref().map(mistakes::check_replaceable).transpose()?;
     let paths =
         if args.checkpoints.is_empty() { vec![checkpoint::newest_run()?] } else { args.checkpoints.clone() };
     let models: Vec<Loaded> =
         paths.iter().map(|path| open(path, &args.import, &args.data, console)).collect::<Result<_>>()?;
     let device = console.open_device(&args.device)?;
     let mode = scoring_mode(&device, &args.device)?;
+    let mut wrong = Vec::new();
     let score = |(path, mut loaded): (&PathBuf, Loaded)| {
-        let TestSet { samples, name: data, notes } = TestSet::of(path, &mut loaded, &args.data)?;
-        if !notes.notices.is_empty() {
-            console.notice(format!("data     {data}"));
+        let set = TestSet::of(path, &mut loaded, &args.data)?;
+        if !set.notes.notices.is_empty() {
+            console.notice(format!("data     {}", set.name));
         }
-        console.notes(&notes);
-        let found = Evaluation::of(&device, mode, &loaded.model, &samples)?;
+        console.notes(&set.notes);
+        let (found, classes) =
+            (Evaluation::of(&device, mode, &loaded.model, &set.samples)?, 0..set.samples.classes.len());
+        if args.mistakes.is_some() {
+            wrong.extend(mistakes::rows(path, &set, &found));
+        }
         let each = |measure: fn(&Confusion, usize) -> Option<f64>| {
-            (0..samples.classes.len()).map(|class| measure(&found.confusion, class)).collect()
+            classes.clone().map(|class| measure(&found.confusion, class)).collect()
         };
         Ok(Row {
             checkpoint: path.display().to_string(),
-            data,
+            data: set.name,
             samples: found.samples,
             accuracy: found.accuracy,
             accuracy_interval: found.interval(),
+            balanced_accuracy: found.confusion.balanced_accuracy(),
             loss: found.loss,
             calibration_error: found.calibration_error,
+            counts: classes.clone().map(|class| found.confusion.samples(class)).collect(),
             precision: each(Confusion::precision),
             recall: each(Confusion::recall),
+            f1: each(Confusion::f1),
             classes: loaded.model.classes,
             confusion: found.confusion,
         })
     };
     let rows: Vec<Row> = paths.iter().zip(models).map(score).collect::<Result<_>>()?;
+    if let Some(path) = &args.mistakes {
+        let written = counted(wrong.len(), "mistake");
+        mistakes::write(path, wrong)?;
+        console.notice(format!("{written} written to {}", path.display()));
+    }
     console.result(&rows, |width| text(&rows, width))
 }
 
@@ -130,34 +152,23 @@ fn text(rows: &[Row], width: Option<usize>) -> String {
             percent(row.accuracy),
             format!("{low} to {high}"),
             format!("{:.4}", row.loss),
+            percent(row.balanced_accuracy),
+            or_dash(row.calibration_error, percent),
         ]
     });
-    let mut parts = vec![
-        Table::new(["checkpoint", "scored on", "samples", "accuracy", "95% interval", "loss"], overview)
-            .text(width),
+    let header = [
+        "checkpoint",
+        "scored on",
+        "samples",
+        "accuracy",
+        "95% interval",
+        "loss",
+        "balanced accuracy",
+        "calibration error",
     ];
-    let classes = &rows[0].classes;
-    if rows.iter().all(|row| row.classes == *classes) {
-        let numbered =
-            |name: &str, number: usize| if rows.len() > 1 { format!("{name} {number}") } else { name.into() };
-        let header =
-            (1..=rows.len()).flat_map(|number| [numbered("precision", number), numbered("recall", number)]);
-        let line = |(class, name): (usize, &String)| {
-            std::iter::once(name.clone())
-                .chain(
-                    rows.iter()
-                        .flat_map(|row| [row.precision[class], row.recall[class]])
-                        .map(|share| or_dash(share, percent)),
-                )
-                .collect()
-        };
-        parts.push(
-            Table::new(
-                std::iter::once("class".to_string()).chain(header),
-                classes.iter().enumerate().map(line),
-            )
-            .text(width),
-        );
+    let mut parts = vec![Table::new(header, overview).text(width)];
+    if rows.iter().all(|row| row.classes == rows[0].classes) {
+        parts.push(class_table(rows).text(width));
     }
     for row in rows {
         parts.push(if row.classes.len() > MATRIX_CLASSES {
@@ -177,4 +188,21 @@ fn text(rows: &[Row], width: Option<usize>) -> String {
         });
     }
     parts.join("\n\n")
+}
+
+/// For checkpoints with the same classes, side by side.
+fn class_table(rows: &[Row]) -> Table {
+    let names = ["samples", "precision", "recall", "F1"];
+    let numbered = |number: usize| {
+        names.map(|name| if rows.len() > 1 { format!("{name} {number}") } else { name.into() })
+    };
+    let line = |(class, name): (usize, &String)| {
+        let figures = |row: &Row| {
+            let shares = [row.precision[class], row.recall[class], row.f1[class]];
+            std::iter::once(count(row.counts[class])).chain(shares.map(|share| or_dash(share, percent)))
+        };
+        std::iter::once(name.clone()).chain(rows.iter().flat_map(figures)).collect()
+    };
+    let header = std::iter::once("class".to_string()).chain((1..=rows.len()).flat_map(numbered));
+    Table::new(header, rows[0].classes.iter().enumerate().map(line))
 }

@@ -15,7 +15,9 @@ use crate::{Error, device};
 /// either carry on without that work or leave us waiting. Files are only ever replaced whole.
 pub fn end_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
-        if !expects_panic() {
+        // The HTTP server panics over some malformed requests, which ends only their connection.
+        let is_a_connection = panic.location().is_some_and(|place| place.file().contains("oxhttp"));
+        if !expects_panic() && !is_a_connection {
             report(&explain(panic));
             signal_hook::low_level::exit(1);
         }

@@ -12,6 +12,8 @@ mod measure;
 mod predict;
 mod progress;
 mod report;
+mod runs;
+mod studio;
 mod sweep;
 mod terminal;
 mod train;
@@ -26,7 +28,7 @@ use crate::bench::matmul::kernels::{Guest, Matmul, guest};
 use crate::{Result, device};
 use console::Console;
 
-/// Trains multilayer perceptrons on MNIST and data like it, on its own GPU kernels
+/// Trains multilayer perceptrons and small CNNs on MNIST and data like it, on its own GPU kernels
 #[derive(Parser)]
 #[command(
     name = "mnist-gpu",
@@ -35,6 +37,7 @@ use console::Console;
     after_help = "Examples:
   mnist-gpu train                      train to 99% on the built-in MNIST
   mnist-gpu eval                       score the newest run
+  mnist-gpu studio                     draw for it, and watch it learn
   mnist-gpu sweep --vary dropout=0,0.1 does dropout help?
   mnist-gpu compare                    does wgpu keep up with CUDA?"
 )]
@@ -50,10 +53,12 @@ enum Command {
     Train(train::Args),
     Eval(eval::Args),
     Predict(predict::Args),
+    Studio(studio::Args),
     Export(export::Args),
     Compare(measure::CompareArgs),
     Bench(measure::BenchArgs),
     Sweep(sweep::Args),
+    Runs(runs::Args),
     Report(report::Args),
     /// List the backends and devices, and what each can do
     Devices,
@@ -70,10 +75,12 @@ fn dispatch(Cli { command, console }: Cli, guest: Option<Guest>) -> Result<()> {
         Command::Train(args) => train::run(&args, console),
         Command::Eval(args) => eval::run(&args, console),
         Command::Predict(args) => predict::run(&args, console),
+        Command::Studio(args) => studio::run(&args, console),
         Command::Export(args) => export::run(&args, console),
         Command::Compare(args) => measure::compare(&args, console),
         Command::Bench(args) => measure::bench(&args, guest, console),
         Command::Sweep(args) => sweep::run(&args, console),
+        Command::Runs(args) => runs::run(&args, console),
         Command::Report(args) => report::run(&args, console),
         Command::Devices => devices::run(console),
         Command::Source(args) => measure::source(&args, console),

@@ -10,7 +10,7 @@ use crate::checkpoint::results::{SUMMARY_FILE, Summary, check_not_a_sweep};
 use crate::checkpoint::settings::{carried_on, stored_config};
 use crate::config::{Config, Engine, InitFlags, Overrides};
 use crate::document::{figure, percent};
-use crate::report::run::Record;
+use crate::report::Record;
 use crate::scoring::wilson_interval;
 use crate::text::{count, counted, list};
 use crate::train::Task;
@@ -78,12 +78,13 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let summary = std::thread::scope(|scope| {
         scope.spawn(|| Console::warn_unless(report::samples::write(&folder, &plan, &train)));
         let draw = |history: &_| {
-            Console::warn_unless(report::run::write_curves(history, &folder));
+            Console::warn_unless(report::training::write(history, Some(plan.network.classes()), &folder));
         };
         run.finish(data, &device, started, &mut Progress::new(console, interrupt, &plan), draw)
     });
     let summary = summary.map_err(|error| offer_resume(error, "train", &folder))?;
     Console::warn_unless(Record::read(&folder).and_then(|record| record.write_page(&folder)));
+    report::training::overfitting(&run.history).iter().for_each(|finding| console.notice(finding));
     console.result(&summary, |_| conclusion(&summary, data.test.as_ref().map(|test| test.len()), &folder))
 }
 

@@ -35,6 +35,8 @@ pub fn warn(command: &Command, matches: &ArgMatches) {
         Command::Eval(_)
         | Command::Predict(_)
         | Command::Export(_)
+        | Command::Studio(_)
+        | Command::Runs(_)
         | Command::Report(_)
         | Command::Devices => {}
     }

@@ -4,6 +4,7 @@ mod choices;
 mod layers;
 mod overrides;
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::ops::RangeBounds;
 use std::path::{Path, PathBuf};
@@ -316,6 +317,10 @@ impl Config {
         Ok(Self { init: self.with_absolute_paths()?.init, ..self })
     }
 
+    pub(crate) fn data_name(&self) -> String {
+        self.data.as_ref().map_or("the built-in MNIST".into(), |path| path.display().to_string())
+    }
+
     /// The text of `config.toml`.
     pub(crate) fn to_toml(&self) -> Result<String> {
         toml::to_string(self).map_err(|cause| Error::new(format!("the settings cannot be stored: {cause}")))
@@ -326,6 +331,12 @@ impl Config {
         let table = toml::Table::try_from(self).unwrap_or_default();
         table.into_iter().map(|(name, value)| (name, argument(&value))).collect()
     }
+}
+
+/// Of several lists of settings, the names of those that differ between them.
+pub fn differing(all: &[Vec<(String, String)>]) -> BTreeSet<&str> {
+    let is_shared = |setting: &&(String, String)| all.iter().all(|other| other.contains(setting));
+    all.iter().flatten().filter(|setting| !is_shared(setting)).map(|(name, _)| name.as_str()).collect()
 }
 
 fn check_storable(path: &Path) -> Result<()> {

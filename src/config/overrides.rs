@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use clap::Args;
+use clap::{Args, FromArgMatches};
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -187,6 +187,20 @@ pub struct Overrides {
 }
 
 impl Overrides {
+    /// These flags as clap knows them.
+    pub fn parser() -> clap::Command {
+        Self::augment_args(clap::Command::new("train").no_binary_name(true).disable_help_flag(true))
+    }
+
+    /// From the names of flags, without their dashes, and their values.
+    pub fn of_flags(flags: &[(String, String)]) -> Result<Self> {
+        let matches = Self::parser()
+            .try_get_matches_from(flags.iter().map(|(flag, value)| format!("--{flag}={value}")));
+        matches.and_then(|matches| Self::from_arg_matches(&matches)).map_err(|error| {
+            Error::usage(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+        })
+    }
+
     /// The preset, then the file, then the flags.
     pub fn resolve(&self) -> Result<Config> {
         let given = self.given()?;

@@ -26,7 +26,7 @@ pub use found::{Found, Notes, Options, Samples, Wanted};
 pub use labels::Labels;
 pub use names::numbers_in;
 pub use numbers::shape_of;
-pub use split::hold_out;
+pub use split::{held_out, hold_out};
 
 use crate::config::{Config, Prepare};
 use crate::pictures::{MNIST_FILL, Preparation, common_fill};
@@ -56,6 +56,8 @@ pub struct Data {
     pub test: Option<Dataset>,
     pub origin: String,
     pub test_origin: Option<String>,
+    /// What the files call the samples of the test set, or without one those of the training set.
+    pub ids: Option<Vec<String>>,
     /// How pictures are prepared for a model of this data, if the settings record that.
     pub preparation: Option<Preparation>,
     /// The numbers by which the files know the classes, if those have been given names.
@@ -81,7 +83,16 @@ impl Data {
         let (mut notes, origin) = (Notes::default(), images.origin.clone());
         let preparation = config.prepare.map(|wanted| of_arrays(&images, wanted, &mut notes));
         let train = Dataset { labels: labels.into(), classes, ..images.unlabelled() };
-        Self { train, test: None, origin, test_origin: None, preparation, class_numbers: None, notes }
+        Self {
+            train,
+            test: None,
+            origin,
+            test_origin: None,
+            ids: None,
+            preparation,
+            class_numbers: None,
+            notes,
+        }
     }
 
     /// `model` is what a model that exists already asks of pictures: a size, and perhaps a preparation.
@@ -128,6 +139,7 @@ impl Data {
         .filter(|names| *names != classes);
 
         let (origin, test_origin) = (train.origin.clone(), test.as_ref().map(|test| test.origin.clone()));
+        let ids = test.as_mut().unwrap_or(&mut train).ids.take();
         let settle = |images: Images| {
             images
                 .labelled(&classes)
@@ -138,7 +150,7 @@ impl Data {
             notes.warnings.extend(warnings::about_test_set(&train, test));
         }
         let (preparation, class_numbers) = (config.prepare.map(|_| preparation), names.map(|_| classes));
-        Ok(Self { train, test, origin, test_origin, preparation, class_numbers, notes })
+        Ok(Self { train, test, origin, test_origin, ids, preparation, class_numbers, notes })
     }
 }
 

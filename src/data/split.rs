@@ -9,8 +9,8 @@ use crate::{Config, Error, Result};
 /// so that runs with different seeds are judged on the same samples.
 const KEY: u32 = 0x5eed;
 
-/// The training set, and the validation set if there is one.
-pub fn hold_out(all: &Dataset, config: &Config) -> Result<(Dataset, Option<Dataset>)> {
+/// For each sample, whether it is held out for validation.
+pub fn held_out(all: &Dataset, config: &Config) -> Result<Vec<bool>> {
     let reserved = config.limit.map(|limit| limit.min(all.len()));
     let (first, pool) = (reserved.unwrap_or(0), all.len() - reserved.unwrap_or(0));
     let most = if reserved.is_some() { pool } else { pool - 1 };
@@ -24,9 +24,15 @@ pub fn hold_out(all: &Dataset, config: &Config) -> Result<(Dataset, Option<Datas
     }
     let mut held = vec![false; all.len()];
     (0..count as u32).for_each(|position| held[first + shuffle(KEY, position, pool as u32) as usize] = true);
-    let train = match reserved.unwrap_or(all.len()) {
-        end if end == all.len() && count == 0 => all.clone(),
+    Ok(held)
+}
+
+/// The training set, and the validation set if there is one.
+pub fn hold_out(all: &Dataset, config: &Config) -> Result<(Dataset, Option<Dataset>)> {
+    let held = held_out(all, config)?;
+    let train = match config.limit.unwrap_or(usize::MAX).min(all.len()) {
+        end if end == all.len() && !held.contains(&true) => all.clone(),
         end => all.select((0..end).filter(|&sample| !held[sample])),
     };
-    Ok((train, (count > 0).then(|| all.select((0..all.len()).filter(|&sample| held[sample])))))
+    Ok((train, held.contains(&true).then(|| all.select((0..all.len()).filter(|&sample| held[sample])))))
 }

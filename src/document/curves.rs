@@ -1,37 +1,46 @@
 //! The charts of loss and accuracy over the epochs.
 
-use super::chart::{Chart, Lines, Plot, Series};
+use super::chart::{Chart, Guide, Lines, Series};
+use super::figure;
 use crate::engine::Tally;
 
 /// One curve in the charts of loss and accuracy: its name, and its tallies by epoch.
 pub type Curve = (String, Vec<(f64, Tally)>);
 
-/// Loss and accuracy, side by side.
-pub fn curves(curves: &[Curve]) -> Vec<Chart> {
-    let series = |measure: fn(&Tally) -> f64| -> Vec<Series> {
-        let shown = curves.iter().filter(|(_, tallies)| !tallies.is_empty());
-        shown
-            .map(|(name, tallies)| Series {
-                name: name.clone(),
-                points: tallies.iter().map(|(epoch, tally)| (*epoch, measure(tally))).collect(),
-            })
-            .collect()
+fn series(curves: &[Curve], measure: fn(&Tally) -> f64) -> Vec<Series> {
+    let points =
+        |tallies: &[(f64, Tally)]| tallies.iter().map(|(epoch, tally)| (*epoch, measure(tally))).collect();
+    let shown = curves.iter().filter(|(_, tallies)| !tallies.is_empty());
+    shown.map(|(name, tallies)| Series::new(name, points(tallies))).collect()
+}
+
+fn accuracy(curves: &[Curve]) -> Lines {
+    let series = series(curves, |tally| tally.accuracy() * 100.0);
+    Lines { x_label: "epoch".into(), y_label: "accuracy (%)", series, ..Lines::default() }
+}
+
+/// The loss, and a close-up of the accuracy. `kept` is the epoch whose weights are the result.
+pub fn curves(curves: &[Curve], kept: Option<usize>) -> Vec<Chart> {
+    let guide = kept.map(|epoch| (Guide::AtX(epoch as f64), format!("epoch {epoch}, which is kept")));
+    let accuracy = Lines { guide, ..accuracy(curves) };
+    let loss = Lines {
+        y_label: "cross-entropy",
+        log_y: true,
+        series: series(curves, Tally::loss),
+        ..accuracy.clone()
     };
-    let accuracies = series(|tally| tally.accuracy() * 100.0);
     // The first steps' accuracy would squeeze all the rest against the top.
-    let later = accuracies.iter().flat_map(|series| &series.points[series.points.len() / 12..]);
+    let later = accuracy.series.iter().flat_map(|Series { points, .. }| {
+        points.iter().filter(|point| point.0 * 12.0 >= points[points.len() - 1].0)
+    });
     let lowest = later.map(|point| point.1).fold(100.0, f64::min);
-    let by_epoch = Lines { x_label: "epoch", ..Lines::default() };
-    let loss =
-        Lines { y_label: "cross-entropy", log_y: true, series: series(Tally::loss), ..by_epoch.clone() };
-    let accuracy = Lines {
-        y_label: "accuracy (%)",
-        y_floor: Some(lowest - (100.0 - lowest) / 2.0),
-        series: accuracies,
-        ..by_epoch
-    };
-    vec![
-        Chart { title: "Loss".into(), plot: Plot::Lines(loss) },
-        Chart { title: "Accuracy".into(), plot: Plot::Lines(accuracy) },
-    ]
+    let close_up = Lines { y_floor: Some(lowest - (100.0 - lowest) / 2.0), ..accuracy };
+    vec![Chart::lines("Loss", loss), Chart::lines("Accuracy, close up", close_up)]
+}
+
+/// The accuracy from the first step on. Most of the climb takes a few steps, which a log axis spreads out.
+pub fn climb(curves: &[Curve], classes: Option<usize>) -> Chart {
+    let chance = classes.map(|classes| 100.0 / classes as f64);
+    let guide = chance.map(|chance| (Guide::AtY(chance), format!("chance, {}%", figure(chance, 2))));
+    Chart::lines("Accuracy from chance", Lines { log_x: true, guide, ..accuracy(curves) })
 }

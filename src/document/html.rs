@@ -1,12 +1,12 @@
 //! A document as one page that needs nothing else. Maud escapes all text.
 
-use base64::prelude::*;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use rayon::prelude::*;
 
 use super::{Block, Document, Table, chart};
 use crate::Result;
 
+pub const STYLE: &str = include_str!("page.css");
 /// In characters: the longest cell that stays on one line, and the broadest table that fits a phone.
 const LONGEST_UNWRAPPED: usize = 32;
 const PHONE_CHARACTERS: usize = 44;
@@ -21,16 +21,12 @@ pub fn page(document: &Document) -> Result<String> {
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'";
                 title { (document.title) }
-                style { (PreEscaped(include_str!("page.css"))) }
+                style { (PreEscaped(STYLE)) }
             }
             body { main { h1 { (document.title) } @for block in &blocks { (block) } } }
         }
     };
     Ok(page.into_string())
-}
-
-fn embedded(kind: &str, bytes: impl AsRef<[u8]>) -> String {
-    format!("data:image/{kind};base64,{}", BASE64_STANDARD.encode(bytes))
 }
 
 /// On a phone, the rows of a table that is too broad for it become cards of labelled cells.
@@ -64,18 +60,19 @@ fn block(block: &Block) -> Result<Markup> {
     Ok(match block {
         Block::Heading(text) => html! { h2 { (text) } },
         Block::Text(text) => html! { p { (text) } },
+        Block::Caption(text) => html! { p.caption { (text) } },
         Block::Figures(figures) => {
             html! { .figures { @for (value, what) in figures { div { strong { (value) } (what) } } } }
         }
         Block::Table(cells) => table(cells),
         Block::Charts(_, charts) => html! {
             .charts { @for one in charts {
-                .chart.wide[one.size().0 > 700] { img src=(embedded("svg+xml", chart::svg(std::slice::from_ref(one))?)) alt=(one.title); }
+                .chart.wide[one.size().0 > 700] { img src=(one.embedded()?) alt=(one.title); }
             } }
         },
         Block::Pictures(pictures) => html! {
             .pictures { @for (picture, caption) in pictures {
-                figure { img src=(embedded("png", chart::encode_png(picture)?)) alt=(caption); figcaption { (caption) } }
+                figure { img src=(chart::embedded(picture)?) alt=(caption); figcaption { (caption) } }
             } }
         },
     })

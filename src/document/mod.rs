@@ -12,8 +12,9 @@ use std::path::Path;
 use image::RgbImage;
 use rayon::prelude::*;
 
-pub use curves::{Curve, curves};
+pub use curves::{Curve, climb, curves};
 pub use findings::{Findings, Notify};
+pub use html::STYLE;
 pub use table::Table;
 pub use text::wrap;
 
@@ -25,6 +26,8 @@ pub const PAGE_FILE: &str = "report.html";
 pub enum Block {
     Heading(String),
     Text(String),
+    /// Small print under charts or pictures. A terminal shows neither.
+    Caption(String),
     /// Headline figures, each with what it is.
     Figures(Vec<(String, &'static str)>),
     Table(Table),
@@ -51,7 +54,7 @@ impl Document {
     fn markdown(&self) -> String {
         let body = self.lines(|block| match block {
             Block::Heading(text) => Some(format!("## {}", table::escape_markdown(text))),
-            Block::Text(text) => Some(table::escape_markdown(text)),
+            Block::Text(text) | Block::Caption(text) => Some(table::escape_markdown(text)),
             Block::Table(table) => Some(table.markdown()),
             Block::Charts(name, _) => Some(format!("![{name}]({name}.png)")),
             _ => None,

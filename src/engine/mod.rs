@@ -78,6 +78,9 @@ pub trait Engine {
 
     fn state(&self, model: usize) -> Result<State>;
 
+    /// [`State::weights`], without reading the rest.
+    fn weights(&self, model: usize) -> Result<Tensors>;
+
     /// [`State::result`], without reading the rest.
     fn result(&self, model: usize) -> Result<Tensors>;
 

@@ -1,6 +1,7 @@
 //! The samples that `eval` and `predict` give a model, read as its training data was.
 
 pub mod input;
+pub mod mistakes;
 pub mod test_set;
 
 use crate::config::Prepare;

@@ -6,7 +6,7 @@ use super::describe_preparation;
 use crate::checkpoint::settings::stored_config;
 use crate::checkpoint::{CONFIG_FILE, Fingerprint};
 use crate::config::{Config, DataFlags};
-use crate::data::{self, Data, Dataset, Images, Notes, Options, Wanted, hold_out, labels, warnings};
+use crate::data::{self, Data, Dataset, Images, Notes, Options, Wanted, held_out, labels, warnings};
 use crate::interchange::Loaded;
 use crate::network::Model;
 use crate::{Error, Result};
@@ -14,11 +14,21 @@ use crate::{Error, Result};
 pub struct TestSet {
     pub samples: Dataset,
     pub name: String,
+    /// Each sample's place in its files, from 0.
+    pub places: Vec<usize>,
+    /// What the files call their samples, by place.
+    pub ids: Option<Vec<String>>,
     pub notes: Notes,
 }
 
 pub fn folder_of(checkpoint: &Path) -> &Path {
     if checkpoint.is_dir() { checkpoint } else { checkpoint.parent().unwrap_or(checkpoint) }
+}
+
+/// That it is older keeps a chain of such runs from going round.
+fn is_older_run(checkpoint: &Path, than: &Path) -> bool {
+    let begun = |folder: &Path| folder.join(CONFIG_FILE).metadata().and_then(|file| file.modified()).ok();
+    begun(folder_of(checkpoint)).is_some_and(|time| Some(time) < begun(than))
 }
 
 fn misfit(checkpoint: &Path, why: Error) -> Error {
@@ -33,7 +43,7 @@ impl TestSet {
         let is_run = !loaded.foreign && folder.join(CONFIG_FILE).exists();
         let config = if named.is_none() && is_run { stored_config(folder)? } else { Config::default() };
         if config.data.is_some() || config.test_data.is_some() {
-            return Self::of_run(checkpoint, &loaded.model, &config, flags);
+            return Self::of_run(checkpoint, loaded, &config, flags);
         }
         let mut set = Self::named(checkpoint, named, loaded, flags)?;
         let stored = named.filter(|_| is_run).and_then(|_| Fingerprint::read(folder).ok()?);
@@ -48,21 +58,42 @@ impl TestSet {
     }
 
     /// The run's own test set, or its validation set.
-    fn of_run(checkpoint: &Path, model: &Model, config: &Config, flags: &DataFlags) -> Result<Self> {
-        let folder = folder_of(checkpoint);
+    fn of_run(checkpoint: &Path, loaded: &mut Loaded, config: &Config, flags: &DataFlags) -> Result<Self> {
+        let (folder, model) = (folder_of(checkpoint), &loaded.model);
         let mut data = if config.init.is_some() { model.read_data(config) } else { Data::load(config) }?;
+        let has_neither = data.test.is_none() && config.validation == Some(0);
+        if let Some(origin) = config.init.as_deref().filter(|init| has_neither && is_older_run(init, folder))
+        {
+            let mut set = Self::of(origin, loaded, flags)?;
+            set.notes.tell(format!(
+                "{} holds no samples out, so it is scored as the run that it started from is",
+                checkpoint.display()
+            ));
+            return Ok(set);
+        }
         if let Some(change) = Fingerprint::of(&data).change_from(folder)? {
             return Err(Error::new(format!("{} has changed: {}", data.origin, change.error(folder)))
                 .fix("Restore it, or name samples that the run has not seen with --data."));
         }
-        let (samples, name) = match data.test {
-            Some(test) => (Some(test), format!("{}, test set", data.test_origin.unwrap_or(data.origin))),
-            None => (hold_out(&data.train, config)?.1, format!("{}, validation set", data.origin)),
+        let (samples, places, name) = match data.test {
+            Some(test) => {
+                let places = (0..test.len()).collect();
+                (test, places, format!("{}, test set", data.test_origin.unwrap_or(data.origin)))
+            }
+            None => {
+                let held = held_out(&data.train, config)?;
+                let places: Vec<usize> = (0..held.len()).filter(|&place| held[place]).collect();
+                (
+                    data.train.select(places.iter().copied()),
+                    places,
+                    format!("{}, validation set", data.origin),
+                )
+            }
         };
-        let samples = samples.ok_or_else(|| {
-            Error::file(checkpoint, "has neither a test set nor a validation set")
-                .fix("Name samples to score with --data.")
-        })?;
+        if samples.is_empty() {
+            return Err(Error::file(checkpoint, "has neither a test set nor a validation set")
+                .fix("Name samples to score with --data."));
+        }
         model.check_image_size(samples.size).map_err(|why| misfit(checkpoint, why))?;
         let known = model.class_numbers.as_ref().unwrap_or(&model.classes);
         if data.class_numbers.as_ref().unwrap_or(&samples.classes) != known {
@@ -71,7 +102,7 @@ impl TestSet {
         if flags.split.is_some() || flags.label_column.is_some() || flags.prepare.is_some() {
             data.notes.warn("--split, --label-column and --prepare are ignored without --data");
         }
-        Ok(Self { samples, name, notes: data.notes })
+        Ok(Self { samples, name, places, ids: data.ids, notes: data.notes })
     }
 
     fn named(checkpoint: &Path, path: Option<&Path>, loaded: &mut Loaded, flags: &DataFlags) -> Result<Self> {
@@ -86,10 +117,10 @@ impl TestSet {
         let mut images = samples.prepare(loaded.model.preparation(wanted), loaded.model.image_size())?;
         images.labels()?;
         notes.gather(&mut images.notes);
-        let name = images.origin.clone();
+        let (name, ids) = (images.origin.clone(), images.ids.take());
         let samples = numbered_as_by(loaded, images).map_err(|why| misfit(checkpoint, why))?;
         notes.warnings.extend(warnings::missing_from_test_set(&samples));
-        Ok(Self { samples, name, notes })
+        Ok(Self { places: (0..samples.len()).collect(), samples, name, ids, notes })
     }
 }
 

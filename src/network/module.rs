@@ -149,7 +149,7 @@ impl BurnModel {
         linear: impl Fn(Tensor<2>, Tensor<2>, Tensor<1>) -> std::result::Result<Tensor<2>, E>,
         dropout: impl Fn(usize, Tensor<2>) -> std::result::Result<Tensor<2>, E>,
     ) -> std::result::Result<Tensor<2>, E> {
-        let mut x = if self.network.is_mlp() { x } else { self.features(x) };
+        let mut x = if self.network.is_mlp() { x } else { self.features(x, |_| ()) };
         let dense = &self.network.layers[self.network.layers.len() - self.layers.len()..];
         for (index, (layer, Linear { weight, bias })) in dense.iter().zip(&self.layers).enumerate() {
             let weight = weight.val();
@@ -163,8 +163,20 @@ impl BurnModel {
         Ok(x)
     }
 
-    /// What the convolutions and pools make of normalised inputs.
-    fn features(&self, inputs: Tensor<2>) -> Tensor<2> {
+    /// What each layer but the last gives for normalised inputs.
+    pub(crate) fn activity(&self, inputs: Tensor<2>) -> Vec<Tensor<2>> {
+        let mut outputs = Vec::new();
+        let mut x = self.features(inputs, |maps| outputs.push(maps.clone().flatten(1, 3)));
+        let dense = &self.network.layers[outputs.len()..];
+        for (kind, linear) in dense.iter().filter_map(|layer| layer.activation()).zip(&self.layers) {
+            x = activate(kind, linear.forward(x));
+            outputs.push(x.clone());
+        }
+        outputs
+    }
+
+    /// What the convolutions and pools make of normalised inputs. `watch` sees the output of each.
+    fn features(&self, inputs: Tensor<2>, mut watch: impl FnMut(&Tensor<4>)) -> Tensor<2> {
         let ([samples, _], [height, width]) = (inputs.dims(), self.network.image_size);
         let (mut x, mut next) = (inputs.reshape([samples, 1, height, width]), 0);
         for layer in &self.network.layers {
@@ -174,8 +186,9 @@ impl BurnModel {
                     activate(activation, self.convolutions[next - 1].forward(x))
                 }
                 Layer::Pool { .. } => MaxPool2dConfig::new([2, 2]).init().forward(x),
-                Layer::Dense { .. } => x,
+                Layer::Dense { .. } => break,
             };
+            watch(&x);
         }
         x.flatten(1, 3)
     }

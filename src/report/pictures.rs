@@ -13,7 +13,11 @@ use crate::{Error, Result, files};
 const CELL: u32 = 84;
 const GAP: u32 = 8;
 const CAPTION: u32 = 22;
+const CAPTION_LINE: u32 = 17;
 const HEADING: u32 = 34;
+
+/// A picture and its caption.
+pub type Captioned = (RgbImage, String);
 
 pub fn grey(pixels: &[u8], [height, width]: [usize; 2]) -> RgbImage {
     RgbImage::from_fn(width as u32, height as u32, |x, y| {
@@ -21,14 +25,18 @@ pub fn grey(pixels: &[u8], [height, width]: [usize; 2]) -> RgbImage {
     })
 }
 
-/// A neuron's incoming weights: orange where positive, blue where negative.
-pub fn weights(row: &[f32], [height, width]: [usize; 2]) -> RgbImage {
-    let largest = row.iter().fold(f32::MIN_POSITIVE, |most, weight| most.max(weight.abs()));
+/// Orange where positive and blue where negative, in full at `largest`. Beyond the values it is grey.
+pub fn signed(values: &[f32], [height, width]: [usize; 2], largest: f32) -> RgbImage {
     RgbImage::from_fn(width as u32, height as u32, |x, y| {
-        let weight = row[y as usize * width + x as usize] / largest;
-        let full: [u8; 3] = if weight > 0.0 { [213, 94, 0] } else { [0, 114, 178] };
-        Rgb(full.map(|channel| (255.0 - weight.abs() * f32::from(255 - channel)) as u8))
+        let Some(&value) = values.get(y as usize * width + x as usize) else { return Rgb([215; 3]) };
+        let full: [u8; 3] = if value > 0.0 { [213, 94, 0] } else { [0, 114, 178] };
+        Rgb(full.map(|channel| (255.0 - (value.abs() / largest).min(1.0) * f32::from(255 - channel)) as u8))
     })
+}
+
+/// A neuron's incoming weights, or other numbers that belong to pixels, on a scale of their own.
+pub fn weights(row: &[f32], size: [usize; 2]) -> RgbImage {
+    signed(row, size, row.iter().fold(f32::MIN_POSITIVE, |most, weight| most.max(weight.abs())))
 }
 
 /// Whether a file is a PNG with the measures of a sheet.
@@ -45,16 +53,23 @@ pub fn sheet_width(columns: usize) -> u32 {
     columns as u32 * (CELL + GAP) + GAP
 }
 
+/// A class's name on one line, since each line of a caption gets a line of the sheet.
+pub fn one_line(name: &str) -> String {
+    name.replace('\n', " ")
+}
+
 /// Writes samples in rows of `columns`, enlarged, each above its caption.
-pub fn write_sheet(path: &Path, title: &str, columns: usize, samples: &[(RgbImage, String)]) -> Result<()> {
+pub fn write_sheet(path: &Path, title: &str, columns: usize, samples: &[Captioned]) -> Result<()> {
     files::write(path, chart::encode_png(&sheet(title, columns, samples)?)?)
 }
 
-pub fn sheet(title: &str, columns: usize, samples: &[(RgbImage, String)]) -> Result<RgbImage> {
+pub fn sheet(title: &str, columns: usize, samples: &[Captioned]) -> Result<RgbImage> {
+    let further_lines = samples.iter().map(|(_, caption)| caption.lines().skip(1).count()).max().unwrap_or(0);
+    let row_height = ROW_HEIGHT + further_lines as u32 * CAPTION_LINE;
     let (width, height) =
-        (sheet_width(columns), HEADING + samples.len().div_ceil(columns) as u32 * ROW_HEIGHT);
+        (sheet_width(columns), HEADING + samples.len().div_ceil(columns) as u32 * row_height);
     let corner = |index: usize| {
-        (GAP + (index % columns) as u32 * (CELL + GAP), HEADING + (index / columns) as u32 * ROW_HEIGHT)
+        (GAP + (index % columns) as u32 * (CELL + GAP), HEADING + (index / columns) as u32 * row_height)
     };
     let mut sheet = RgbImage::from_pixel(width, height, Rgb([255; 3]));
     write_centred(&mut sheet, title, 19, width, (width / 2, HEADING / 2))?;
@@ -64,7 +79,9 @@ pub fn sheet(title: &str, columns: usize, samples: &[(RgbImage, String)]) -> Res
             imageops::resize(sample, side(sample.width()), side(sample.height()), imageops::Nearest);
         let (left, top) = (x + (CELL - enlarged.width()) / 2, y + (CELL - enlarged.height()) / 2);
         imageops::replace(&mut sheet, &enlarged, left.into(), top.into());
-        write_centred(&mut sheet, caption, 15, CELL + GAP, (x + CELL / 2, y + CELL + CAPTION / 2))?;
+        for (line, y) in caption.lines().zip((y + CELL + CAPTION / 2..).step_by(CAPTION_LINE as usize)) {
+            write_centred(&mut sheet, line, 15, CELL + GAP, (x + CELL / 2, y))?;
+        }
     }
     Ok(sheet)
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use mnist_gpu_kernels::batch::Recipe;
 
-use super::pictures::{grey, write_sheet};
+use super::pictures::{grey, one_line, write_sheet};
 use crate::Result;
 use crate::data::Dataset;
 use crate::engine::{Plan, host_input};
@@ -14,7 +14,7 @@ const COLUMNS: usize = 10;
 /// `samples.png`, and `augmentation.png` if the run distorts its images.
 pub fn write(folder: &Path, plan: &Plan, train: &Dataset) -> Result<()> {
     let labelled = |sample: usize| {
-        (grey(train.image(sample), train.size), train.classes[train.labels[sample] as usize].clone())
+        (grey(train.image(sample), train.size), one_line(&train.classes[train.labels[sample] as usize]))
     };
     // Spread over the set, in case it is sorted by class.
     let spread = |count: usize| {

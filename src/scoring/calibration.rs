@@ -4,6 +4,7 @@
 //! that, and changes no answer.
 
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
 use super::{after_training, for_each_sample};
 use crate::data::Dataset;
@@ -19,22 +20,33 @@ const MOST_LOGITS: usize = 1 << 20;
 const BISECTIONS: usize = 16;
 
 /// Answers, binned by their confidence.
-#[derive(Default)]
-pub struct Reliability {
-    /// For each bin, its confidences' sum less its right answers.
-    excess: [f64; BINS],
-    samples: usize,
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Reliability([Bin; BINS]);
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Bin {
+    pub samples: usize,
+    pub correct: usize,
+    pub confidence_sum: f64,
 }
 
 impl Reliability {
     pub fn add(&mut self, confidence: f64, is_right: bool) {
-        self.excess[((confidence * BINS as f64) as usize).min(BINS - 1)] += confidence - f64::from(is_right);
-        self.samples += 1;
+        let bin = &mut self.0[((confidence * BINS as f64) as usize).min(BINS - 1)];
+        bin.samples += 1;
+        bin.correct += usize::from(is_right);
+        bin.confidence_sum += confidence;
+    }
+
+    /// Those that hold any answers.
+    pub fn bins(&self) -> impl Iterator<Item = &Bin> {
+        self.0.iter().filter(|bin| bin.samples > 0)
     }
 
     /// The expected calibration error: the mean gap between a bin's confidence and its accuracy.
     pub fn error(&self) -> f64 {
-        self.excess.iter().map(|excess| excess.abs()).sum::<f64>() / self.samples.max(1) as f64
+        let gaps: f64 = self.bins().map(|bin| (bin.confidence_sum - bin.correct as f64).abs()).sum();
+        gaps / self.bins().map(|bin| bin.samples).sum::<usize>().max(1) as f64
     }
 }
 

@@ -45,9 +45,17 @@ impl Confusion {
         row
     }
 
-    /// The samples of a class that were taken for another.
-    pub fn missed(&self, class: usize) -> usize {
-        self.actual[class] - self.count(class, class)
+    pub fn samples(&self, class: usize) -> usize {
+        self.actual[class]
+    }
+
+    /// So many classes, in order: those with the most samples that were taken for another.
+    pub fn most_missed(&self, count: usize) -> Vec<usize> {
+        let mut classes: Vec<usize> = (0..self.classes()).collect();
+        classes.sort_by_cached_key(|&class| std::cmp::Reverse(self.actual[class] - self.count(class, class)));
+        classes.truncate(count);
+        classes.sort_unstable();
+        classes
     }
 
     /// The share of this class's predictions that were right; `None` if it was never predicted.
@@ -58,6 +66,17 @@ impl Confusion {
     /// The share of this class's samples that were found; `None` if there were none.
     pub fn recall(&self, class: usize) -> Option<f64> {
         share(self.count(class, class), self.actual[class])
+    }
+
+    /// The harmonic mean of the two; `None` if the class neither occurs nor was predicted.
+    pub fn f1(&self, class: usize) -> Option<f64> {
+        share(2 * self.count(class, class), self.actual[class] + self.predicted[class])
+    }
+
+    /// The mean recall of the classes that occur: the accuracy if all were equally common.
+    pub fn balanced_accuracy(&self) -> f64 {
+        let recalls: Vec<f64> = (0..self.classes()).filter_map(|class| self.recall(class)).collect();
+        recalls.iter().sum::<f64>() / recalls.len().max(1) as f64
     }
 
     /// The whole matrix, one row at a time.

@@ -2,11 +2,12 @@
 
 mod calibration;
 mod confusion;
+pub mod explain;
 pub mod predict;
 
 use serde::{Deserialize, Serialize};
 
-pub use calibration::calibrated;
+pub use calibration::{Reliability, calibrated};
 pub use confusion::Confusion;
 
 use crate::data::Dataset;
@@ -14,7 +15,6 @@ use crate::device::{Device, Mode};
 use crate::engine::{self, Predictor, Tally};
 use crate::network::{Model, Network, argmax, log_softmax};
 use crate::{Error, Result};
-use calibration::Reliability;
 
 const MISTAKES_KEPT: usize = 24;
 /// Logits that the host holds at once.
@@ -39,15 +39,21 @@ pub struct Evaluation {
     pub loss: f64,
     /// The expected calibration error. `None` if it was stored without one.
     pub calibration_error: Option<f64>,
+    #[serde(default)]
+    pub reliability: Option<Reliability>,
     pub confusion: Confusion,
     /// The wrong answers that the model was surest of.
     pub mistakes: Vec<Mistake>,
+    /// Each sample's predicted class and its confidence. They are not stored.
+    #[serde(skip)]
+    pub answers: Vec<(usize, f64)>,
 }
 
 impl Evaluation {
     pub fn of(device: &Device, mode: Mode, model: &Model, set: &Dataset) -> Result<Self> {
         let (mut confusion, mut tally) = (Confusion::new(model.classes.len()), Tally::default());
         let (mut wrong, mut reliability) = (Vec::new(), Reliability::default());
+        let mut answers = Vec::with_capacity(set.len());
         let predictor = engine::predictor(device, mode, model, set.len())?;
         for_each_sample(predictor.as_ref(), model.classes.len(), set, |sample, logits| {
             let (label, predicted, log_shares) =
@@ -57,6 +63,7 @@ impl Evaluation {
                 Tally { loss_sum: -log_shares(label), correct: usize::from(label == predicted), samples: 1 };
             let confidence = log_shares(predicted).exp();
             reliability.add(confidence, label == predicted);
+            answers.push((predicted, confidence));
             if label != predicted {
                 wrong.push(Mistake { sample, label, predicted, confidence, pixels: String::new() });
             }
@@ -72,8 +79,10 @@ impl Evaluation {
             accuracy: tally.accuracy(),
             loss: tally.loss(),
             calibration_error: Some(reliability.error()),
+            reliability: Some(reliability),
             confusion,
             mistakes: wrong,
+            answers,
         })
     }
 

@@ -1,6 +1,5 @@
 //! From `--vary` to a list of settings.
 
-use clap::Parser;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Overrides};
@@ -19,13 +18,6 @@ const FIXED: [&str; 10] = [
     "config",
     "checkpoint-every",
 ];
-
-#[derive(Parser)]
-#[command(no_binary_name = true, disable_help_flag = true)]
-struct Flags {
-    #[command(flatten)]
-    overrides: Overrides,
-}
 
 /// One point of the grid.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -83,16 +75,11 @@ pub fn settings(base: &Overrides, axes: &[String], seeds: usize) -> Result<Vec<S
     let base = base.given()?;
     base.resolve()?.refuse_init("sweep")?;
     let setting = |values: Vec<(String, String)>| {
-        let flags = Flags::try_parse_from(values.iter().map(|(flag, value)| format!("--{flag}={value}")))
-            .map_err(|error| {
-                let message = error.to_string();
-                Error::usage(format!(
-                    "--vary: {}",
-                    message.lines().next().unwrap_or_default().trim_start_matches("error: ")
-                ))
+        let flags = Overrides::of_flags(&values).map_err(|error| {
+            Error::usage(format!("--vary: {}", error.cause))
                 .fix("It takes the flags of `train --help`, without their dashes.")
-            })?;
-        Ok(Setting { config: flags.overrides.over_other(&base)?.resolve()?.with_absolute_paths()?, values })
+        })?;
+        Ok(Setting { config: flags.over_other(&base)?.resolve()?.with_absolute_paths()?, values })
     };
     points.into_iter().map(setting).collect()
 }

@@ -12,6 +12,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::Setting;
+use super::ranking::rank;
 use crate::checkpoint::{FORMAT_VERSION, Fingerprint, JOURNAL_FILE, format_version};
 use crate::engine::Tally;
 use crate::files::{self, Folder};
@@ -24,6 +25,9 @@ pub struct Score {
     pub best: Tally,
     pub by_epoch: Vec<Tally>,
     pub seconds: f64,
+    /// Over the batches of the best epoch. `None` if it was stored without.
+    #[serde(default)]
+    pub train: Option<Tally>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -88,6 +92,18 @@ impl Journal {
 
     pub fn total(&self) -> usize {
         self.settings.len().saturating_mul(self.seeds)
+    }
+
+    /// The trials that have finished, and their seconds of training.
+    pub fn progress(&self) -> (usize, f64) {
+        let scores = self.trials.iter().filter_map(|trial| trial.score.as_ref());
+        (self.trials.len(), scores.fold(0.0, |sum, score| sum + score.seconds))
+    }
+
+    /// The leading setting, and its mean validation accuracy.
+    pub fn winner(&self) -> Option<(&Config, f64)> {
+        let first = rank(&self.sorted().trials).into_iter().next()?;
+        Some((&self.settings[first.setting].config, first.validation_accuracy?))
     }
 
     /// A trial's place in the grid, setting by setting and seed by seed.

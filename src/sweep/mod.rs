@@ -1,5 +1,6 @@
 //! `sweep`: a grid of settings times several seeds, in one process.
 
+mod charts;
 mod grid;
 mod groups;
 mod journal;
@@ -89,7 +90,7 @@ impl<'a> Sweep<'a> {
         self.journal.write(folder, fingerprint)?;
         let winner = standing.contenders(&self.journal).first().copied();
         let test = winner.map(|winner| self.finish(winner, folder, watcher, notify)).transpose()?.flatten();
-        results::findings(&self.journal.sorted(), folder, self.device, test.as_ref())
+        results::findings(&self.journal.sorted(), folder, self.device, &self.task.data, test.as_ref())
     }
 
     fn interrupted(&self) -> Error {
@@ -136,10 +137,11 @@ impl<'a> Sweep<'a> {
         let (first, earlier) = (journal.trials.len(), standing.contenders(journal));
         for (model, history) in histories.iter().enumerate() {
             let score =
-                history.best().filter(|_| endings[model] == Ending::Complete).map(|(_, best)| Score {
+                history.best().filter(|_| endings[model] == Ending::Complete).map(|(epoch, best)| Score {
                     best,
                     by_epoch: history.epochs.iter().filter_map(|epoch| epoch.validation).collect(),
                     seconds: history.seconds,
+                    train: Some(history.epochs[epoch].train),
                 });
             journal.trials.push(Trial {
                 setting: group.places[model] / journal.seeds,

@@ -18,6 +18,8 @@ pub struct Rank {
     pub validation_accuracy: Option<f64>,
     pub validation_accuracy_spread: Option<f64>,
     pub validation_loss: Option<f64>,
+    /// In the epochs that were kept.
+    pub train_accuracy: Option<f64>,
     pub train_seconds: Option<f64>,
     pub seeds: usize,
     pub diverged: usize,
@@ -49,6 +51,10 @@ impl Rank {
             validation_accuracy: mean(&accuracies),
             validation_accuracy_spread: deviation(&accuracies),
             validation_loss: mean(&scores().map(|score| score.best.loss()).collect::<Vec<_>>()),
+            train_accuracy: scores()
+                .map(|score| Some(score.train?.accuracy()))
+                .collect::<Option<Vec<_>>>()
+                .and_then(|all| mean(&all)),
             train_seconds: mean(&scores().map(|score| score.seconds).collect::<Vec<_>>()),
             seeds: trials.len(),
             diverged: trials.len() - accuracies.len(),

@@ -1,29 +1,26 @@
-//! The table, verdict, charts and CSV of a finished sweep.
+//! The table, verdict and CSV of a finished sweep.
 
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Journal;
 use super::ranking::{Rank, rank};
+use super::{Journal, charts};
 use crate::Result;
+use crate::data::Data;
 use crate::device::Device;
-use crate::document::chart::{Bar, Bars, Chart, Plot};
-use crate::document::{Block, Curve, Document, Findings, Table, curves, figure, or_dash, percent};
-use crate::engine::Tally;
+use crate::document::{Block, Document, Findings, Table, figure, or_dash, percent};
 use crate::files::{self, Folder};
+use crate::network::Network;
 use crate::scoring::Evaluation;
-use crate::text::counted;
-
-/// The charts show this many of the best settings.
-const CURVES: usize = 6;
-const DOTS: usize = 40;
+use crate::text::{count, counted};
 
 #[derive(Serialize)]
 struct Row<'a> {
     settings: BTreeMap<&'a str, &'a str>,
     #[serde(flatten)]
     rank: &'a Rank,
+    parameters: Option<usize>,
     /// Of the winner's best seed alone.
     test_accuracy: Option<f64>,
 }
@@ -55,76 +52,29 @@ fn verdict(journal: &Journal, ranks: &[Rank], test: Option<&Evaluation>) -> Stri
     format!("The winner is {}.{certainty}{test}", journal.settings[ranks[0].setting].name())
 }
 
-fn charts(journal: &Journal, ranks: &[Rank]) -> Vec<Block> {
-    let name = |rank: &Rank| journal.settings[rank.setting].name();
-    let dot = |rank: &Rank| {
-        let (value, spread) =
-            (rank.validation_accuracy? * 100.0, rank.validation_accuracy_spread.unwrap_or(0.0) * 100.0);
-        Some(Bar {
-            name: name(rank),
-            value,
-            spread,
-            colour: usize::from(rank.rank > 1 && !rank.tied_with_winner),
-        })
-    };
-    let dots = Bars {
-        label: "mean accuracy (%) ± standard deviation",
-        as_dots: true,
-        bars: ranks.iter().filter_map(dot).take(DOTS).collect(),
-    };
-    let mean_curve = |rank: &Rank| -> Curve {
-        let scores = || {
-            journal
-                .trials
-                .iter()
-                .filter(|trial| trial.setting == rank.setting)
-                .filter_map(|trial| trial.score.as_ref())
-        };
-        let epoch = |epoch: usize| {
-            (
-                (epoch + 1) as f64,
-                scores().filter_map(|score| score.by_epoch.get(epoch).copied()).sum::<Tally>(),
-            )
-        };
-        (name(rank), (0..scores().map(|score| score.by_epoch.len()).max().unwrap_or(0)).map(epoch).collect())
-    };
-    let leaders = curves(&ranks.iter().take(CURVES).map(mean_curve).collect::<Vec<_>>());
-    vec![
-        Block::Charts(
-            "ranking",
-            vec![Chart {
-                title: "Validation accuracy (blue: level with the winner)".into(),
-                plot: Plot::Bars(dots),
-            }],
-        ),
-        Block::Charts(
-            "curves",
-            leaders
-                .into_iter()
-                .map(|chart| Chart {
-                    title: format!("Mean validation {} of the leaders", chart.title.to_lowercase()),
-                    ..chart
-                })
-                .collect(),
-        ),
-    ]
-}
-
 fn write_trials(journal: &Journal, folder: &Folder, flags: &[&str]) -> Result<()> {
     let header = flags
         .iter()
-        .chain(&["seed", "validation_accuracy", "validation_loss", "train_seconds", "diverged"])
+        .chain(&[
+            "seed",
+            "validation_accuracy",
+            "validation_loss",
+            "train_seconds",
+            "diverged",
+            "train_accuracy",
+        ])
         .map(|name| name.to_string())
         .collect();
     let rows = journal.trials.iter().map(|trial| {
         let figures = trial.score.as_ref().map_or_else(Default::default, |score| {
             [score.best.accuracy(), score.best.loss(), score.seconds].map(|value| format!("{value:.6}"))
         });
+        let train = trial.score.as_ref().and_then(|score| Some(format!("{:.6}", score.train?.accuracy())));
         let values = journal.settings[trial.setting].values.iter().map(|(_, value)| value.clone());
         values
             .chain([trial.seed.to_string()])
             .chain(figures)
-            .chain([trial.score.is_none().to_string()])
+            .chain([trial.score.is_none().to_string(), train.unwrap_or_default()])
             .collect()
     });
     files::write_csv(&folder.join("trials.csv"), std::iter::once(header).chain(rows))
@@ -134,6 +84,7 @@ pub(super) fn findings(
     journal: &Journal,
     folder: &Folder,
     device: &Device,
+    data: &Data,
     test: Option<&Evaluation>,
 ) -> Result<Findings> {
     let (ranks, flags) = (
@@ -142,6 +93,11 @@ pub(super) fn findings(
     );
     write_trials(journal, folder, &flags)?;
     let values = |rank: &Rank| &journal.settings[rank.setting].values;
+    let parameters = |rank: &Rank| {
+        let network =
+            Network::new(&journal.settings[rank.setting].config, data.train.size, data.train.classes.len());
+        network.ok().map(|network| network.parameter_count())
+    };
     let cells = ranks.iter().map(|rank| {
         let note = match rank.diverged {
             0 if rank.tied_with_winner && journal.seeds > 1 => "level with the winner".into(),
@@ -152,6 +108,8 @@ pub(super) fn findings(
             or_dash(rank.validation_accuracy, percent),
             or_dash(rank.validation_accuracy_spread, |spread| format!("{:.2}", spread * 100.0)),
             or_dash(rank.validation_loss, |loss| format!("{loss:.4}")),
+            or_dash(rank.train_accuracy, percent),
+            or_dash(parameters(rank), count),
             or_dash(rank.train_seconds, |seconds| figure(seconds, 2)),
             note,
         ];
@@ -160,15 +118,24 @@ pub(super) fn findings(
             .chain(figures)
             .collect()
     });
-    let header = ["rank"].iter().chain(&flags).chain(&["validation", "± sd", "loss", "seconds", ""]);
+    let header = ["rank"].iter().chain(&flags).chain(&[
+        "validation",
+        "± sd",
+        "loss",
+        "training",
+        "parameters",
+        "seconds",
+        "",
+    ]);
     let mut blocks =
         vec![Block::Table(Table::new(header, cells)), Block::Text(verdict(journal, &ranks, test))];
     if ranks[0].validation_accuracy.is_some() {
-        blocks.extend(charts(journal, &ranks));
+        blocks.extend(charts::all(journal, &ranks));
     }
     let row = |rank| Row {
         settings: values(rank).iter().map(|(flag, value)| (flag.as_str(), value.as_str())).collect(),
         rank,
+        parameters: parameters(rank),
         test_accuracy: test.filter(|_| rank.rank == 1).map(|test| test.accuracy),
     };
     let title = format!(

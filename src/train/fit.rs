@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use crate::checkpoint::History;
 use crate::engine::{Engine, Plan, State, Tally};
 use crate::error::Kind;
+use crate::network::Tensors;
 use crate::{Error, Result};
 
 /// The loop looks up from its work about this often, to report progress and to heed Ctrl-C.
@@ -16,6 +17,16 @@ pub trait Watcher {
 
     fn wants_to_stop(&self) -> bool {
         false
+    }
+
+    /// The steps to be taken before it next sees the weights, if it wants to. It grows with each look.
+    fn next_look(&self) -> Option<usize> {
+        None
+    }
+
+    /// The time that this takes does not count as training.
+    fn look(&mut self, _step: usize, _weights: Tensors) -> Result<()> {
+        Ok(())
     }
 }
 
@@ -59,14 +70,20 @@ pub fn fit_group(
     watcher: &mut dyn Watcher,
     save: Save,
 ) -> Result<Vec<Ending>> {
-    let (start, earlier_seconds, per_epoch) =
+    let (mut start, earlier_seconds, per_epoch) =
         (Instant::now(), histories[0].seconds, plans[0].steps_per_epoch());
     let mut group = Models { plans, histories, endings: vec![None; plans.len()] };
     let (mut saved, mut strides) = (start, 1);
     group.end_complete(engine)?;
     while let Some(&leader) = group.training().first().filter(|_| !watcher.wants_to_stop()) {
         let (first, began) = (group.histories[leader].step, Instant::now());
+        if watcher.next_look() == Some(first) {
+            watcher.look(first, engine.weights(leader)?)?;
+            start += began.elapsed();
+            continue;
+        }
         let end = (first + strides * engine.stride()).min((first / per_epoch + 1) * per_epoch);
+        let end = watcher.next_look().map_or(end, |step| step.min(end));
         group.add_steps(&engine.advance(first..end)?)?;
         let each = began.elapsed().as_secs_f64() / (end - first) as f64;
         strides = ((BURST.as_secs_f64() / each) as usize / engine.stride()).clamp(1, per_epoch);

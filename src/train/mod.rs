@@ -1,6 +1,7 @@
 //! Training, which is the same for every engine.
 
 mod fit;
+mod live;
 pub mod resume;
 pub mod run;
 mod task;

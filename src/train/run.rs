@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Instant;
 
+use super::live::Publisher;
 use super::resume::stored_progress;
 use super::{Task, Watcher, calibrated, checked_mode, fit, sound_state};
 use crate::checkpoint::results::{DETAILS_FILE, Details, METRICS_FILE, SUMMARY_FILE, Summary};
@@ -62,6 +63,11 @@ impl Run {
         })
     }
 
+    /// Takes over from training that was done in memory.
+    pub fn standing_at(self, state: State, history: History) -> Self {
+        Self { state: Some(state), history, ..self }
+    }
+
     /// Trains to the end and writes the results. `started` is when the setting up began. `meanwhile`
     /// gets the whole history, on a thread of its own, while the model is scored.
     pub fn finish(
@@ -91,7 +97,8 @@ impl Run {
                 checkpoint::save(&plan.model(state.result()).trained_on(data), &folder.join(MODEL_FILE))
             })
         };
-        let finished = fit(engine.as_mut(), plan, history, watcher, &mut |engine, history| {
+        let mut publisher = Publisher::new(watcher, folder);
+        let finished = fit(engine.as_mut(), plan, history, &mut publisher, &mut |engine, history| {
             save(&sound_state(engine, plan)?, history)
         })?;
         if !finished {
@@ -142,14 +149,15 @@ impl Run {
             setup_seconds,
             train_seconds: history.seconds,
             train_loss: history.epochs.last().map_or(0.0, |epoch| epoch.train.loss()),
-            best_epoch: history.best().map_or(history.epochs.len(), |(index, _)| index + 1),
+            best_epoch: history.kept_epoch().unwrap_or(history.epochs.len()),
             validation_accuracy: history.best().map(|(_, tally)| tally.accuracy()),
             test_accuracy: test.map(|test| test.accuracy),
             test_loss: test.map(|test| test.loss),
             test_calibration_error: test.and_then(|test| test.calibration_error),
             temperature: model.temperature,
         };
-        files::write_json(&folder.join(DETAILS_FILE), &Details { history: history.clone(), evaluation })?;
+        let details = Details { history: history.clone(), data: Some(data.origin.clone()), evaluation };
+        files::write_json(&folder.join(DETAILS_FILE), &details)?;
         files::write_json(&folder.join(SUMMARY_FILE), &summary)?;
         Ok(summary)
     }

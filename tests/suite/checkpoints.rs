@@ -12,7 +12,7 @@ use crate::support::{Sandbox, TINY, patterns};
 
 crate::tests! {
     Nothing: the_documented_formula_gives_what_eval_prints, pytorch_state_dicts_are_read, damaged_and_newer_checkpoints_are_refused,
-        a_checkpoint_that_does_not_fit_is_named, version_1_opens_and_resumes, the_library_trains_saves_loads_and_predicts;
+        a_checkpoint_that_does_not_fit_is_named, version_1_opens_and_resumes, version_2_opens_and_resumes, the_library_trains_saves_loads_and_predicts;
 }
 
 fn trained() -> Sandbox {
@@ -190,11 +190,26 @@ macro_rules! fixture {
     };
 }
 
-/// The figures are those that version 1 gave when it wrote these files.
 fn version_1_opens_and_resumes() {
     let sandbox = Sandbox::new();
     fixture!(sandbox, "v1": "data.csv", "finished/config.toml", "finished/model.safetensors", "finished/summary.json", "finished/details.json");
     fixture!(sandbox, "v1": "stopped/config.toml", "stopped/state.safetensors", "sweep/sweep.json", "sweep/model.safetensors");
+    opens_and_resumes(&sandbox);
+}
+
+fn version_2_opens_and_resumes() {
+    let sandbox = Sandbox::new();
+    fixture!(sandbox, "v2": "data.csv", "finished/config.toml", "finished/model.safetensors", "finished/summary.json", "finished/details.json");
+    fixture!(sandbox, "v2": "stopped/config.toml", "stopped/state.safetensors", "sweep/sweep.json", "sweep/model.safetensors");
+    assert_eq!(metadata(&sandbox.read("finished/model.safetensors"))["format_version"], "2");
+    opens_and_resumes(&sandbox);
+}
+
+/// The figures are those that a version gave when it wrote its files.
+fn opens_and_resumes(sandbox: &Sandbox) {
+    let listed = sandbox.json("runs .");
+    assert_eq!([0, 1, 2].map(|row| listed[row]["state"].clone()), ["finished", "stopped", "finished"]);
+    sandbox.succeeds("report stopped");
     let stored: serde_json::Value = serde_json::from_slice(&sandbox.read("finished/summary.json")).unwrap();
     let close = |a: &serde_json::Value, b: &serde_json::Value| {
         (a.as_f64().unwrap() - b.as_f64().unwrap()).abs() < 1e-4

@@ -169,7 +169,7 @@ fn every_command_takes_them() {
         assert_eq!(metadata(&sandbox, file, "format_version"), "2");
     }
     assert_eq!(metadata(&sandbox, "run/model.safetensors", "conv"), "5,pool,7");
-    assert!(sandbox.text("run/report.html").contains("The 5 of its 5 filters"));
+    assert!(sandbox.text("run/report.html").contains("Its 5 filters"));
     assert_eq!(sandbox.json("eval run --backend cpu")[0]["accuracy"], ran.json()["test_accuracy"]);
     sandbox.write("table.csv", csv(&patterns(4, [6, 6], 4)));
     assert_eq!(sandbox.json("predict run table.csv")[3]["label"], "3");

@@ -19,8 +19,10 @@ mod ops;
 mod pages;
 mod pictures;
 mod resident;
+mod results;
 mod runs;
 mod structure;
+mod studio;
 mod support;
 mod terminal;
 mod training;
@@ -53,6 +55,10 @@ fn main() -> std::process::ExitCode {
         structure::TESTS,
         cli::TESTS,
         runs::TESTS,
+        results::TESTS,
+        studio::TESTS,
+        studio::guards::TESTS,
+        studio::browser::TESTS,
         checkpoints::TESTS,
         data::TESTS,
         data::arrays::TESTS,

@@ -45,7 +45,7 @@ fn start_command(sandbox: &Sandbox, command: &mut Command, file: &str) -> Child 
     child
 }
 
-fn signal(child: &Child, name: &str) {
+pub fn signal(child: &Child, name: &str) {
     assert!(
         Command::new("sh").args(["-c", &format!("kill -{name} {}", child.id())]).status().unwrap().success()
     );

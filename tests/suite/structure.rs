@@ -11,8 +11,10 @@ crate::tests! {
 }
 
 /// A module may use those of the rows below its own.
-const LEVELS: [&[&str]; 11] = [
+const LEVELS: [&[&str]; 13] = [
     &["cli", "api"],
+    &["studio"],
+    &["runs"],
     &["sweep", "bench"],
     &["train", "eval", "report"],
     &["interchange", "document"],
@@ -56,7 +58,7 @@ fn imports_point_down() {
 }
 
 fn the_documented_presets_are_the_real_ones() {
-    let presets = [Preset::Quick, Preset::Default, Preset::Record]
+    let presets = [Preset::Quick, Preset::Default, Preset::Record, Preset::Cnn, Preset::CnnRecord]
         .map(|preset| toml::Table::try_from(Config::preset(preset)).unwrap());
     let table = include_str!("../../docs/commands.md")
         .split("| | `quick` |")
@@ -67,9 +69,10 @@ fn the_documented_presets_are_the_real_ones() {
         .unwrap();
     for row in table.lines().skip(2) {
         let cells: Vec<&str> = row.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect();
-        for (cell, preset) in cells[2..5].iter().zip(&presets) {
-            let value =
-                preset[cells[1].trim_start_matches('-')].to_string().replace(['"', '[', ']', ' '], "");
+        for (cell, preset) in cells[2..7].iter().zip(&presets) {
+            let value = preset
+                .get(cells[1].trim_start_matches('-'))
+                .map_or(String::new(), |value| value.to_string().replace(['"', '[', ']', ' '], ""));
             assert_eq!(*cell, value, "{row}");
         }
     }

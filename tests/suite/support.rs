@@ -29,6 +29,7 @@ pub enum Needs {
     Browser,
     /// With the packages of `tests/requirements.txt`.
     Python,
+    BrowserAndPython,
     /// A way to build and load the libraries in `tests/stand_ins`.
     StandIns,
     /// Those, and the two toolkits of `scripts/fetch_cuda.sh`.
@@ -53,6 +54,7 @@ impl Needs {
             Self::Namespaces,
             Self::Browser,
             Self::Python,
+            Self::BrowserAndPython,
             Self::StandIns,
             Self::Toolkits,
         ]
@@ -78,6 +80,7 @@ impl Needs {
                 return Self::StandIns.unmet().or(lacking(fetched, "the toolkits of scripts/fetch_cuda.sh"));
             }
             Self::Python => return lacking(python().is_some(), "a Python in MNIST_GPU_TEST_PYTHON"),
+            Self::BrowserAndPython => return Self::Browser.unmet().or(Self::Python.unmet()),
             Self::Browser => return lacking(browser().is_some(), "Chromium on the PATH"),
             _ => match gpu() {
                 Ok(device) => device,

@@ -63,13 +63,13 @@ fn seconds_at(row: &Row, step: usize) -> f64 {
 
 fn charts(rows: &[Row]) -> Vec<Block> {
     let trained = || rows.iter().filter(|row| row.steps.is_some());
-    let loss = |title: &str, x_label, log_x, x: &dyn Fn(&Row, usize) -> f64| {
-        let series = trained().map(|row| Series {
-            name: row.name(),
-            points: row.history.curve.iter().map(|point| (x(row, point.step), point.train.loss())).collect(),
-        });
+    let loss = |title: &str, x_label: &str, log_x, x: &dyn Fn(&Row, usize) -> f64| {
+        let points = |row: &Row| {
+            row.history.curve.iter().map(|point| (x(row, point.step), point.train.loss())).collect()
+        };
+        let series = trained().map(|row| Series::new(row.name(), points(row)));
         let lines = Lines {
-            x_label,
+            x_label: x_label.into(),
             y_label: "cross-entropy",
             log_x,
             log_y: true,

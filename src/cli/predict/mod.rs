@@ -83,20 +83,13 @@ impl Args {
     }
 }
 
-/// A forgotten name after `--csv` or `--preview` would make the next input the output.
-fn check_output(path: &Path, is_ours: fn(&[u8]) -> bool) -> Result<()> {
-    match std::fs::read(path) {
-        Ok(bytes) if !bytes.is_empty() && !is_ours(&bytes) => {
-            Err(Error::usage(format!("{} exists, and is not an earlier result of `predict`", path.display()))
-                .fix("Give --csv or --preview a new file name."))
-        }
-        _ => Ok(()),
-    }
-}
-
 pub fn run(args: &Args, console: Console) -> Result<()> {
-    args.csv.iter().try_for_each(|path| check_output(path, |bytes| bytes.starts_with(b"ImageId,Label")))?;
-    args.preview.iter().try_for_each(|path| check_output(path, preview::is_preview))?;
+    args.csv.iter().try_for_each(|path| {
+        files::check_replaceable(path, "--csv", |bytes| bytes.starts_with(b"ImageId,Label"))
+    })?;
+    args.preview
+        .iter()
+        .try_for_each(|path| files::check_replaceable(path, "--preview", preview::is_preview))?;
     let data_flags = args.data_flags();
     let model = open(&args.checkpoint, &args.import, &data_flags, console)?.model;
     let mut read =
@@ -177,7 +170,10 @@ fn write_preview(
     };
     let rows = readings.files.iter().flat_map(|file| file.rows()).take(PREVIEWED_SAMPLES).enumerate();
     let samples = rows.map(|(sample, row)| {
-        (pictures::grey(set.image(sample), set.size), format!("{} {:.0}%", row.label, row.confidence * 100.0))
+        (
+            pictures::grey(set.image(sample), set.size),
+            format!("{} {:.0}%", pictures::one_line(row.label), row.confidence * 100.0),
+        )
     });
     preview::write(path, photos.len().min(PREVIEWED_PHOTOS), photo, &samples.collect::<Vec<_>>())?;
     let is_partial = photos.len() > PREVIEWED_PHOTOS || set.len() > PREVIEWED_SAMPLES;

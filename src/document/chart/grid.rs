@@ -6,8 +6,6 @@ use plotters::style::text_anchor::HPos;
 use super::{Canvas, Drawn, PALETTE, TEXT, WIDTH, fitted, width_of};
 use crate::scoring::Confusion;
 
-/// Beyond this many classes, only those that are confused most are shown.
-const MOST_CLASSES: usize = 64;
 const LEGEND: &str = "blue: right; orange: wrong, darker for more";
 
 #[derive(Clone, Debug)]
@@ -18,11 +16,11 @@ pub struct Grid {
 }
 
 impl Grid {
+    /// Beyond this many classes, only those that are confused most are shown.
+    pub const MOST_CLASSES: usize = 64;
+
     pub fn new(names: &[String], confusion: &Confusion) -> Self {
-        let mut shown: Vec<usize> = (0..names.len()).collect();
-        shown.sort_by_cached_key(|&class| std::cmp::Reverse(confusion.missed(class)));
-        shown.truncate(MOST_CLASSES);
-        shown.sort_unstable();
+        let shown = confusion.most_missed(Self::MOST_CLASSES);
         let row = |&class: &usize| shown.iter().map(|&other| confusion.count(class, other)).collect();
         Self {
             names: shown.iter().map(|&class| names[class].clone()).collect(),

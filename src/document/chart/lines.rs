@@ -1,12 +1,10 @@
 //! Curves, with the legend below them, where it can hide nothing.
 
-use std::ops::Range;
-
-use plotters::coord::combinators::WithKeyPoints;
-use plotters::coord::ranged1d::{AsRangedCoord, ValueFormatter};
+use plotters::coord::ranged1d::Ranged;
 use plotters::prelude::*;
 
-use super::{Canvas, Drawn, PALETTE, RULE, TEXT, WIDTH, failed, fitted, span};
+use super::axis::Axis;
+use super::{Canvas, Drawn, PALETTE, RULE, TEXT, WIDTH, failed, fitted};
 use crate::document::figure;
 
 const PLOT_HEIGHT: i32 = 330;
@@ -15,53 +13,49 @@ const LEGEND_LINE: i32 = 22;
 const LEFT: i32 = 90;
 /// Up to this many points are each marked with a dot.
 const MARKED_POINTS: usize = 30;
+const GUIDE: RGBColor = RGBColor(110, 110, 110);
 
 #[derive(Clone, Debug)]
 pub struct Series {
     pub name: String,
     pub points: Vec<(f64, f64)>,
+    /// For each point, how far its error bar reaches to either side. Empty for none.
+    pub spreads: Vec<f64>,
+}
+
+impl Series {
+    pub fn new(name: impl Into<String>, points: Vec<(f64, f64)>) -> Self {
+        Self { name: name.into(), points, spreads: Vec::new() }
+    }
+
+    /// Each error bar's place, and its lower and upper end.
+    fn bars(&self) -> impl Iterator<Item = (f64, [f64; 2])> + Clone {
+        self.points.iter().zip(&self.spreads).map(|(&(x, y), spread)| (x, [y - spread, y + spread]))
+    }
+}
+
+/// A dashed line to read the curves against.
+#[derive(Clone, Copy, Debug)]
+pub enum Guide {
+    AtX(f64),
+    AtY(f64),
+    /// y = x, from 0 to this.
+    Diagonal(f64),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Lines {
-    pub x_label: &'static str,
+    pub x_label: String,
     pub y_label: &'static str,
     pub log_x: bool,
     pub log_y: bool,
+    /// Places and their names, if the horizontal axis is to have these ticks alone.
+    pub x_ticks: Vec<(f64, String)>,
     /// Points below this are left out.
     pub y_floor: Option<f64>,
     pub series: Vec<Series>,
-}
-
-struct Axis {
-    range: Range<f64>,
-    is_log: bool,
-}
-
-impl Axis {
-    /// A range of less than a decade is linear, which has more ticks and looks much the same.
-    fn of(values: impl Iterator<Item = f64> + Clone, wants_log: bool, margin: f64) -> Self {
-        let decades = span(values.clone().map(f64::log10), margin);
-        if wants_log && decades.end - decades.start > 1.0 && values.clone().next().is_some() {
-            Self { range: 10f64.powf(decades.start)..10f64.powf(decades.end), is_log: true }
-        } else {
-            Self { range: span(values, margin), is_log: false }
-        }
-    }
-
-    /// Plotters' own ticks begin at the first power of ten, which can leave most of the axis bare.
-    fn logarithmic(self) -> WithKeyPoints<LogCoord<f64>> {
-        let [low, high] = [self.range.start, self.range.end].map(|end| end.log10().floor() as i32);
-        let factors = if high - low > 3 { &[1.0][..] } else { &[1.0, 2.0, 5.0] };
-        let powers = (low..=high).step_by(1 + (high - low) as usize / 8);
-        let ticks = powers.flat_map(|power| factors.iter().map(move |factor| factor * 10f64.powi(power)));
-        let ticks = ticks.filter(|tick| self.range.contains(tick)).collect();
-        self.range.log_scale().with_key_points(ticks)
-    }
-
-    fn label(&self, label: &str) -> String {
-        format!("{label}{}", if self.is_log { " (log scale)" } else { "" })
-    }
+    /// With its name in the legend.
+    pub guide: Option<(Guide, String)>,
 }
 
 /// Past the palette's end, the colours come round again in dashes.
@@ -71,7 +65,7 @@ fn style(series: usize, scale: i32) -> (ShapeStyle, bool) {
 
 impl Lines {
     pub(super) fn height(&self) -> i32 {
-        PLOT_HEIGHT + self.series.len() as i32 * LEGEND_LINE + 14
+        PLOT_HEIGHT + (self.series.len() + usize::from(self.guide.is_some())) as i32 * LEGEND_LINE + 14
     }
 
     /// What is drawn for a series: what the axes can show, above the floor.
@@ -83,44 +77,48 @@ impl Lines {
         series.points.iter().copied().filter(is_shown)
     }
 
-    pub(super) fn draw<B: DrawingBackend>(&self, canvas: &Canvas<B>) -> Drawn {
+    fn axes(&self) -> [Axis; 2] {
         let points = self.series.iter().flat_map(|series| self.points(series));
-        let x = Axis::of(
-            points.clone().map(|point| point.0).chain((!self.log_x).then_some(0.0)),
-            self.log_x,
-            0.02,
-        );
-        let y = Axis::of(points.map(|point| point.1), self.log_y, 0.04);
-        let labels = [x.label(self.x_label), y.label(self.y_label)];
+        let (mut xs, mut ys): (Vec<f64>, Vec<f64>) = points.unzip();
+        ys.extend(self.series.iter().flat_map(Series::bars).flat_map(|(_, ends)| ends));
+        match self.guide {
+            Some((Guide::AtX(x), _)) => xs.push(x),
+            Some((Guide::AtY(y), _)) => ys.push(y),
+            Some((Guide::Diagonal(end), _)) => {
+                [&mut xs, &mut ys].into_iter().for_each(|all| all.extend([0.0, end]))
+            }
+            None => {}
+        }
+        let ticks: Vec<f64> = self.x_ticks.iter().map(|tick| tick.0).collect();
+        xs.extend(ticks.iter().copied().chain((!self.log_x && ticks.is_empty()).then_some(0.0)));
+        let margin = if ticks.is_empty() { 0.02 } else { 0.5 / ticks.len() as f64 };
+        [
+            Axis::of(xs.into_iter(), self.log_x, margin, ticks),
+            Axis::of(ys.into_iter(), self.log_y, 0.04, Vec::new()),
+        ]
+    }
+
+    fn x_tick(&self, place: f64) -> String {
+        let named = self.x_ticks.iter().find(|tick| tick.0 == place);
+        let room = (WIDTH - LEFT - 40) / self.x_ticks.len().max(1) as i32;
+        named.map_or_else(|| figure(place, 4), |(_, name)| fitted(name, TEXT, room))
+    }
+
+    pub(super) fn draw<B: DrawingBackend>(&self, canvas: &Canvas<B>) -> Drawn {
         let (plot, legend) = canvas.area.split_vertically(PLOT_HEIGHT * canvas.scale);
         let [plot, legend] = [plot, legend].map(|area| Canvas { area, scale: canvas.scale });
-        match (x.is_log, y.is_log) {
-            (false, false) => self.draw_plot(&plot, x.range, y.range, labels),
-            (false, true) => self.draw_plot(&plot, x.range, y.logarithmic(), labels),
-            (true, false) => self.draw_plot(&plot, x.logarithmic(), y.range, labels),
-            (true, true) => self.draw_plot(&plot, x.logarithmic(), y.logarithmic(), labels),
-        }?;
+        self.draw_plot(&plot)?;
         self.draw_legend(&legend)
     }
 
-    fn draw_plot<B: DrawingBackend, X, Y>(
-        &self,
-        canvas: &Canvas<B>,
-        x: X,
-        y: Y,
-        [x_label, y_label]: [String; 2],
-    ) -> Drawn
-    where
-        X: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
-        Y: AsRangedCoord<Value = f64, CoordDescType: ValueFormatter<f64>>,
-    {
-        let scale = canvas.scale;
+    fn draw_plot<B: DrawingBackend>(&self, canvas: &Canvas<B>) -> Drawn {
+        let (scale, [x, y]) = (canvas.scale, self.axes());
         let mut chart = ChartBuilder::on(&canvas.area)
             .margin(6 * scale)
             .margin_right(26 * scale)
             .x_label_area_size(48 * scale)
             .y_label_area_size((LEFT - 6) * scale)
-            .build_cartesian_2d(x, y)
+            .build_cartesian_2d(x.clone(), y.clone())
             .map_err(failed)?;
         chart
             .configure_mesh()
@@ -129,17 +127,31 @@ impl Lines {
             .bold_line_style(RULE)
             .x_labels(8)
             .y_labels(8)
-            .x_label_formatter(&|&tick| figure(tick, 4))
+            .x_label_formatter(&|&tick| self.x_tick(tick))
             .y_label_formatter(&|&tick| figure(tick, 4))
             .label_style(canvas.font(TEXT))
-            .x_desc(x_label)
-            .y_desc(y_label)
+            .x_desc(x.label(&self.x_label))
+            .y_desc(y.label(self.y_label))
             .axis_desc_style(canvas.font(TEXT))
             .draw()
             .map_err(failed)?;
+        if let Some((guide, _)) = self.guide {
+            let ends = match guide {
+                Guide::AtX(x) => [(x, y.range().start), (x, y.range().end)],
+                Guide::AtY(y) => [(x.range().start, y), (x.range().end, y)],
+                Guide::Diagonal(end) => [(0.0, 0.0), (end, end)],
+            };
+            let dashes = DashedLineSeries::new(ends, 6 * scale, 5 * scale, GUIDE.stroke_width(scale as u32));
+            chart.draw_series(dashes).map_err(failed)?;
+        }
         for (index, series) in self.series.iter().enumerate() {
             let (points, (stroke, is_dashed)) =
                 (self.points(series).collect::<Vec<_>>(), style(index, scale));
+            let cap = || PathElement::new([(-5 * scale, 0), (5 * scale, 0)], stroke);
+            for (x, ends) in series.bars().filter(|(_, [low, high])| low < high) {
+                chart.draw_series([PathElement::new(ends.map(|y| (x, y)), stroke)]).map_err(failed)?;
+                chart.draw_series(ends.map(|y| EmptyElement::at((x, y)) + cap())).map_err(failed)?;
+            }
             if points.len() <= MARKED_POINTS {
                 chart
                     .draw_series(points.iter().map(|&point| Circle::new(point, 3 * scale, stroke.filled())))
@@ -164,14 +176,16 @@ impl Lines {
             .margin_left(LEFT * scale)
             .build_cartesian_2d(0..1, 0..1)
             .map_err(failed)?;
-        for (index, series) in self.series.iter().enumerate() {
-            let (stroke, is_dashed) = style(index, scale);
+        let series =
+            self.series.iter().enumerate().map(|(index, series)| (&series.name, style(index, scale)));
+        let guide = self.guide.iter().map(|(_, name)| (name, (GUIDE.stroke_width(scale as u32), true)));
+        for (name, (stroke, is_dashed)) in series.chain(guide) {
             let dash =
                 move |from: i32, to: i32| PathElement::new([(from * scale, 0), (to * scale, 0)], stroke);
             chart
                 .draw_series(LineSeries::new([], stroke))
                 .map_err(failed)?
-                .label(fitted(&series.name, TEXT, WIDTH - LEFT - 40))
+                .label(fitted(name, TEXT, WIDTH - LEFT - 40))
                 .legend(move |at| {
                     EmptyElement::at(at) + dash(0, if is_dashed { 9 } else { 14 }) + dash(14, 23)
                 });

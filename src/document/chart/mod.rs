@@ -1,5 +1,6 @@
 //! Charts, described as data and drawn by plotters as PNG or SVG.
 
+mod axis;
 mod bars;
 mod grid;
 mod lines;
@@ -8,15 +9,17 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Once;
 
+use base64::prelude::*;
 use image::RgbImage;
 use image::codecs::png::PngEncoder;
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
+use rayon::prelude::*;
 
 pub use bars::{Bar, Bars};
 pub use grid::Grid;
-pub use lines::{Lines, Series};
+pub use lines::{Guide, Lines, Series};
 
 use crate::{Error, Result, files};
 
@@ -32,6 +35,8 @@ const PALETTE: [RGBColor; 8] = [
     RGBColor(0, 0, 0),
     RGBColor(140, 140, 140),
 ];
+/// Each colour comes solid and dashed.
+pub const MOST_SERIES: usize = 2 * PALETTE.len();
 const INK: RGBColor = RGBColor(40, 40, 40);
 const RULE: RGBColor = RGBColor(228, 228, 228);
 const FONT: &str = "sans-serif";
@@ -126,6 +131,15 @@ pub fn fitted(text: &str, size: i32, width: i32) -> String {
 }
 
 impl Chart {
+    pub fn lines(title: impl Into<String>, lines: Lines) -> Self {
+        Self { title: title.into(), plot: Plot::Lines(lines) }
+    }
+
+    /// As a `data:` URL, for a page.
+    pub fn embedded(&self) -> Result<String> {
+        Ok(data_url("svg+xml", svg(std::slice::from_ref(self))?))
+    }
+
     pub fn size(&self) -> (i32, i32) {
         let (width, height) = match &self.plot {
             Plot::Lines(lines) => (WIDTH, lines.height()),
@@ -160,8 +174,8 @@ fn layout(charts: &[Chart]) -> ((i32, i32), (u32, u32)) {
     (cell, (cell.0 as u32 * charts.len().min(2) as u32, cell.1 as u32 * charts.len().div_ceil(2) as u32))
 }
 
-fn draw_all<B: DrawingBackend>(charts: &[Chart], backend: B, scale: i32) -> Result<()> {
-    let (root, (cell, _)) = (backend.into_drawing_area(), layout(charts));
+fn draw_all<B: DrawingBackend>(charts: &[Chart], cell: (i32, i32), backend: B, scale: i32) -> Result<()> {
+    let root = backend.into_drawing_area();
     let draw = || -> Drawn {
         root.fill(&WHITE).map_err(failed)?;
         for (chart, index) in charts.iter().zip(0..) {
@@ -174,17 +188,29 @@ fn draw_all<B: DrawingBackend>(charts: &[Chart], backend: B, scale: i32) -> Resu
 }
 
 pub fn svg(charts: &[Chart]) -> Result<String> {
-    let mut text = String::new();
-    draw_all(charts, SVGBackend::with_string(&mut text, layout(charts).1), 1)?;
+    let (mut text, (cell, size)) = (String::new(), layout(charts));
+    draw_all(charts, cell, SVGBackend::with_string(&mut text, size), 1)?;
     Ok(text)
 }
 
+/// Each row of charts is a band of the picture, and has a thread.
 pub fn write_png(charts: &[Chart], path: &Path) -> Result<()> {
-    let (width, height) = layout(charts).1;
-    let (width, height) = (width * PNG_SCALE as u32, height * PNG_SCALE as u32);
+    let (cell, (width, height)) = layout(charts);
+    let [width, height, band] = [width, height, cell.1 as u32].map(|length| length * PNG_SCALE as u32);
     let mut image = RgbImage::new(width, height);
-    draw_all(charts, BitMapBackend::with_buffer(&mut image, (width, height)), PNG_SCALE)?;
+    image.par_chunks_mut((3 * width * band) as usize).zip(charts.par_chunks(2)).try_for_each(
+        |(pixels, row)| draw_all(row, cell, BitMapBackend::with_buffer(pixels, (width, band)), PNG_SCALE),
+    )?;
     files::write(path, encode_png(&image)?)
+}
+
+fn data_url(kind: &str, bytes: impl AsRef<[u8]>) -> String {
+    format!("data:image/{kind};base64,{}", BASE64_STANDARD.encode(bytes))
+}
+
+/// As a `data:` URL, for a page.
+pub fn embedded(image: &RgbImage) -> Result<String> {
+    Ok(data_url("png", encode_png(image)?))
 }
 
 pub fn encode_png(image: &RgbImage) -> Result<Vec<u8>> {

@@ -256,6 +256,10 @@ impl Engine for Burn {
         Ok(self.module.clone())
     }
 
+    fn weights(&self, _: usize) -> Result<Tensors> {
+        self.module.download(&self.device)
+    }
+
     fn result(&self, _: usize) -> Result<Tensors> {
         self.best.as_ref().unwrap_or(&self.module).download(&self.device)
     }

@@ -213,6 +213,10 @@ impl<R: BurnRuntime> Engine for Fused<R> {
         })
     }
 
+    fn weights(&self, model: usize) -> Result<Tensors> {
+        self.read(&self.chunks.step.passes.weights, model)
+    }
+
     fn result(&self, model: usize) -> Result<Tensors> {
         self.read(self.best_of(model).unwrap_or(&self.chunks.step.passes.weights), model)
     }

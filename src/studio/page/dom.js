@@ -1,0 +1,148 @@
+// Builds elements. Strings only ever become text nodes, so no name can become markup.
+
+/** @import {Picture, Weights} from "./api.js" */
+/** @typedef {Node | string | false | null | undefined} Child */
+
+/**
+ * @template {HTMLElement} T
+ * @param {string} id
+ * @param {new () => T} kind
+ * @returns {T}
+ */
+export function byId(id, kind) {
+  const found = document.getElementById(id);
+  if (found instanceof kind) return found;
+  throw new Error(`The page has no ${id}.`);
+}
+
+/**
+ * @param {Element} parent
+ * @param {...Child} children
+ */
+export function fill(parent, ...children) {
+  // A control that is rebuilt keeps the keyboard's focus.
+  const key = parent.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
+  parent.replaceChildren(...children.filter((child) => typeof child === "string" || child instanceof Node));
+  const successor = key && parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
+  if (successor instanceof HTMLElement) successor.focus();
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Partial<HTMLElementTagNameMap[Tag]>} properties
+ * @param {...Child} children
+ * @returns {HTMLElementTagNameMap[Tag]}
+ */
+export function make(tag, properties = {}, ...children) {
+  const element = document.createElement(tag);
+  Object.assign(element, properties);
+  fill(element, ...children);
+  return element;
+}
+
+/**
+ * @param {string} text
+ * @param {() => void} onclick
+ */
+export function link(text, onclick) {
+  const button = make("button", { type: "button", className: "link", onclick }, text);
+  button.dataset.key = text;
+  return button;
+}
+
+/**
+ * Shows a message, or hides its place if there is none.
+ * @param {HTMLElement} place
+ * @param {string} text
+ */
+export function say(place, text) {
+  place.hidden = !text;
+  if (place.textContent !== text) place.textContent = text;
+}
+
+/**
+ * Does some work, and shows in `place` what went wrong with it.
+ * @param {HTMLElement} place
+ * @param {() => Promise<unknown>} work
+ */
+export async function attempt(place, work) {
+  try {
+    await work();
+    say(place, "");
+  } catch (error) {
+    say(place, error instanceof Error ? error.message : String(error));
+  }
+}
+
+/** @param {number | null | undefined} share */
+export function percent(share) {
+  return typeof share === "number" ? `${(share * 100).toFixed(2)}%` : "–";
+}
+
+/**
+ * @param {Picture} picture
+ * @param {(button: HTMLButtonElement) => void} [onPress]
+ */
+export function figure({ src, caption, is_wrong }, onPress) {
+  const image = make("img", { src, alt: `${caption}${is_wrong ? ", wrong" : ""}` });
+  const button = onPress && make("button", { type: "button" }, image);
+  if (button) button.onclick = () => onPress(button);
+  const text = make("figcaption", {}, `${is_wrong ? "✗ " : ""}${caption}`);
+  return make("figure", { className: is_wrong ? "wrong" : "" }, button ?? image, text);
+}
+
+/**
+ * @param {Picture[]} all
+ * @param {string} kind
+ */
+export function pictures(all, kind = "small") {
+  return make("div", { className: `pictures ${kind}` }, ...all.map((picture) => figure(picture)));
+}
+
+/** @param {Weights} layer */
+export function weights(layer) {
+  const about = make("p", { className: "caption" }, layer.about);
+  return [make("h2", {}, layer.title), about, pictures(layer.pictures)];
+}
+
+/** @param {Picture[]} all */
+export async function charts(all) {
+  const images = all.map(({ src, caption }) => make("img", { src, alt: caption }));
+  // They take the place of earlier ones only when they can be drawn, or the page would jump.
+  await Promise.all(images.map((image) => image.decode()));
+  const boxes = images.map((image) => make("div", { className: "chart" }, image));
+  return make("div", { className: "charts" }, ...boxes);
+}
+
+/** @param {string[][]} pairs Each a value and what it is. */
+export function figures(pairs) {
+  const tiles = pairs.map(([value, what]) => make("div", {}, make("strong", {}, value), what));
+  return make("div", { className: "figures" }, ...tiles);
+}
+
+/**
+ * On a phone, the rows of one with more than five columns become cards.
+ * @param {string[]} header
+ * @param {{cells: Child[], isCurrent?: boolean}[]} rows
+ */
+export function table(header, rows) {
+  const lines = rows.map(({ cells, isCurrent }) => {
+    const line = make("tr", { ariaCurrent: isCurrent ? "true" : null });
+    for (const [column, content] of cells.entries()) {
+      const cell = make("td", {}, content);
+      cell.classList.toggle("long", (cell.textContent ?? "").length > 24);
+      cell.dataset.label = header[column];
+      line.append(cell);
+    }
+    return line;
+  });
+  const head = make("thead", {}, make("tr", {}, ...header.map((name) => make("th", {}, name))));
+  const whole = make(
+    "table",
+    { className: header.length > 5 ? "broad" : "" },
+    head,
+    make("tbody", {}, ...lines),
+  );
+  return make("div", { className: "scroll" }, whole);
+}

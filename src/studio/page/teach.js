@@ -1,0 +1,82 @@
+// The Teach screen: the drawings that were collected, and fine-tuning on them.
+
+/** @import {Sample} from "./api.js" */
+import { get, oneAtATime, post } from "./api.js";
+import { attempt, byId, figure, fill, link, make } from "./dom.js";
+import { changes, isUnderWay, refresh, state } from "./models.js";
+import { Watch } from "./watch.js";
+
+/** @typedef {Sample & {name: string, class: string}} Drawing */
+
+const [form, problem] = [byId("lesson", HTMLFormElement), byId("teach-problem", HTMLElement)];
+const start = byId("fine-tune", HTMLButtonElement);
+const update = oneAtATime(() => attempt(problem, showDrawings));
+
+/** The chosen model's run, if it is the studio's own. */
+function ownRun() {
+  return state.board.find((run) => run.id === state.model);
+}
+
+/** @param {Drawing} drawing */
+function removable(drawing) {
+  const remove = () => attempt(problem, () => post("drawings/remove", { name: drawing.name }).then(update));
+  const [shown, button] = [figure(drawing), link("Delete", remove)];
+  button.ariaLabel = `Delete ${drawing.name}`;
+  shown.append(button);
+  return shown;
+}
+
+async function showDrawings() {
+  if (!state.model) return;
+  /** @type {{folder: string, count: number, drawings: Drawing[]}} */
+  const { folder, count, drawings } = await get("drawings", { model: state.model });
+  const classes = [...new Set(drawings.map((drawing) => drawing.class))].sort();
+  const groups = classes.flatMap((name) => [
+    make("h3", {}, `Class ${name}`),
+    make(
+      "div",
+      { className: "pictures" },
+      ...drawings.filter((drawing) => drawing.class === name).map(removable),
+    ),
+  ]);
+  const some = drawings.length < count ? ` These are the newest ${drawings.length}.` : "";
+  const about = count
+    ? [`${count} in ${folder}, each with the chosen model's answer.${some}`]
+    : ["None yet. ", make("a", { href: "#draw" }, "Draw one"), ", say what it is, and add it."];
+  fill(byId("drawings", HTMLElement), make("p", { className: "caption" }, ...about), ...groups);
+  start.disabled = count === 0;
+}
+
+function showForm() {
+  const own = ownRun();
+  const keeping = own && !own.kept ? ` Run ${own.number} is kept first, so that this can be repeated.` : "";
+  byId("lesson-help", HTMLElement).textContent =
+    "Trains a copy of the chosen model on your drawings alone. It unlearns classes that have none, so add some " +
+    `of each, and watch the test accuracy.${keeping}`;
+  byId("stop-teaching", HTMLButtonElement).disabled = !isUnderWay();
+}
+
+export function startTeaching() {
+  const hint = "Fine-tune to see what the model gains on your drawings, and what that costs on the test set.";
+  const watch = new Watch(byId("teach-watch", HTMLElement), true, hint);
+  form.onsubmit = (event) => {
+    event.preventDefault();
+    attempt(problem, async () => {
+      const own = ownRun();
+      /** @type {{model: string}} */
+      const { model } = own ? await post("keep", { run: own.number }) : state;
+      /** @type {{run: number}} */
+      const { run } = await post("teach", { model }, JSON.stringify(Object.fromEntries(new FormData(form))));
+      watch.follow(run);
+      await refresh();
+    });
+  };
+  byId("stop-teaching", HTMLElement).onclick = () => attempt(problem, () => post("stop").then(refresh));
+  changes.addEventListener("runs", showForm);
+  for (const event of ["model", "screen"]) {
+    changes.addEventListener(event, () => {
+      showForm();
+      if (!byId("teach-screen", HTMLElement).hidden) update();
+    });
+  }
+}

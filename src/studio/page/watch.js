@@ -1,0 +1,197 @@
+// Watches the studio's runs of one kind: their state, their curves, and frames of the network as it learns.
+
+/** @import {Picture, Run, Scores, Weights} from "./api.js" */
+import { get, oneAtATime, post, sentence } from "./api.js";
+import { attempt, charts, figures, fill, link, make, percent, pictures, say, table, weights } from "./dom.js";
+import { changes, choose, isUnderWay, refresh, state } from "./models.js";
+
+/** Milliseconds that a frame is shown in a replay. */
+const FRAME_TIME = 220;
+
+/** @param {Run} run */
+function headline({ number, network, phase, step, steps, started_by, is_under_way }) {
+  const done = `${step.toLocaleString("en")} of ${steps.toLocaleString("en")} steps`;
+  const how = {
+    starting: "is getting ready; a new kind of network has its kernels compiled first",
+    training: `has taken ${done}`,
+    scoring: "is being scored",
+    finished: "has finished",
+    stopped: `was stopped after ${done}`,
+    failed: "has failed",
+  };
+  const origins = {
+    "this tab": "",
+    studio: " It is the first model, which the studio started.",
+    "other tab": " Another tab started it.",
+    "closed tab": " The tab that started it was closed.",
+  };
+  return `Run ${number}, ${network}, ${how[phase]}.${is_under_way ? origins[started_by] : ""}`;
+}
+
+/**
+ * @param {Run} run
+ * @param {keyof Scores} set
+ */
+function change({ before, after }, set) {
+  return typeof before?.[set] === "number" ? `${percent(before[set])} → ${percent(after?.[set])}` : "–";
+}
+
+/**
+ * @param {Run} run
+ * @returns {string[][]}
+ */
+function results(run) {
+  if (run.is_fine_tuning) {
+    return [
+      [change(run, "drawings"), "on your drawings"],
+      [change(run, "test"), "on the test set"],
+    ];
+  }
+  return [
+    [percent(run.test_accuracy), "test accuracy"],
+    [percent(run.validation_accuracy), "validation accuracy"],
+    [`${Number(run.seconds.toPrecision(3))} s`, "training time"],
+  ];
+}
+
+export class Watch {
+  /** The run and the frame that are shown; 0 and null follow the latest. */
+  #number = 0;
+  /** @type {number | null} */
+  #frame = null;
+  #drawn = { curves: "", frame: "" };
+  #timer = 0;
+  #status = make("p", { className: "note", role: "status" });
+  #progress = make("progress", { ariaLabel: "Steps taken" });
+  #problem = make("p", { className: "problem", role: "alert", hidden: true });
+  #summary = make("div");
+  #slider = make("input", { type: "range", min: "0", ariaLabel: "The moment of training that is shown" });
+  #moment = make("span");
+  #snapshot = make("div");
+  #curves = make("div");
+  #list = make("div");
+  #whole;
+  #placeholder;
+  #isFineTuning;
+  #update = oneAtATime(() => this.#fetchPictures().catch(() => {}));
+
+  /**
+   * @param {HTMLElement} place
+   * @param {boolean} isFineTuning
+   * @param {string} placeholder
+   */
+  constructor(place, isFineTuning, placeholder) {
+    const replay = make("button", { type: "button", onclick: () => this.#play(0) }, "Replay");
+    const film = make("div", {}, make("div", { className: "buttons" }, replay, this.#moment), this.#slider);
+    const parts = [this.#status, this.#progress, this.#problem, this.#summary, this.#curves, film];
+    this.#whole = make("div", { hidden: true }, ...parts, this.#snapshot, this.#list);
+    this.#placeholder = make("p", { className: "placeholder" }, placeholder);
+    this.#isFineTuning = isFineTuning;
+    fill(place, this.#placeholder, this.#whole);
+    this.#slider.oninput = () => this.#seek(this.#slider.valueAsNumber);
+    for (const event of ["runs", "model", "screen"]) changes.addEventListener(event, () => this.#show());
+  }
+
+  /** @param {number} number */
+  follow(number) {
+    this.#number = number;
+    say(this.#problem, "");
+    this.#seek(null);
+    this.#show();
+  }
+
+  get #runs() {
+    return state.board.filter((run) => run.is_fine_tuning === this.#isFineTuning);
+  }
+
+  get #run() {
+    return this.#runs.find((run) => run.number === this.#number) ?? this.#runs.at(-1);
+  }
+
+  /** @param {number | null} frame */
+  #seek(frame) {
+    clearTimeout(this.#timer);
+    this.#frame = frame !== null && frame + 1 < (this.#run?.frames ?? 0) ? frame : null;
+    this.#update();
+  }
+
+  /** @param {number} frame */
+  #play(frame) {
+    this.#seek(frame);
+    if (this.#frame !== null) this.#timer = setTimeout(() => this.#play(frame + 1), FRAME_TIME);
+  }
+
+  #show() {
+    const run = this.#run;
+    [this.#whole.hidden, this.#placeholder.hidden] = [!run, Boolean(run)];
+    if (!run) return;
+    say(this.#status, headline(run));
+    Object.assign(this.#progress, { max: run.steps, value: run.step });
+    fill(
+      this.#summary,
+      run.problem && make("p", { className: "problem", role: "alert" }, sentence(run.problem)),
+      figures(results(run)),
+      run.overfitting && make("p", { className: "note" }, run.overfitting),
+      make("code", { title: "The command that repeats this run" }, run.command),
+      this.#actions(run),
+    );
+    this.#showList(run);
+    this.#update();
+  }
+
+  /** @param {Run} run */
+  #actions({ number, id, has_model, kept }) {
+    const keep = make("button", { type: "button", disabled: !has_model || isUnderWay() }, "Keep this run");
+    keep.onclick = () => attempt(this.#problem, () => post("keep", { run: number }).then(refresh));
+    const use = make("button", { type: "button", disabled: !has_model }, "Draw for this model");
+    use.onclick = () => {
+      choose(id);
+      location.hash = "draw";
+    };
+    [keep.dataset.key, use.dataset.key] = ["keep", "use"];
+    return make("div", { className: "buttons" }, use, kept ? make("span", {}, `Kept in ${kept}`) : keep);
+  }
+
+  /** @param {Run} shown */
+  #showList(shown) {
+    const rows = this.#runs.reverse().map((run) => ({
+      cells: [
+        link(`run ${run.number}`, () => this.follow(run.number)),
+        run.differences || "–",
+        run.kept ? "kept" : run.phase,
+        ...results(run).map(([value]) => value),
+      ],
+      isCurrent: run === shown,
+    }));
+    const header = ["run", "differs in", "state", ...results(shown).map(([, what]) => what)];
+    const about = "Only the last few stay here, and only until the studio ends. Keep those that you want.";
+    const caption = make("p", { className: "caption" }, about);
+    fill(this.#list, make("h2", {}, "Runs of this studio"), caption, table(header, rows));
+  }
+
+  async #fetchPictures() {
+    const run = this.#run;
+    if (!run || this.#whole.offsetParent === null) return;
+    const nth = Math.min(this.#frame ?? run.frames, run.frames - 1);
+    const wanted = { curves: JSON.stringify([run.number, this.#runs]), frame: `${run.number} ${nth}` };
+    Object.assign(this.#slider, { max: run.frames - 1, value: nth });
+    if (nth < 0) fill(this.#snapshot);
+    else if (wanted.frame !== this.#drawn.frame) {
+      /** @type {{step: number, weights: Weights, samples: Picture[]}} */
+      const frame = await get("frame", { run: run.number, nth });
+      const start = this.#isFineTuning ? "Before fine-tuning" : "Untrained";
+      const moment = frame.step ? `After step ${frame.step.toLocaleString("en")}` : start;
+      this.#moment.textContent = this.#slider.ariaValueText = moment;
+      const heading = make(
+        "h2",
+        {},
+        `Its answers for ${this.#isFineTuning ? "your drawings" : "a few samples"}`,
+      );
+      fill(this.#snapshot, heading, pictures(frame.samples), ...weights(frame.weights));
+    }
+    if (wanted.curves !== this.#drawn.curves) {
+      fill(this.#curves, await charts(await get("curves", { run: run.number })));
+    }
+    this.#drawn = wanted;
+  }
+}

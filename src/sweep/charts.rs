@@ -1,0 +1,151 @@
+//! The charts of a finished sweep.
+
+use super::Journal;
+use super::ranking::Rank;
+use crate::document::chart::{Bar, Bars, Chart, Lines, MOST_SERIES, Plot, Series};
+use crate::document::{Block, Curve, curves};
+use crate::engine::Tally;
+
+/// The charts show this many of the best settings.
+const CURVES: usize = 6;
+const DOTS: usize = 40;
+/// More numbers than this get an axis with round ticks.
+const MOST_TICKS: usize = 8;
+
+/// `ranks` has the winner first.
+pub fn all(journal: &Journal, ranks: &[Rank]) -> Vec<Block> {
+    let axes = axes(journal);
+    let effects: Vec<Chart> = axes.iter().map(|axis| effect(journal, ranks, axis, &axes)).collect();
+    let mut blocks = Vec::new();
+    if !effects.is_empty() {
+        let held =
+            if axes.len() > 2 { " Flags that a chart does not name are as in the winner." } else { "" };
+        let about =
+            format!("Each point is the mean over the seeds, and its bar their standard deviation.{held}");
+        blocks.extend([Block::Charts("effects", effects), Block::Caption(about)]);
+    }
+    blocks.extend([
+        Block::Charts("ranking", vec![ranking(journal, ranks)]),
+        Block::Charts("curves", leaders(journal, ranks)),
+    ]);
+    blocks
+}
+
+/// A flag that takes several values.
+struct Axis<'a> {
+    /// Its place among a setting's values.
+    index: usize,
+    flag: &'a str,
+    values: Vec<&'a str>,
+}
+
+fn axes(journal: &Journal) -> Vec<Axis<'_>> {
+    let axis = |index: usize| {
+        let mut values: Vec<&str> = Vec::new();
+        for setting in &journal.settings {
+            let value = setting.values[index].1.as_str();
+            values.extend((!values.contains(&value)).then_some(value));
+        }
+        Axis { index, flag: &journal.settings[0].values[index].0, values }
+    };
+    (0..journal.settings[0].values.len()).map(axis).filter(|axis| axis.values.len() > 1).collect()
+}
+
+impl Axis<'_> {
+    /// Where each value lies, and whether on a log axis. Values that are no numbers stand side by side.
+    fn places(&self) -> (Vec<f64>, bool) {
+        let numbers: Option<Vec<f64>> = self.values.iter().map(|value| value.parse().ok()).collect();
+        let side_by_side = || ((0..self.values.len()).map(|nth| nth as f64).collect(), false);
+        let Some(numbers) = numbers else { return side_by_side() };
+        // The share of the axis between the two values that lie closest.
+        let least_gap = |scale: fn(f64) -> f64| {
+            let mut sorted: Vec<f64> = numbers.iter().copied().map(scale).collect();
+            sorted.sort_by(f64::total_cmp);
+            let gaps = sorted.windows(2).map(|pair| pair[1] - pair[0]);
+            gaps.fold(f64::INFINITY, f64::min) / (sorted[sorted.len() - 1] - sorted[0])
+        };
+        let linear = least_gap(|value| value);
+        let log = if numbers.iter().all(|&number| number > 0.0) { least_gap(f64::ln) } else { 0.0 };
+        // As with 0, 1e-4, 1e-3 and 1e-2, which neither kind of axis can hold apart.
+        if linear.max(log) < 0.08 && numbers.len() <= MOST_TICKS {
+            return side_by_side();
+        }
+        (numbers, log > linear + 1e-9)
+    }
+}
+
+/// The accuracy against one flag's values, with a line for each value of another.
+fn effect(journal: &Journal, ranks: &[Rank], axis: &Axis, axes: &[Axis]) -> Chart {
+    let value = |rank: &Rank, axis: &Axis| journal.settings[rank.setting].values[axis.index].1.as_str();
+    let mut others = axes.iter().filter(|other| other.index != axis.index);
+    let (second, held) = (others.next(), others.collect::<Vec<_>>());
+    let (places, log_x) = axis.places();
+    let line = |name: String, is_on_it: &dyn Fn(&Rank) -> bool| {
+        let is_held = |rank: &Rank| held.iter().all(|axis| value(rank, axis) == value(&ranks[0], axis));
+        let point = |rank: &Rank| {
+            let place = places[axis.values.iter().position(|&own| own == value(rank, axis))?];
+            Some((
+                (place, rank.validation_accuracy? * 100.0),
+                rank.validation_accuracy_spread.unwrap_or(0.0) * 100.0,
+            ))
+        };
+        let mut points: Vec<_> =
+            ranks.iter().filter(|rank| is_on_it(rank) && is_held(rank)).filter_map(point).collect();
+        points.sort_by(|a, b| a.0.0.total_cmp(&b.0.0));
+        let (points, spreads) = points.into_iter().unzip();
+        Series { name, points, spreads }
+    };
+    let series = match second {
+        None => vec![line("mean of the seeds".into(), &|_| true)],
+        Some(second) => {
+            let of_value =
+                |&own: &&str| line(format!("{}={own}", second.flag), &|rank| value(rank, second) == own);
+            second.values.iter().step_by(second.values.len().div_ceil(MOST_SERIES)).map(of_value).collect()
+        }
+    };
+    let are_numbers = axis.values.iter().all(|value| value.parse::<f64>().is_ok());
+    let named = places.iter().zip(&axis.values).map(|(&place, &name)| (place, name.into()));
+    let x_ticks = if are_numbers && places.len() > MOST_TICKS { Vec::new() } else { named.collect() };
+    let lines = Lines {
+        x_label: axis.flag.into(),
+        y_label: "validation accuracy (%)",
+        log_x,
+        x_ticks,
+        series,
+        ..Lines::default()
+    };
+    Chart::lines(format!("Accuracy against {}", axis.flag), lines)
+}
+
+fn ranking(journal: &Journal, ranks: &[Rank]) -> Chart {
+    let dot = |rank: &Rank| {
+        Some(Bar {
+            name: journal.settings[rank.setting].name(),
+            value: rank.validation_accuracy? * 100.0,
+            spread: rank.validation_accuracy_spread.unwrap_or(0.0) * 100.0,
+            colour: usize::from(rank.rank > 1 && !rank.tied_with_winner),
+        })
+    };
+    let bars = ranks.iter().filter_map(dot).take(DOTS).collect();
+    let dots = Bars { label: "mean accuracy (%) ± standard deviation", as_dots: true, bars };
+    Chart { title: "Validation accuracy (blue: level with the winner)".into(), plot: Plot::Bars(dots) }
+}
+
+fn leaders(journal: &Journal, ranks: &[Rank]) -> Vec<Chart> {
+    let mean_curve = |rank: &Rank| -> Curve {
+        let trials = journal.trials.iter().filter(|trial| trial.setting == rank.setting);
+        let scores: Vec<_> = trials.filter_map(|trial| trial.score.as_ref()).collect();
+        let point = |epoch: usize| {
+            (
+                (epoch + 1) as f64,
+                scores.iter().filter_map(|score| score.by_epoch.get(epoch).copied()).sum::<Tally>(),
+            )
+        };
+        let epochs = scores.iter().map(|score| score.by_epoch.len()).max().unwrap_or(0);
+        (journal.settings[rank.setting].name(), (0..epochs).map(point).collect())
+    };
+    let charts = curves(&ranks.iter().take(CURVES).map(mean_curve).collect::<Vec<_>>(), None);
+    let titled =
+        |(chart, measure)| Chart { title: format!("Mean validation {measure} of the leaders"), ..chart };
+    charts.into_iter().zip(["loss", "accuracy"]).map(titled).collect()
+}
