@@ -8,6 +8,7 @@ it comes, and `--redraw` makes the report from those that a broken run left.
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -44,8 +45,10 @@ class Peer:
     def __init__(self, workload: str, names: list[str]) -> None:
         script = [sys.executable, str(HERE / "python_peers.py"), str(HERE.parents[1] / "data"), workload]
         flags = [f"--seeds={SEEDS}", "--hold", *(f"--peer={name}" for name in names)]
+        # Each process would start a compiler for each core, and they are many already.
+        variables = os.environ | {"TORCHINDUCTOR_COMPILE_THREADS": "1"}
         self.process = subprocess.Popen(
-            [*script, *flags], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+            [*script, *flags], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=variables
         )
 
     def lines_until(self, word: str) -> list[str]:

@@ -32,8 +32,7 @@ pub struct Repeats {
 }
 
 impl Repeats {
-    /// As in `reports/peers/population_peer.py`, each model has its own order, and a rate from 0.8 to 1.2
-    /// times the plan's.
+    /// As the peers' do, each model has its own order, and a rate from 0.8 to 1.2 times the plan's.
     fn plans(self, plan: &Plan, run: u16) -> Vec<Plan> {
         let of_model = |model: u16| {
             let mut plan = plan.clone();
