@@ -25,7 +25,7 @@ function showScreen() {
 const studio = await get("studio");
 state.model = studio.model ?? "";
 startDrawing(studio.upload_bytes);
-startTraining(studio.form, `On ${studio.data}. The backend auto is ${studio.device}.`, studio.is_gpu);
+startTraining(studio.form, `Data: ${studio.data}. Device for “auto”: ${studio.device}.`, studio.is_gpu);
 startInspecting();
 startTeaching();
 addEventListener("hashchange", showScreen);

@@ -54,6 +54,14 @@ function results(run) {
   ];
 }
 
+/**
+ * A browser would break a line between a flag's dashes.
+ * @param {string} command
+ */
+function words(command) {
+  return command.split(/( )/).map((word) => (word === " " ? word : make("span", {}, word)));
+}
+
 export class Watch {
   /** The run and the frame that are shown; 0 and null follow the latest. */
   #number = 0;
@@ -83,8 +91,14 @@ export class Watch {
   constructor(place, isFineTuning, placeholder) {
     const replay = make("button", { type: "button", onclick: () => this.#play(0) }, "Replay");
     const film = make("div", {}, make("div", { className: "buttons" }, replay, this.#moment), this.#slider);
-    const parts = [this.#status, this.#progress, this.#problem, this.#summary, this.#curves, film];
-    this.#whole = make("div", { hidden: true }, ...parts, this.#snapshot, this.#list);
+    const learning = make(
+      "div",
+      { className: "halves" },
+      this.#curves,
+      make("div", {}, film, this.#snapshot),
+    );
+    const parts = [this.#status, this.#progress, this.#problem, this.#summary, learning, this.#list];
+    this.#whole = make("div", { hidden: true }, ...parts);
     this.#placeholder = make("p", { className: "placeholder" }, placeholder);
     this.#isFineTuning = isFineTuning;
     fill(place, this.#placeholder, this.#whole);
@@ -132,7 +146,7 @@ export class Watch {
       run.problem && make("p", { className: "problem", role: "alert" }, sentence(run.problem)),
       figures(results(run)),
       run.overfitting && make("p", { className: "note" }, run.overfitting),
-      make("code", { title: "The command that repeats this run" }, run.command),
+      make("code", { title: "The command that repeats this run" }, ...words(run.command)),
       this.#actions(run),
     );
     this.#showList(run);
