@@ -1,5 +1,7 @@
 //! Images of floats, and the filters that `imageproc` lacks or has only for small windows.
 
+use std::cell::Cell;
+
 use image::{GrayImage, ImageBuffer, Luma};
 
 pub type Image = ImageBuffer<Luma<f32>, Vec<f32>>;
@@ -63,11 +65,13 @@ pub fn closed(image: &Image, radius: u32) -> Image {
 
 /// Replaces each value by the extreme of the window that begins at it. Each pass doubles the span.
 fn slide(values: &mut [f32], window: usize, stride: usize, extreme: impl Fn(f32, f32) -> f32) {
+    // With no index to check, the loop is vectorised.
+    let values = Cell::from_mut(values).as_slice_of_cells();
     let mut span = 1;
     while span < window {
         let step = span.min(window - span);
-        for at in 0..values.len() - step * stride {
-            values[at] = extreme(values[at], values[at + step * stride]);
+        for (value, later) in values.iter().zip(&values[step * stride..]) {
+            value.set(extreme(value.get(), later.get()));
         }
         span += step;
     }

@@ -93,9 +93,10 @@ fn blank_paper(small: &RgbImage, paper: &GrayImage) -> RgbImage {
 fn region(grey: &GrayImage, candidates: &GrayImage) -> Option<(Vec<Point<i32>>, GrayImage)> {
     let part =
         connected(candidates).into_iter().next().filter(|part| part.area() > 0.08 * grey.len() as f32)?;
-    let outline = convex_hull(
-        part.pixels.iter().map(|pixel| Point::new(pixel[X] as i32, pixel[Y] as i32)).collect::<Vec<_>>(),
-    );
+    // Only the ends of a row can be corners.
+    let rows = part.pixels.chunk_by(|a, b| a[Y] == b[Y]);
+    let ends = rows.flat_map(|row| row.iter().step_by((row.len() - 1).max(1)));
+    let outline = convex_hull(ends.map(|&[x, y]| Point::new(x as i32, y as i32)).collect::<Vec<_>>());
     if outline.len() < 4 {
         return None;
     }
@@ -109,13 +110,16 @@ fn region(grey: &GrayImage, candidates: &GrayImage) -> Option<(Vec<Point<i32>>, 
             .collect()
     };
     let (inside, outside) = (greys(&mask, true), greys(&mask, false));
+    let is_solid = part.area() > 0.6 * inside.len() as f32 && outside.len() * 30 > grey.len();
+    let is_straight = contour_area(&corners(&outline)) > 0.85 * contour_area(&outline);
+    if !(is_solid && is_straight) {
+        return None;
+    }
     // Paper goes out to its outline all round, where a bold digit has bays.
     let (edge, inner) = (erode(&mask, Norm::LInf, 1), erode(&mask, Norm::LInf, 2));
     let along_edge =
         || candidates.iter().zip(edge.iter().zip(inner.iter())).filter(|(_, (edge, inner))| edge > inner);
     let has_bays = along_edge().filter(|(on, _)| **on == 0).count() * 6 > along_edge().count();
-    let is_solid = !has_bays && part.area() > 0.6 * inside.len() as f32 && outside.len() * 30 > grey.len();
-    let is_straight = contour_area(&corners(&outline)) > 0.85 * contour_area(&outline);
     // A desk reaches the picture's edge, where a bold digit beside some blank paper does not.
     let is_border = |x: u32, y: u32| x.min(y) == 0 || x + 1 == grey.width() || y + 1 == grey.height();
     let border = grey.enumerate_pixels().filter(|&(x, y, _)| is_border(x, y) && mask[(x, y)][0] == 0);
@@ -135,7 +139,7 @@ fn region(grey: &GrayImage, candidates: &GrayImage) -> Option<(Vec<Point<i32>>, 
     // A shadow across the page has a sharp edge too, but is not as dark, and does not lie all round.
     let is_shadow = edge_share < 0.45 && desk > 0.45 * paper && paper > 0.45 * desk;
     let is_distinct = (paper - desk).abs() > LEAST_STEP;
-    (is_solid && is_straight && is_step && is_distinct && !is_shadow).then_some((outline, mask))
+    (!has_bays && is_step && is_distinct && !is_shadow).then_some((outline, mask))
 }
 
 /// The four points of a convex outline that keep most of its area, clockwise from the top left.
