@@ -16,15 +16,48 @@ export function byId(id, kind) {
 }
 
 /**
+ * A control that `change` rebuilds keeps the keyboard's focus.
+ * @param {Element} parent
+ * @param {() => void} change
+ */
+function keepingFocus(parent, change) {
+  const key = parent.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
+  change();
+  const successor = key && parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
+  if (successor instanceof HTMLElement) successor.focus({ preventScroll: true });
+}
+
+/**
  * @param {Element} parent
  * @param {...Child} children
  */
 export function fill(parent, ...children) {
-  // A control that is rebuilt keeps the keyboard's focus.
-  const key = parent.contains(document.activeElement) && document.activeElement?.getAttribute("data-key");
-  parent.replaceChildren(...children.filter((child) => typeof child === "string" || child instanceof Node));
-  const successor = key && parent.querySelector(`[data-key="${CSS.escape(key)}"]`);
-  if (successor instanceof HTMLElement) successor.focus();
+  const present = children.filter((child) => typeof child === "string" || child instanceof Node);
+  keepingFocus(parent, () => parent.replaceChildren(...present));
+}
+
+/**
+ * As `fill`, for what changes while it is used: a button that is replaced under the pointer loses its click.
+ * @param {Element} parent
+ * @param {...Child} children
+ */
+export function patch(parent, ...children) {
+  const [olds, news] = [[...parent.childNodes], [...make("div", {}, ...children).childNodes]];
+  for (const old of olds.splice(news.length)) old.remove();
+  parent.append(...news.splice(olds.length));
+  for (const [at, next] of news.entries()) {
+    const old = olds[at];
+    if (
+      old instanceof HTMLElement &&
+      next instanceof HTMLElement &&
+      old.cloneNode().isEqualNode(next.cloneNode())
+    ) {
+      old.onclick = next.onclick;
+      patch(old, ...next.childNodes);
+    } else if (!old.isEqualNode(next)) {
+      keepingFocus(parent, () => old.replaceWith(next));
+    }
+  }
 }
 
 /**
@@ -122,11 +155,11 @@ export function figures(pairs) {
 }
 
 /**
- * On a phone, the rows of one with more than five columns become cards.
  * @param {string[]} header
  * @param {{cells: Child[], isCurrent?: boolean}[]} rows
+ * @param {boolean} isBroad Whether on a phone its rows become cards.
  */
-export function table(header, rows) {
+export function table(header, rows, isBroad = true) {
   const lines = rows.map(({ cells, isCurrent }) => {
     const line = make("tr", { ariaCurrent: isCurrent ? "true" : null });
     for (const [column, content] of cells.entries()) {
@@ -138,11 +171,6 @@ export function table(header, rows) {
     return line;
   });
   const head = make("thead", {}, make("tr", {}, ...header.map((name) => make("th", {}, name))));
-  const whole = make(
-    "table",
-    { className: header.length > 5 ? "broad" : "" },
-    head,
-    make("tbody", {}, ...lines),
-  );
+  const whole = make("table", { className: isBroad ? "broad" : "" }, head, make("tbody", {}, ...lines));
   return make("div", { className: "scroll" }, whole);
 }

@@ -2,7 +2,20 @@
 
 /** @import {Picture, Problem, Sample, Weights} from "./api.js" */
 import { get, oneAtATime, sentence } from "./api.js";
-import { attempt, byId, charts, figure, figures, fill, link, make, percent, table, weights } from "./dom.js";
+import {
+  attempt,
+  byId,
+  charts,
+  figure,
+  figures,
+  fill,
+  link,
+  make,
+  patch,
+  percent,
+  table,
+  weights,
+} from "./dom.js";
 import { openSample } from "./draw.js";
 import { changes, choose, state } from "./models.js";
 
@@ -46,7 +59,7 @@ function showRuns() {
     cells: [isOpenable ? link(name, () => choose(id)) : name, ...facts, ...accuracies.map(percent)],
     isCurrent: id === state.model,
   }));
-  fill(byId("runs", HTMLElement), table(["run", "state", "done", "layers", "validation", "test"], rows));
+  patch(byId("runs", HTMLElement), table(["run", "state", "done", "layers", "validation", "test"], rows));
 }
 
 /**
@@ -155,6 +168,7 @@ async function showResults(results, hasSamples) {
   const classes = table(
     results.table.header,
     results.table.rows.map((cells) => ({ cells })),
+    false,
   );
   const reliability = make("div", { className: "rest" }, await charts(results.charts));
   return [

@@ -2,7 +2,20 @@
 
 /** @import {Picture, Run, Scores, Weights} from "./api.js" */
 import { get, oneAtATime, post, sentence } from "./api.js";
-import { attempt, charts, figures, fill, link, make, percent, pictures, say, table, weights } from "./dom.js";
+import {
+  attempt,
+  charts,
+  figures,
+  fill,
+  link,
+  make,
+  patch,
+  percent,
+  pictures,
+  say,
+  table,
+  weights,
+} from "./dom.js";
 import { changes, choose, isUnderWay, refresh, state } from "./models.js";
 
 /** Milliseconds that a frame is shown in a replay. */
@@ -141,7 +154,7 @@ export class Watch {
     if (!run) return;
     say(this.#status, headline(run));
     Object.assign(this.#progress, { max: run.steps, value: run.step });
-    fill(
+    patch(
       this.#summary,
       run.problem && make("p", { className: "problem", role: "alert" }, sentence(run.problem)),
       figures(results(run)),
@@ -180,7 +193,7 @@ export class Watch {
     const header = ["run", "differs in", "state", ...results(shown).map(([, what]) => what)];
     const about = "Only the last few stay here, and only until the studio ends. Keep those that you want.";
     const caption = make("p", { className: "caption" }, about);
-    fill(this.#list, make("h2", {}, "Runs of this studio"), caption, table(header, rows));
+    patch(this.#list, make("h2", {}, "Runs of this studio"), caption, table(header, rows));
   }
 
   async #fetchPictures() {
