@@ -83,6 +83,13 @@ impl Models {
         Ok(Self { given: given.map(open).transpose()?, last: Mutex::default() })
     }
 
+    /// The given model's name in the runs folder, if it is one of those.
+    fn given_in_runs(&self) -> Option<String> {
+        let path = self.given.as_ref()?.0.path.as_ref()?.canonicalize().ok()?;
+        let name = files::name_of(&path);
+        (folder_named(&name).ok()?.canonicalize().ok()? == path).then_some(name)
+    }
+
     fn read(&self, folder: PathBuf) -> Result<Arc<Opened>> {
         let written = folder.join(MODEL_FILE).metadata().and_then(|file| file.modified()).map_err(|_| {
             Error::file(&folder, "has saved no model yet")
@@ -140,7 +147,7 @@ impl Studio {
     /// The given model, else the studio's latest, else the newest in the runs folder.
     pub(super) fn first_choice(&self) -> Result<Option<String>> {
         if self.models.given.is_some() {
-            return Ok(Some("given".into()));
+            return Ok(Some(self.models.given_in_runs().map_or("given".into(), |name| folder_id(&name))));
         }
         if let Some(run) = lock(&self.board).runs().iter().rfind(|run| run.outcome.is_some()) {
             return Ok(Some(run.id()));
@@ -153,7 +160,8 @@ impl Studio {
 
     /// The given model and the runs folder, the newest first.
     pub(super) fn list(&self) -> Result<Value> {
-        let given = self.models.given.iter().filter_map(|(given, folder)| {
+        let apart = self.models.given.iter().filter(|_| self.models.given_in_runs().is_none());
+        let given = apart.filter_map(|(given, folder)| {
             let run = folder.clone().and_then(Entry::of);
             Some(json!({ "id": "given", "name": files::name_of(given.path.as_ref()?), "has_model": true, "run": run }))
         });

@@ -166,6 +166,9 @@ fn it_trains_a_first_model_and_answers_as_predict_does() {
 
     let again = Served::new(&sandbox, "--data data");
     assert_eq!(again.ok("GET studio", &[])["model"], folder.replace("reports/runs/", "folder:"));
+    let given = Served::new(&sandbox, &format!("./{folder}"));
+    assert_eq!(given.ok("GET studio", &[])["model"], again.ok("GET studio", &[])["model"]);
+    assert_eq!(given.ok("GET models", &[]), again.ok("GET models", &[]));
     assert_eq!(again.ok("GET board?tab=a", &[]), json!([]));
 }
 
