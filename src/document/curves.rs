@@ -4,6 +4,9 @@ use super::chart::{Chart, Guide, Lines, Series};
 use super::figure;
 use crate::engine::Tally;
 
+/// Below this the samples are learnt by heart, and a log axis would flatten the validation loss's rise.
+const LEAST_LOG_LOSS: f64 = 1e-3;
+
 /// One curve in the charts of loss and accuracy: its name, and its tallies by epoch.
 pub type Curve = (String, Vec<(f64, Tally)>);
 
@@ -23,12 +26,9 @@ fn accuracy(curves: &[Curve]) -> Lines {
 pub fn curves(curves: &[Curve], kept: Option<usize>) -> Vec<Chart> {
     let guide = kept.map(|epoch| (Guide::AtX(epoch as f64), format!("epoch {epoch}, which is kept")));
     let accuracy = Lines { guide, ..accuracy(curves) };
-    let loss = Lines {
-        y_label: "cross-entropy",
-        log_y: true,
-        series: series(curves, Tally::loss),
-        ..accuracy.clone()
-    };
+    let series = series(curves, Tally::loss);
+    let log_y = series.iter().flat_map(|series| &series.points).all(|point| point.1 > LEAST_LOG_LOSS);
+    let loss = Lines { y_label: "cross-entropy", log_y, series, ..accuracy.clone() };
     // The first steps' accuracy would squeeze all the rest against the top.
     let later = accuracy.series.iter().flat_map(|Series { points, .. }| {
         points.iter().filter(|point| point.0 * 12.0 >= points[points.len() - 1].0)
