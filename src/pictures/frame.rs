@@ -1,7 +1,7 @@
 //! Sets one digit's ink into the frame of a sample, and tells samples that are so set already.
 
-use image::Luma;
 use image::imageops::{self, FilterType};
+use image::{GrayImage, Luma};
 use imageproc::distance_transform::euclidean_squared_distance_transform;
 
 use super::filters::{Image, above, like, median, stroke_width};
@@ -13,8 +13,9 @@ pub const MNIST_FILL: f32 = 20.0 / 28.0;
 const STROKE_SHARE: f32 = 2.3 / 20.0;
 /// From this share of the pen's contrast, a pixel belongs to its stroke.
 const SOLID: f32 = 0.35;
-/// A wider one, as a share of the figure's span, makes a solid shape.
-const WIDEST_STROKE: f32 = 0.22;
+/// Ink that is anywhere thicker, as a share of the figure's span, is a solid shape. The median is 0.12
+/// in MNIST and 0.31 in Fashion-MNIST.
+const WIDEST_STROKE: f32 = 0.25;
 /// Strokes are thickened at this size, which is quick and still fine enough.
 const WORKING_SIDE: f32 = 120.0;
 
@@ -77,7 +78,7 @@ pub struct Fit {
     pub fill: f32,
     /// From the middle to the nearer of their centre of mass and their box's, as a share of the frame.
     pub off_centre: f32,
-    /// Their width, as a share of their span.
+    /// Their width where it is greatest, as a share of their span.
     pub stroke: f32,
 }
 
@@ -100,7 +101,7 @@ impl Fit {
         (is_dark && ink.iter().any(|&ink| ink > 0.38)).then(|| Self {
             fill: (lit.width() / frame[X]).max(lit.height() / frame[Y]),
             off_centre: off(centre).min(off([lit.middle(X), lit.middle(Y)])),
-            stroke: stroke_width(&ink) / lit.width().max(lit.height()),
+            stroke: greatest_width(&ink) / lit.width().max(lit.height()),
         })
     }
 
@@ -113,6 +114,17 @@ impl Fit {
     pub fn is_framed(&self, fill: f32) -> bool {
         self.off_centre < 0.045 && (0.74..1.16).contains(&(self.fill / fill))
     }
+}
+
+/// The diameter of the largest disc within the ink, without its rim of pixels, which is most of a
+/// stroke in a tiny sample. The mean width would take patterned cloth for thin strokes.
+fn greatest_width(ink: &Image) -> f32 {
+    let ground = GrayImage::from_fn(ink.width() + 2, ink.height() + 2, |x, y| {
+        let pixel = ink.get_pixel_checked(x.wrapping_sub(1), y.wrapping_sub(1));
+        Luma([u8::from(pixel.is_none_or(|ink| ink[0] <= SOLID))])
+    });
+    let squared_radius = euclidean_squared_distance_transform(&ground).iter().copied().fold(1.0, f64::max);
+    2.0 * (squared_radius.sqrt() as f32 - 1.0)
 }
 
 /// The share of the frame that a set's samples fill, if they are centred strokes of one size.

@@ -12,7 +12,7 @@ use crate::support::{MNIST, Ran, Sandbox, png};
 
 crate::tests! {
     Nothing: a_folder_of_photos_serves_as_well_as_idx, shapes_are_not_searched_for_digits, digits_are_framed_as_the_training_set_was,
-        a_small_drawing_off_centre_is_centred, a_checkpoint_without_a_record_says_so;
+        patterned_shapes_are_not_taken_for_strokes, a_small_drawing_off_centre_is_centred, a_checkpoint_without_a_record_says_so;
 }
 
 /// The share of a folder's pictures that `predict` reads as the name of their sub-folder.
@@ -80,6 +80,21 @@ fn shapes_are_not_searched_for_digits() {
     .unwrap();
     assert_eq!(share_predicted(&sandbox, "run", "shapes"), 1.0);
     Ran::of(&mut sandbox.command("predict run shapes"))
+        .expect(0, &["(--prepare raw), as the checkpoint says"]);
+}
+
+/// Like Fashion-MNIST's garments, these are centred, of one height, and full of edges.
+fn patterned_shapes_are_not_taken_for_strokes() {
+    let (sandbox, set) = (Sandbox::new(), MNIST.train.select(0..200));
+    let cloth = |pixel: u32| {
+        let is_inside = (6..22).contains(&(pixel % 28));
+        if is_inside { 100 + (draw(7, pixel) % 156) as u8 } else { 0 }
+    };
+    let pixels = (0..set.pixels.len() as u32).map(cloth).collect::<Vec<_>>().into();
+    sandbox.write_idx("cloth/train", &Dataset { pixels, ..set });
+    sandbox.succeeds("train --data cloth --backend cpu --hidden 16 --epochs 1 --out run");
+    write_photos(&sandbox, "photos", 0..1);
+    Ran::of(&mut sandbox.command("predict run photos"))
         .expect(0, &["(--prepare raw), as the checkpoint says"]);
 }
 
