@@ -158,6 +158,9 @@ fn conclusion(summary: &Summary, test_samples: Option<usize>, folder: &Path) -> 
             ))
         )
     });
+    let validation = validation.or(summary.temperature.map(|temperature| {
+        format!("confidence     at temperature {temperature:.2}, as in the model of --init\n")
+    }));
     let (steps, training, setup) =
         (counted(summary.steps, "step"), figure(summary.train_seconds, 3), figure(summary.setup_seconds, 2));
     format!(

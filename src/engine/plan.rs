@@ -6,8 +6,8 @@ use std::sync::Arc;
 use mnist_gpu_kernels::batch::{Distortion, Recipe};
 use mnist_gpu_kernels::random::host::draw;
 
-use super::State;
 use super::sets::plain;
+use super::{Sets, State};
 use crate::config::{Augment, Config, Optimizer, Schedule};
 use crate::data::{Dataset, Normalisation};
 use crate::network::{Model, NamedTensor, Network, Tensors};
@@ -35,6 +35,8 @@ pub struct Plan {
     pub betas: [f32; 2],
     /// With `--balance`: what each class's samples count for. Their mean over the set is 1.
     pub class_weights: Option<Vec<f32>>,
+    /// The temperature that its models are given, if there is none to be fitted.
+    temperature: Option<f32>,
     classes: Vec<String>,
     /// The tensors that are taken over from a model, from the first layer on.
     inherited: Arc<[NamedTensor]>,
@@ -49,15 +51,20 @@ impl Plan {
     }
 
     /// Training on from a model. With other classes than its own, the last layer starts afresh.
-    pub fn starting_from(model: &Model, config: &Config, train: &Dataset) -> Result<Self> {
+    pub fn starting_from(model: &Model, config: &Config, sets: &Sets) -> Result<Self> {
         config.check()?;
+        let train = &sets.train;
         let network = model.network.with(model.activation().unwrap_or_default(), train.classes.len());
         // Training goes on with the weights that it left, so calibration is undone.
         let mut weights = model.clone().at_temperature(None).weights;
         if model.classes != train.classes {
             weights.0.truncate(weights.0.len() - 2);
         }
+        // With no samples to fit a new temperature to, the old one is far nearer the truth than none.
+        let keeps_temperature =
+            sets.validation.is_none() && !config.no_calibrate && model.classes == train.classes;
         Ok(Self {
+            temperature: model.temperature.filter(|_| keeps_temperature),
             normalisation: model.normalisation,
             inherited: weights.0.into(),
             ..Self::of(network, config, train)?
@@ -86,6 +93,7 @@ impl Plan {
             micro_batches: config.accumulate.min(samples.div_ceil(batch)),
             betas: betas(config),
             class_weights: config.balance.then(|| balancing_weights(train)),
+            temperature: None,
             classes: train.classes.clone(),
             inherited: Arc::default(),
         })
@@ -122,7 +130,7 @@ impl Plan {
     pub fn model(&self, weights: Tensors) -> Model {
         Model {
             classes: self.classes.clone(),
-            ..Model::new(self.network.clone(), weights, self.normalisation)
+            ..Model::new(self.network.clone(), weights, self.normalisation).at_temperature(self.temperature)
         }
     }
 

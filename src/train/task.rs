@@ -106,7 +106,7 @@ impl Task {
     pub fn plan(&self, config: &Config) -> Result<(Plan, Sets)> {
         let sets = self.sets(config)?;
         let plan = match &self.init {
-            Some(model) => Plan::starting_from(model, config, &sets.train),
+            Some(model) => Plan::starting_from(model, config, &sets),
             None => Plan::new(config, &sets.train),
         };
         Ok((plan?, sets))

@@ -6,7 +6,8 @@ use mnist_gpu::{Augment, Config, Model, Optimizer, Schedule};
 use crate::support::{MNIST, Sandbox, TINY, assert_close, csv, patterns};
 
 crate::tests! {
-    Nothing: a_model_is_trained_on, other_classes_get_a_new_last_layer, calibration_matches_confidence_to_accuracy,
+    Nothing: a_model_is_trained_on, a_temperature_is_kept_without_validation,
+        other_classes_get_a_new_last_layer, calibration_matches_confidence_to_accuracy,
         patience_ends_a_run, balance_finds_a_rare_class, momentum_is_what_it_says, a_sweep_uses_fractional_degrees_of_freedom;
     Unix: a_fine_tuned_run_outlives_its_start;
 }
@@ -47,6 +48,21 @@ fn a_model_is_trained_on() {
     sandbox.fails("sweep --config tuned/config.toml --vary lr=1,2", 2, &["`init`"]);
 }
 
+fn a_temperature_is_kept_without_validation() {
+    let sandbox = with_base();
+    let flags = "train --init base --backend cpu --lr 1e-12 --epochs 1 --validation 0";
+    let ran = sandbox.succeeds(&format!("{flags} --data data --out kept"));
+    assert!(ran.stdout.contains("as in the model of --init"), "{}", ran.stdout);
+    let (base, kept) = (model(&sandbox, "base"), model(&sandbox, "kept"));
+    assert!(base.temperature().is_some() && kept.temperature() == base.temperature());
+    assert_close(&kept.tensors()[2].values, &base.tensors()[2].values, 1e-5, "the last layer");
+
+    sandbox.write_idx("more/train", &patterns(200, [6, 6], 7));
+    for other in ["--data data --no-calibrate", "--data more"] {
+        assert!(sandbox.json(&format!("{flags} {other}"))["temperature"].is_null(), "{other}");
+    }
+}
+
 fn other_classes_get_a_new_last_layer() {
     let sandbox = with_base();
     sandbox.write_idx("more/train", &patterns(200, [6, 6], 7));
@@ -63,8 +79,12 @@ fn other_classes_get_a_new_last_layer() {
 }
 
 fn a_fine_tuned_run_outlives_its_start() {
+    ["", "--validation 0"].into_iter().for_each(resumes_without_its_start);
+}
+
+fn resumes_without_its_start(split: &str) {
     let sandbox = with_base();
-    let flags = "--init base --data data --backend cpu --deterministic --epochs 400";
+    let flags = format!("--init base --data data --backend cpu --deterministic --epochs 400 {split}");
     sandbox.succeeds(&format!("train {flags} --out unbroken"));
     let child = crate::runs::start(
         &sandbox,
