@@ -44,7 +44,7 @@ pub fn overfitting(history: &History) -> Option<String> {
     let ((lowest, then, number), last) = (losses.min_by(|a, b| a.0.total_cmp(&b.0))?, history.epochs.last()?);
     let validation = last.validation?;
     let parted = last.train.loss() < then.train.loss() && validation.loss() > CLEAR_GAP * last.train.loss();
-    (parted && validation.loss() > CLEAR_RISE * lowest).then(|| {
+    (parted && validation.accuracy() < 1.0 && validation.loss() > CLEAR_RISE * lowest).then(|| {
         format!(
             "It over-fits: the validation loss was lowest after epoch {number}, and has since risen by {:.0}% while the training loss fell. It ends at {} on the training set and {} on the validation set.",
             (validation.loss() / lowest - 1.0) * 100.0,
