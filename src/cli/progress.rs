@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use super::console::Console;
 use super::interrupt::Interrupt;
@@ -59,7 +59,10 @@ impl Watcher for Progress {
             figures(ended.map_or(history.current, |epoch| epoch.train))
         );
         let speed = format!("{} samples/s", count(rate as usize));
-        let left = format!("{} s left", figure(history.seconds * (1.0 / done - 1.0), 2));
+        let left = match history.seconds * (1.0 / done - 1.0) {
+            seconds @ 600.0.. => format!("{} left", HumanDuration(Duration::from_secs(seconds as u64))),
+            seconds => format!("{} s left", figure(seconds, 2)),
+        };
         let width = terminal::notice_width();
         if let Some((bar, width)) = self.bar.as_ref().zip(width) {
             let fields = [training.clone(), left.clone(), speed.clone()];

@@ -28,7 +28,8 @@ fn table(records: &[Record]) -> Table {
             |name: &&str| or_dash(facts.iter().find(|(own, _)| own == name), |(_, value)| value.clone());
         results.into_iter().chain(differing.iter().map(value)).collect()
     });
-    Table::new(["run", "validation", "test", "seconds"].into_iter().chain(differing.iter().copied()), rows)
+    let results = ["run", "validation accuracy", "test accuracy", "seconds"];
+    Table::new(results.into_iter().chain(differing.iter().copied()), rows)
 }
 
 pub fn overlay(records: &[Record]) -> Document {

@@ -46,7 +46,8 @@ impl Kernel {
     pub fn label(self) -> String {
         let name = match self {
             Self::Rung(Rung::RegisterTiles) => "register tiles",
-            Self::Training { .. } => "training's",
+            Self::Training { mixed: false } => "training's",
+            Self::Training { mixed: true } => "training's mixed",
             _ => self.name(),
         };
         match Rung::ALL.iter().position(|&rung| self == Self::Rung(rung)) {

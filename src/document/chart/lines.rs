@@ -128,7 +128,7 @@ impl Lines {
             .x_labels(8)
             .y_labels(8)
             .x_label_formatter(&|&tick| self.x_tick(tick))
-            .y_label_formatter(&|&tick| figure(tick, 4))
+            .y_label_formatter(&|&tick| figure(tick, 5))
             .label_style(canvas.font(TEXT))
             .x_desc(x.label(&self.x_label))
             .y_desc(y.label(self.y_label))

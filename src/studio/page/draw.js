@@ -156,7 +156,8 @@ async function addDrawing() {
     { model: state.model, class: truth.value },
     bytesOf(shown.given),
   );
-  fill(added, `Saved as ${file}, which makes ${count}. `, make("a", { href: "#teach" }, "Teach the model"));
+  const saved = `Saved as ${file}. Drawings so far: ${count}. `;
+  fill(added, saved, make("a", { href: "#teach" }, "Teach the model"));
   added.hidden = false;
 }
 
