@@ -14,7 +14,7 @@ const SIDE: usize = 16;
 
 /// C = A · B, with A of m×k and B of k×n, all row by row. m and n are multiples of 256, and k of 64.
 ///
-/// With `launch`, an index past a buffer's end is harmless. `launch_unchecked` drops that check.
+/// With `launch`, an index that is too large stays within its buffer. `launch_unchecked` drops that check.
 /// To load four floats at once, declare a buffer as `&[Vector<f32, Const<4>>]`. Its indices then count
 /// vectors, so divide them by 4; the launch stays as it is.
 #[cube(launch)]

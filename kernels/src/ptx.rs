@@ -1,5 +1,6 @@
-//! NVIDIA's instructions that CubeCL lacks, each as a `#[cube]` function. They compile for CUDA only,
-//! so callers choose them by a capability, and have a portable path beside them.
+//! Instructions of PTX, NVIDIA's assembly language, that CubeCL lacks, each as a `#[cube]` function.
+//! They compile for CUDA only, so callers choose them by a capability, and have a portable path beside them.
+//! The ladder's top rung needs those of mbarriers, TMA and `wgmma`; the rest serve the kernels that train.
 //!
 //! CubeCL has no inline PTX yet, but two of its features add up to it. It writes a comment into the
 //! CUDA source unescaped, and a debug print as a call of `printf` with its operands' names. So a
@@ -133,7 +134,8 @@ pub fn cp_async_wait(#[comptime] pending: usize) {
     intrinsic!(|scope| asm(scope, &format!("cp.async.wait_group {pending};"), &[]))
 }
 
-/// Orders this unit's own accesses to shared memory before later ones by TMA or `wgmma`.
+/// Orders this unit's own accesses to shared memory before later ones by TMA or `wgmma`, which PTX
+/// calls the *async proxy*.
 #[cube]
 pub fn fence_proxy_async() {
     intrinsic!(|scope| asm(scope, "fence.proxy.async.shared::cta;", &[]))
@@ -177,7 +179,8 @@ pub fn mbarrier_wait(mbarrier: u32, phase: u32) {
     })
 }
 
-/// Arrives at the mbarrier with this address in one cube of the cluster.
+/// Arrives at the mbarrier with this address in one cube of the *cluster*: cubes that run at the same
+/// time and can reach each other's shared memory.
 #[cube]
 #[allow(unused_variables)]
 pub fn mbarrier_arrive_in(mbarrier: u32, cube: u32) {
@@ -240,10 +243,12 @@ pub fn tma_load(
     })
 }
 
-/// Tells `wgmma` where an operand lies: in boxes of 64 lines of 128 bytes, swizzled as TMA leaves them.
+/// Tells `wgmma` where an operand lies: in boxes of 64 lines of 128 bytes, *swizzled* as TMA leaves them:
+/// each line's 16-byte pieces are in another order, which avoids bank conflicts without padding.
 #[cube]
 pub fn wgmma_descriptor(address: u32) -> u64 {
     // The fields count in 16 bytes: the step to the next box, and to the next eight lines.
+    // Bit 62 names the swizzle.
     let layout = comptime![(8192u64 >> 4) << 16 | (1024u64 >> 4) << 32 | 1u64 << 62];
     u64::cast_from((address & 0x3ffff) >> 4) | layout
 }

@@ -2,7 +2,7 @@
 //!
 //! Rung 4 waits for each k-tile's loads, and then leaves the memory idle while it multiplies. Here
 //! shared memory has two slots. The next k-tile travels while this one is multiplied, and goes into
-//! the other slot, which also saves one of the two barriers.
+//! the other slot, which nobody is reading. That also saves one of the two barriers.
 //!
 //! ```text
 //!     load      │ 0 │ 1 │ 2 │ 3 │

@@ -4,6 +4,9 @@
 //! registers. At each depth it reads 8 numbers of A and 8 of B, and multiplies each with each: 16 reads
 //! feed 64 multiply-adds. Every load is 16 bytes wide.
 //!
+//! A k-tile is 8 deep, so each unit copies one quad of A and one of B. A's tile is stored transposed,
+//! so that a unit's eight rows lie side by side.
+//!
 //! The cube's 256 units lie 16 by 16 over its 128×128 tile of C. A unit's 8 columns are two quads half
 //! a tile apart, so that neighbouring units read neighbouring quads of B.
 //!
@@ -53,7 +56,7 @@ fn multiply(a_tile: &Shared<[f32]>, b_tile: &Shared<[Quad]>, sums: &mut Array<Qu
 
 #[cube(launch_unchecked)]
 fn register_tiles_kernel(a: &[Quad], b: &[Quad], c: &mut [Quad], n: usize, k: usize) {
-    // A's tile is stored transposed, so that a unit's eight rows lie side by side.
+    // Aligned to 16 bytes, so that four floats can be read at once.
     let mut a_tile = Shared::<[f32]>::new_aligned_slice(QUADS * 4, 16usize);
     let mut b_tile = Shared::<[Quad]>::new_slice(QUADS);
     let (unit, top, left) = (UNIT_POS_X as usize, CUBE_POS_Y as usize * SIDE, CUBE_POS_X as usize * SIDE);

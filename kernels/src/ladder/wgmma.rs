@@ -2,8 +2,8 @@
 //!
 //! TMA is a copy engine: given a *tensor map*, which describes a matrix, it copies a *box* of 64×64 to
 //! shared memory. With `wgmma`, a *warpgroup* of four planes has the tensor cores read operands there,
-//! so they never pass through registers. An *mbarrier* counts arrivals and bytes, and flips its *phase*
-//! when all have come.
+//! so they never pass through registers. An *mbarrier* counts the units that *arrive* at it and the bytes
+//! that are copied, and flips its *phase* when all have come. Each slot has two, `full` and `empty`.
 //!
 //! One unit, the producer, fills a ring of slots, and two warpgroups, the consumers, multiply them. A
 //! cube takes tile after tile, so the producer is well into the next one while the consumers store.
@@ -47,6 +47,7 @@ fn wgmma_kernel<E: Float>(
     tiles: u32,
     #[define(E)] _element: StorageType,
 ) {
+    // Each slot and its two mbarriers. TMA's pattern in a box repeats every 1,024 bytes.
     let mut memory =
         Shared::<[u64]>::new_aligned_slice(comptime![(SLOTS * (SLOT_BYTES / 8 + 2)) as usize], 1024usize);
     let (slots, unit) = (ptx::shared_address(&mut memory), UNIT_POS_X);
@@ -136,7 +137,8 @@ fn wgmma_kernel<E: Float>(
     }
 }
 
-/// A unit has two columns of every eight. Neighbours trade them, so that four units store 32 bytes in a row.
+/// A unit has two columns of every eight (see `ptx::wgmma`). Neighbours trade them, so that four units
+/// store 32 bytes in a row.
 #[cube]
 fn store<E: Float>(sums: &Array<f32>, c: &mut [Vector<E, Const<4>>], row: u32, left: u32, n: u32) {
     let is_odd = UNIT_POS_X % 2 == 1;

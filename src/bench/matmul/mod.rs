@@ -115,7 +115,7 @@ impl Problem {
         let spots = self.spots.iter().copied().zip(self.wanted.iter().copied());
         let (at, wanted) = spots.max_by(|&a, &b| miss(a).total_cmp(&miss(b))).unwrap_or_default();
         format!(
-            "At {}, C is {:.4} and should be {wanted:.4}. Check the indices, and that a barrier stands between writing shared memory and reading it.",
+            "At {}, C is {:.4} and should be {wanted:.4}. Check the indices, and that barriers stand between writing shared memory, reading it and writing it again.",
             place(at),
             got[at]
         )
