@@ -139,7 +139,11 @@ def training(page):
     fits_a_phone(page)
     button(page, "Keep this run").click()
     expect(watch).to_contain_text("Kept in reports/runs/")
-    assert len(list(Path("reports/runs").glob("*/summary.json"))) == 1
+    (kept,) = Path("reports/runs").glob("*/summary.json")
+    go(page, "Inspect")
+    expect(page.locator("#runs [aria-current]")).to_contain_text(kept.parent.name)
+    expect(page.locator("#runs")).not_to_contain_text("run 2")
+    go(page, "Train")
 
     page.check("#eager")
     page.get_by_label("dropout, as a slider").press("ArrowRight")

@@ -34,8 +34,11 @@ const [problem, inspection] = ["inspect-problem", "inspection"].map((id) => byId
 let drawn = { model: "", progress: "" };
 
 function showRuns() {
+  // A run that was kept is listed once, as its folder.
+  const keptIn = state.board.find((run) => run.id === state.model)?.kept;
+  const current = keptIn ? `folder:${keptIn.split("/").at(-1)}` : state.model;
   const own = state.board
-    .filter((run) => run.has_model)
+    .filter((run) => run.has_model && !run.kept)
     .reverse()
     .map(({ id, number, network, phase, step, steps, validation_accuracy, test_accuracy, after }) => ({
       id,
@@ -57,7 +60,7 @@ function showRuns() {
   }));
   const rows = [...own, ...stored].map(({ id, name, facts, accuracies, isOpenable }) => ({
     cells: [isOpenable ? link(name, () => choose(id)) : name, ...facts, ...accuracies.map(percent)],
-    isCurrent: id === state.model,
+    isCurrent: id === current,
   }));
   patch(byId("runs", HTMLElement), table(["run", "state", "done", "layers", "validation", "test"], rows));
 }
