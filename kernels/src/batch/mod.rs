@@ -21,7 +21,8 @@ use recipe::{Chosen, RecipeList};
 /// The label of a row that only pads a batch.
 pub const NO_LABEL: u32 = u32::MAX;
 
-const UNITS: usize = 64;
+/// Each of them works out the sample's place in the shuffle, so more would repeat more.
+const UNITS: usize = 32;
 
 /// Labelled greyscale images on the device, in pieces that each fit one buffer.
 #[derive(Clone)]

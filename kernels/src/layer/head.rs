@@ -16,8 +16,9 @@ use crate::reduce::{Operation, Team, across_team};
 use crate::softmax::{Loss, Target, Wanted, beats};
 use crate::{Buffer, Capabilities, Gpu, Matrix, Quad};
 
-/// A larger team would spend longer adding up its sums than it saves in making them.
-const MOST_UNITS: usize = 64;
+const MOST_ROWS: usize = 4;
+/// So many units hide a multiprocessor's waits for memory.
+const UNITS_A_PROCESSOR: usize = 512;
 
 pub struct Head<'a> {
     pub below: Slopes<'a>,
@@ -26,8 +27,26 @@ pub struct Head<'a> {
     pub loss: Loss<'a>,
     /// Gets the logits, and zeros in the padding.
     pub logits: &'a Matrix,
-    /// From [`Head::rows_a_cube`].
-    pub rows_a_cube: usize,
+    pub tiling: HeadTiling,
+}
+
+/// The rows that a cube takes, and the units that it has if they are wide enough.
+#[derive(Clone, Copy, Debug)]
+pub struct HeadTiling {
+    pub rows: usize,
+    pub units: usize,
+}
+
+impl HeadTiling {
+    /// For so many rows of all models.
+    pub fn choose(can: &Capabilities, all_rows: usize) -> Self {
+        // Rows that share a cube share its loads of the weights, but leave fewer cubes.
+        let rows = if all_rows / MOST_ROWS > can.processors { MOST_ROWS } else { 1 };
+        // Each unit has to add its sums to the team's, so teams are only as large as fills the device.
+        let most = if can.plane.is_some() { 128 } else { 64 };
+        let units = (UNITS_A_PROCESSOR * can.processors / (all_rows / rows)).clamp(32, most);
+        Self { rows, units: 1 << units.ilog2() }
+    }
 }
 
 /// One cube's work.
@@ -232,7 +251,6 @@ fn head_kernel<E: Float>(
 impl Head<'_> {
     /// Each unit keeps a sum for every class of every row in registers.
     const MAX_CLASSES: usize = 16;
-    const MOST_ROWS: usize = 4;
     const BUFFERS: usize = 10;
 
     /// Whether one launch can do. If not, it takes a product, a softmax and a `Backward`.
@@ -240,18 +258,12 @@ impl Head<'_> {
         classes <= Self::MAX_CLASSES && Self::BUFFERS <= can.max_buffers
     }
 
-    /// Rows that share a cube share its loads of the weights. That pays once a batch of `rows`
-    /// still leaves each multiprocessor more than one cube.
-    pub fn rows_a_cube(can: &Capabilities, rows: usize) -> usize {
-        if rows / Self::MOST_ROWS > can.processors { Self::MOST_ROWS } else { 1 }
-    }
-
     pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<()> {
-        let Self { below, weights, bias, loss, logits, rows_a_cube } = *self;
+        let Self { below, weights, bias, loss, logits, tiling } = *self;
         let (element, [models, outputs, width], rows) = (weights.element(), weights.shape(), logits.rows());
         expect_at_most("classes of a fused head", Self::MAX_CLASSES, loss.classes)?;
         expect_at_most("buffers of a fused head", gpu.can.max_buffers, Self::BUFFERS)?;
-        expect_multiple("most rows of a head's cube", rows_a_cube, Self::MOST_ROWS)?;
+        expect_multiple("most rows of a head's cube", tiling.rows, MOST_ROWS)?;
         below.output.expect("input of the head", element, [models, rows, width])?;
         loss.delta.expect("delta of the head", element, [models, rows, outputs])?;
         weights.expect_bias(bias, outputs)?;
@@ -264,18 +276,18 @@ impl Head<'_> {
             weights.stride(),
         );
         let (chain, target) = (below.chain()?, loss.target(logits)?);
-        let team = Team::new(&gpu.can, (width / 4).min(MOST_UNITS));
+        let team = Team::new(&gpu.can, (width / 4).min(tiling.units));
         // SAFETY: every buffer was checked against the rows, the width and the classes above, and
         // padded rows come in whole shares.
         unsafe {
             head_kernel::launch_unchecked(
                 &gpu.client,
-                gpu.grid(models * rows / rows_a_cube),
+                gpu.grid(models * rows / tiling.rows),
                 units(team.units),
                 layer,
                 chain,
                 target,
-                Share { rows: rows_a_cube, classes: loss.classes, team },
+                Share { rows: tiling.rows, classes: loss.classes, team },
                 element.storage(),
             )
         };

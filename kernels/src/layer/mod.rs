@@ -19,6 +19,6 @@ pub use backward::{Backward, Slopes};
 pub(crate) use backward::{Chain, ChainLaunch};
 pub use forward::{Dropout, Forward};
 pub use gradients::{Gradients, Sink};
-pub use head::Head;
+pub use head::{Head, HeadTiling};
 pub use initialise::initialise;
 pub use places::{Group, LayerPlaces};

@@ -124,6 +124,10 @@ impl Tiling {
         if element != Element::F32 {
             // Of `wgmma`'s, the largest that overlaps its epilogue.
             tilings.retain(|tiling| tiling.n == 128 && (tiling.m == 128 || !tiling.is_persistent()));
+            // Their epilogue's loads pass through L1, which gets what shared memory leaves.
+            for tiling in tilings.iter_mut().filter(|tiling| tiling.is_persistent()) {
+                tiling.loading = Loading::Tma(tiling.slots().min(4));
+            }
             // Tiles this small are done before TMA has fetched a tensor map.
             let loading = if can.cp_async { Loading::CpAsync(3) } else { Loading::Prefetch };
             tilings.push(Self::on_tensor_cores(can, [64, 64, 64], [2, 2], loading, 1));

@@ -1,7 +1,7 @@
 use cubecl::Runtime;
 use mnist_gpu_kernels::activation::Activation;
 use mnist_gpu_kernels::batch::NO_LABEL;
-use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Head, Slopes};
+use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Head, HeadTiling, Slopes};
 use mnist_gpu_kernels::matmul::Tiling;
 use mnist_gpu_kernels::reference::{argmax, log_softmax, product, random};
 use mnist_gpu_kernels::softmax::Loss;
@@ -194,7 +194,10 @@ pub fn softmax<R: Runtime>(gpu: &Gpu<R>) {
 
 pub fn head<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let shapes = [(1, 19, 3), (101, 37, 10), (5, 700, 16)];
-    for ((rows, width, classes), rows_a_cube) in shapes.into_iter().flat_map(|shape| [(shape, 1), (shape, 4)])
+    // From a small batch to a large group.
+    let tilings = [4, 16, 400].map(|each| HeadTiling::choose(&gpu.can, each * gpu.can.processors));
+    for ((rows, width, classes), tiling) in
+        shapes.into_iter().flat_map(|shape| tilings.map(|tiling| (shape, tiling)))
     {
         let (x, w, labels) = (
             Host::random(1, element, rows, width),
@@ -228,7 +231,7 @@ pub fn head<R: Runtime>(gpu: &Gpu<R>, element: Element) {
             bias: bias.upload(gpu, Element::F32).buffer(),
             loss,
             logits,
-            rows_a_cube,
+            tiling,
         }
         .launch(gpu)
         .unwrap();

@@ -3,7 +3,7 @@
 use cubecl::Runtime;
 use mnist_gpu_kernels::batch::{Recipe, Recipes, Samples, Window, gather};
 use mnist_gpu_kernels::conv::Accumulated;
-use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Group, Head, Slopes};
+use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Group, Head, HeadTiling, Slopes};
 use mnist_gpu_kernels::matmul::{Form, Product, Tiling};
 use mnist_gpu_kernels::softmax::Loss;
 use mnist_gpu_kernels::step::{Slot, StepParameters};
@@ -37,8 +37,8 @@ pub struct Passes {
     tilings: Vec<Tiling>,
     /// Of the product that carries a delta back into the convolutions.
     features_tiling: Tiling,
-    /// Rows for each cube of the head, shared with scoring for the same reason.
-    head_rows: usize,
+    /// Shared with scoring for the same reason.
+    head_tiling: HeadTiling,
     has_fused_head: bool,
 }
 
@@ -94,7 +94,7 @@ impl Passes {
                 .iter()
                 .map(|layer| Tiling::choose(&gpu.can, element, [tuned_models, tuned_rows, layer.outputs]))
                 .collect(),
-            head_rows: Head::rows_a_cube(&gpu.can, tuned_models * tuned_rows),
+            head_tiling: HeadTiling::choose(&gpu.can, tuned_models * tuned_rows),
             has_fused_head: layout.places.len() > 1 && Head::suits(&gpu.can, classes),
             layout,
         })
@@ -210,7 +210,7 @@ impl Passes {
         if self.has_fused_head {
             let delta = self.delta(top - 1, pass)?;
             let below = self.slopes(pass.slot, input, &delta);
-            return Head { below, weights, bias, loss, logits, rows_a_cube: self.head_rows }.launch(gpu);
+            return Head { below, weights, bias, loss, logits, tiling: self.head_tiling }.launch(gpu);
         }
         let product =
             Product { lhs: input, rhs: weights, form: Form::RightTransposed, tiling: self.tilings[top] };
