@@ -190,7 +190,7 @@ def draw(rows: list[Row], workloads: list[str], card: str, path: Path) -> None:
         times = [row["us_per_step"] for row in shown.values()]
         bars = axes.barh([row["peer"] for row in shown.values()], times, color=list(shown))
         axes.bar_label(bars, fmt="%.1f", padding=3)
-        axes.set(title=workload, xlabel="µs a step (lower is better)", xlim=(0, 1.2 * max(times)))
+        axes.set(title=workload, xlabel="µs a step (lower is better)", xlim=(0, 1.3 * max(times)))
         axes.invert_yaxis()
     figure.savefig(path, dpi=130)
 
