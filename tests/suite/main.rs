@@ -1,4 +1,4 @@
-//! All tests but the kernels' in one binary, since each binary links all of Burn.
+//! The integration tests, but for the kernels', in one binary, since each binary links all of Burn.
 //!
 //! `MNIST_GPU_TEST_BACKEND` picks the GPU: `wgpu` (the default, which takes a software adapter) or
 //! `cuda`. A test whose needs that device cannot meet is ignored, with the reason in its name;
