@@ -19,7 +19,7 @@ fn series(curves: &[Curve], measure: fn(&Tally) -> f64) -> Vec<Series> {
 
 fn accuracy(curves: &[Curve]) -> Lines {
     let series = series(curves, |tally| tally.accuracy() * 100.0);
-    Lines { x_label: "epoch".into(), y_label: "accuracy (%)", series, ..Lines::default() }
+    Lines { series, ..Lines::of_accuracy("epoch") }
 }
 
 /// The loss, and a close-up of the accuracy. `kept` is the epoch whose weights are the result.
@@ -28,7 +28,7 @@ pub fn curves(curves: &[Curve], kept: Option<usize>) -> Vec<Chart> {
     let accuracy = Lines { guide, ..accuracy(curves) };
     let series = series(curves, Tally::loss);
     let log_y = series.iter().flat_map(|series| &series.points).all(|point| point.1 > LEAST_LOG_LOSS);
-    let loss = Lines { y_label: "cross-entropy", log_y, series, ..accuracy.clone() };
+    let loss = Lines { y_label: "cross-entropy", y_limit: None, log_y, series, ..accuracy.clone() };
     // The first steps' accuracy would squeeze all the rest against the top.
     let later = accuracy.series.iter().flat_map(|Series { points, .. }| {
         points.iter().filter(|point| point.0 * 12.0 >= points[points.len() - 1].0)

@@ -44,11 +44,9 @@ pub fn reliability(evaluation: &Evaluation) -> Option<Chart> {
         [bin.confidence_sum, bin.correct as f64].map(|sum| 100.0 * sum / bin.samples as f64).into()
     });
     let lines = Lines {
-        x_label: "confidence (%)".into(),
-        y_label: "accuracy (%)",
         series: vec![Series::new(format!("bins of {FEWEST_IN_A_BIN} or more answers"), points.collect())],
         guide: Some((Guide::Diagonal(100.0), "as often right as sure".into())),
-        ..Lines::default()
+        ..Lines::of_accuracy("confidence (%)")
     };
     Some(Chart::lines("Reliability", lines))
 }

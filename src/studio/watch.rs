@@ -51,12 +51,7 @@ fn learning(shown: &Run, runs: &[Run]) -> Vec<Chart> {
 fn teaching(run: &Run) -> Vec<Chart> {
     let chart = |title: &str, name: &str, points: Vec<(f64, f64)>| {
         let (is_empty, series) = (points.is_empty(), vec![Series::new(name, points)]);
-        (!is_empty).then(|| {
-            Chart::lines(
-                title,
-                Lines { x_label: "step".into(), y_label: "accuracy (%)", series, ..Lines::default() },
-            )
-        })
+        (!is_empty).then(|| Chart::lines(title, Lines { series, ..Lines::of_accuracy("step") }))
     };
     let scores = || run.frames.iter().filter_map(|frame| Some((frame.step as f64, frame.scores?)));
     let drawings = scores().map(|(step, scores)| (step, scores.drawings * 100.0));

@@ -106,14 +106,8 @@ fn effect(journal: &Journal, ranks: &[Rank], axis: &Axis, axes: &[Axis]) -> Char
     let are_numbers = axis.values.iter().all(|value| value.parse::<f64>().is_ok());
     let named = places.iter().zip(&axis.values).map(|(&place, &name)| (place, name.into()));
     let x_ticks = if are_numbers && places.len() > MOST_TICKS { Vec::new() } else { named.collect() };
-    let lines = Lines {
-        x_label: axis.flag.into(),
-        y_label: "validation accuracy (%)",
-        log_x,
-        x_ticks,
-        series,
-        ..Lines::default()
-    };
+    let lines =
+        Lines { y_label: "validation accuracy (%)", log_x, x_ticks, series, ..Lines::of_accuracy(axis.flag) };
     Chart::lines(format!("Accuracy against {}", axis.flag), lines)
 }
 

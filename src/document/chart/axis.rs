@@ -13,6 +13,7 @@ pub struct Axis {
     is_log: bool,
     /// Empty if it is to choose them.
     ticks: Vec<f64>,
+    highest_tick: f64,
 }
 
 impl Axis {
@@ -25,11 +26,15 @@ impl Axis {
     ) -> Self {
         let decades = span(values.clone().map(f64::log10), margin);
         let is_wide = decades.end - decades.start > 1.0 || !ticks.is_empty();
-        if wants_log && is_wide && values.clone().next().is_some() {
-            Self { range: 10f64.powf(decades.start)..10f64.powf(decades.end), is_log: true, ticks }
-        } else {
-            Self { range: span(values, margin), is_log: false, ticks }
-        }
+        let is_log = wants_log && is_wide && values.clone().next().is_some();
+        let range =
+            if is_log { 10f64.powf(decades.start)..10f64.powf(decades.end) } else { span(values, margin) };
+        Self { range, is_log, ticks, highest_tick: f64::INFINITY }
+    }
+
+    /// Its margin gets no ticks above `highest`, give or take their rounding.
+    pub fn ticked_up_to(self, highest: Option<f64>) -> Self {
+        Self { highest_tick: highest.map_or(f64::INFINITY, |highest| highest + 1e-6), ..self }
     }
 
     pub fn label(&self, label: &str) -> String {
@@ -57,11 +62,13 @@ impl Ranged for Axis {
     }
 
     fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
-        match (self.ticks.is_empty(), self.is_log) {
+        let mut ticks = match (self.ticks.is_empty(), self.is_log) {
             (false, _) => self.ticks.clone(),
             (true, true) => self.logarithmic_ticks(),
             (true, false) => RangedCoordf64::from(self.range.clone()).key_points(hint),
-        }
+        };
+        ticks.retain(|&tick| tick <= self.highest_tick);
+        ticks
     }
 
     fn range(&self) -> Range<f64> {

@@ -53,6 +53,8 @@ pub struct Lines {
     pub x_ticks: Vec<(f64, String)>,
     /// Points below this are left out.
     pub y_floor: Option<f64>,
+    /// What no value can exceed, such as 100%.
+    pub y_limit: Option<f64>,
     pub series: Vec<Series>,
     /// With its name in the legend.
     pub guide: Option<(Guide, String)>,
@@ -64,6 +66,11 @@ fn style(series: usize, scale: i32) -> (ShapeStyle, bool) {
 }
 
 impl Lines {
+    /// An empty chart of accuracies in percent.
+    pub fn of_accuracy(x_label: &str) -> Self {
+        Self { x_label: x_label.into(), y_label: "accuracy (%)", y_limit: Some(100.0), ..Self::default() }
+    }
+
     pub(super) fn height(&self) -> i32 {
         PLOT_HEIGHT + (self.series.len() + usize::from(self.guide.is_some())) as i32 * LEGEND_LINE + 14
     }
@@ -94,7 +101,7 @@ impl Lines {
         let margin = if ticks.is_empty() { 0.02 } else { 0.5 / ticks.len() as f64 };
         [
             Axis::of(xs.into_iter(), self.log_x, margin, ticks),
-            Axis::of(ys.into_iter(), self.log_y, 0.04, Vec::new()),
+            Axis::of(ys.into_iter(), self.log_y, 0.04, Vec::new()).ticked_up_to(self.y_limit),
         ]
     }
 
@@ -193,5 +200,31 @@ impl Lines {
         let mut legend = chart.configure_series_labels();
         legend.position(SeriesLabelPosition::Coordinate(0, 0)).margin(2 * scale).legend_area_size(30 * scale);
         legend.label_font(canvas.font(TEXT)).draw().map_err(failed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Chart, svg};
+    use super::{Lines, Series};
+
+    /// The figures from 50 up in a chart of two accuracies, which are its vertical axis's.
+    fn ticks(accuracies: [f64; 2]) -> Vec<f64> {
+        let series = vec![Series::new("run", [1.0, 2.0].into_iter().zip(accuracies).collect())];
+        let chart = svg(&[Chart::lines("title", Lines { series, ..Lines::of_accuracy("epoch") })]).unwrap();
+        chart.lines().filter_map(|line| line.parse().ok()).filter(|&tick| tick >= 50.0).collect()
+    }
+
+    #[test]
+    fn the_highest_tick_of_a_perfect_score_is_100() {
+        assert_eq!(ticks([100.0, 100.0]).last(), Some(&100.0));
+    }
+
+    #[test]
+    fn close_accuracies_get_ticks_that_differ() {
+        for accuracies in [[99.99, 100.0], [99.04, 99.05]] {
+            let ticks = ticks(accuracies);
+            assert!(ticks.len() > 1 && ticks.is_sorted_by(|low, high| low < high), "{ticks:?}");
+        }
     }
 }
