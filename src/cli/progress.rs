@@ -46,6 +46,13 @@ impl Drop for Progress {
     }
 }
 
+fn time_left(seconds: f64) -> String {
+    match seconds {
+        600.0.. => format!("{} left", HumanDuration(Duration::from_secs(seconds as u64))),
+        _ => format!("{} s left", figure(seconds, 2)),
+    }
+}
+
 impl Watcher for Progress {
     fn advanced(&mut self, plan: &Plan, history: &History) {
         let (epochs, epoch) = (plan.config.epochs, plan.epoch_of(history.step - 1) + 1);
@@ -59,10 +66,7 @@ impl Watcher for Progress {
             figures(ended.map_or(history.current, |epoch| epoch.train))
         );
         let speed = format!("{} samples/s", count(rate as usize));
-        let left = match history.seconds * (1.0 / done - 1.0) {
-            seconds @ 600.0.. => format!("{} left", HumanDuration(Duration::from_secs(seconds as u64))),
-            seconds => format!("{} s left", figure(seconds, 2)),
-        };
+        let left = time_left(history.seconds * (1.0 / done - 1.0));
         let width = terminal::notice_width();
         if let Some((bar, width)) = self.bar.as_ref().zip(width) {
             let fields = [training.clone(), left.clone(), speed.clone()];
@@ -85,5 +89,14 @@ impl Watcher for Progress {
 
     fn wants_to_stop(&self) -> bool {
         self.interrupt.wants_to_stop()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_long_wait_is_told_in_minutes_or_hours() {
+        let told = [42.0, 1500.0, 10_800.0].map(super::time_left);
+        assert_eq!(told, ["42 s left", "25 minutes left", "3 hours left"]);
     }
 }
