@@ -121,13 +121,12 @@ fn tickets<R: Runtime>(gpu: &Gpu<R>, addend: Addend) -> Result<Row> {
     ))
 }
 
-fn kernels<R: Runtime>(gpu: &Gpu<R>, pixels: &[u8]) -> Result<Vec<Row>> {
-    let mut rows = vec![
-        counter(gpu, false)?,
-        counter(gpu, true)?,
-        histogram(gpu, pixels, false)?,
-        histogram(gpu, pixels, true)?,
-    ];
+fn kernels<R: Runtime>(gpu: &Gpu<R>, pixels: &[u8], notify: Notify) -> Result<Vec<Row>> {
+    notify("counters");
+    let mut rows = vec![counter(gpu, false)?, counter(gpu, true)?];
+    notify("histograms");
+    rows.extend([histogram(gpu, pixels, false)?, histogram(gpu, pixels, true)?]);
+    notify("types");
     for addend in Addend::ALL {
         rows.push(tickets(gpu, addend)?);
     }
@@ -175,12 +174,13 @@ fn accumulation(device: &Device, train: &Dataset, deterministic: bool) -> Result
 }
 
 pub fn run(device: &Device, train: &Dataset, notify: Notify) -> Result<Findings> {
-    notify("counters, histograms and types");
     let pixels =
         &train.pixels[..train.pixels.len().min(if device.software { 4 << 20 } else { 64 << 20 }) / 4 * 4];
-    let mut rows = with_accelerator!(device, on => kernels(&on.gpu, pixels), cpu => needs_gpu())?;
-    notify("gradient accumulation");
-    rows.extend([accumulation(device, train, false)?, accumulation(device, train, true)?]);
+    let mut rows = with_accelerator!(device, on => kernels(&on.gpu, pixels, notify), cpu => needs_gpu())?;
+    notify("gradients added with atomics");
+    rows.push(accumulation(device, train, false)?);
+    notify("gradients added in order");
+    rows.push(accumulation(device, train, true)?);
 
     let table = Table::of(
         &rows,
