@@ -3,10 +3,12 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use indicatif::HumanDuration;
 
 use crate::Result;
 use crate::formats::{self, damaged};
@@ -80,6 +82,12 @@ pub fn count(number: usize) -> String {
 /// 1 step, or 1,080 steps.
 pub fn counted(number: usize, thing: &str) -> String {
     format!("{} {thing}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// For a line of progress, if the wait is long enough to be worth telling.
+pub fn time_left(spent: Duration, done: usize, to_do: usize) -> String {
+    let left = spent.checked_div(done as u32).unwrap_or_default() * to_do as u32;
+    if left.as_secs() < 10 { String::new() } else { format!(" (about {} left)", HumanDuration(left)) }
 }
 
 /// How this program was started: by Cargo, or by its name.

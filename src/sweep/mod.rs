@@ -8,9 +8,7 @@ mod ranking;
 mod results;
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
-
-use indicatif::HumanDuration;
+use std::time::Instant;
 
 pub use grid::{Setting, settings};
 pub use journal::Journal;
@@ -23,17 +21,12 @@ use crate::engine::{Plan, Resident, Start};
 use crate::error::Kind;
 use crate::files::Folder;
 use crate::scoring::Evaluation;
+use crate::text::time_left;
 use crate::train::{self, Ending, Task, Watcher};
 use crate::{Error, Result};
 use groups::Group;
 use journal::{Score, Trial};
 use ranking::Standing;
-
-/// For a line of progress, if the wait is long enough to be worth telling.
-fn time_left(spent: Duration, done: usize, to_do: usize) -> String {
-    let left = spent.checked_div(done as u32).unwrap_or_default() * to_do as u32;
-    if left.as_secs() < 10 { String::new() } else { format!(" (about {} left)", HumanDuration(left)) }
-}
 
 fn trial_file(folder: &Folder, trial: usize) -> PathBuf {
     folder.join(&format!("trial-{trial}.safetensors"))
