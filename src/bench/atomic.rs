@@ -134,7 +134,7 @@ fn kernels<R: Runtime>(gpu: &Gpu<R>, pixels: &[u8], notify: Notify) -> Result<Ve
 }
 
 /// Trains a small network on a large batch, which is summed in slices, twice from one seed.
-fn accumulation(device: &Device, train: &Dataset, deterministic: bool) -> Result<Row> {
+fn accumulation(device: &Device, train: &Dataset, deterministic: bool, notify: Notify) -> Result<Row> {
     let (batch_size, most) = if device.software { (2048, 4096) } else { (4096, usize::MAX) };
     let train = train.select(0..train.len().min(most));
     let config = Config {
@@ -150,7 +150,7 @@ fn accumulation(device: &Device, train: &Dataset, deterministic: bool) -> Result
     let agrees = Reference::new(&plan, &sets)?.check(device, mode)?.holds();
     let run = || -> Result<_> {
         let mut engine = engine::start(device, mode, &sets, engine::Start::afresh(&plan))?;
-        let seconds = Spread::of(step::time_epochs(device, engine.as_mut(), &plan)?);
+        let seconds = Spread::of(step::time_epochs(device, engine.as_mut(), &plan, notify)?);
         Ok((
             engine.strategy(),
             seconds,
@@ -178,9 +178,9 @@ pub fn run(device: &Device, train: &Dataset, notify: Notify) -> Result<Findings>
         &train.pixels[..train.pixels.len().min(if device.software { 4 << 20 } else { 64 << 20 }) / 4 * 4];
     let mut rows = with_accelerator!(device, on => kernels(&on.gpu, pixels, notify), cpu => needs_gpu())?;
     notify("gradients added with atomics");
-    rows.push(accumulation(device, train, false)?);
+    rows.push(accumulation(device, train, false, notify)?);
     notify("gradients added in order");
-    rows.push(accumulation(device, train, true)?);
+    rows.push(accumulation(device, train, true, notify)?);
 
     let table = Table::of(
         &rows,

@@ -1,6 +1,6 @@
 //! `bench step`: one training step, defined as in `reports/peers/python_peers.py`.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
@@ -15,10 +15,12 @@ use crate::document::chart::Bar;
 use crate::document::{Block, Table, number, or_dash, percent};
 use crate::engine::{self, Engine, Plan, Resident, Sets, Start};
 use crate::scoring::Evaluation;
-use crate::text::count;
+use crate::text::{count, time_left};
 
 /// One epoch to warm up, and five to time.
 const EPOCHS: usize = 6;
+/// The end of an epoch that took this long is announced.
+const LONG_EPOCH: Duration = Duration::from_secs(5);
 /// On a slow device the epochs are cut short, to keep a workload to about this long.
 const BUDGET_SECONDS: f64 = 15.0;
 /// Operations a second to expect of a software adapter, until one workload has been timed.
@@ -105,17 +107,29 @@ fn operations(plan: &Plan) -> f64 {
 }
 
 /// Seconds a step in each epoch after the first. `advance` returns when the device is done.
-pub(super) fn time_epochs(device: &Device, engine: &mut dyn Engine, plan: &Plan) -> Result<Vec<f64>> {
-    let steps = plan.steps_per_epoch();
-    let mut epoch = |epoch: usize| {
+pub(super) fn time_epochs(
+    device: &Device,
+    engine: &mut dyn Engine,
+    plan: &Plan,
+    notify: Notify,
+) -> Result<Vec<f64>> {
+    let (steps, epochs) = (plan.steps_per_epoch(), plan.config.epochs);
+    let epoch = |epoch: usize| {
         let start = Instant::now();
-        engine
-            .advance(epoch * steps..(epoch + 1) * steps)
-            .map(|_| start.elapsed().as_secs_f64() / steps as f64)
+        engine.advance(epoch * steps..(epoch + 1) * steps)?;
+        let spent = start.elapsed();
+        // A fast device is never left idle for a notice.
+        if spent >= LONG_EPOCH {
+            notify(&format!(
+                "  epoch {} of {epochs} done{}",
+                epoch + 1,
+                time_left(spent, 1, epochs - 1 - epoch)
+            ));
+        }
+        Ok(spent.as_secs_f64() / steps as f64)
     };
     wake(device)?;
-    epoch(0)?;
-    (1..plan.config.epochs).map(epoch).collect()
+    Ok((0..epochs).map(epoch).collect::<Result<Vec<_>>>()?.split_off(1))
 }
 
 #[derive(Default, Serialize)]
@@ -155,6 +169,7 @@ fn measure(
     workload: &Workload,
     repeats @ Repeats { seeds, models }: Repeats,
     pace: Option<f64>,
+    notify: Notify,
 ) -> Result<Row> {
     let (plan, _) = workload.plan(data, 1)?;
     engine::check_fit(device, mode, &plan)?;
@@ -188,7 +203,9 @@ fn measure(
     let mut resident = Resident::new(device);
     for seed in 0..seeds {
         let engine = resident.start(mode, &sets, Start::Afresh(&repeats.plans(&plan, seed)))?;
-        seconds.extend(time_epochs(device, engine, &plan)?.into_iter().map(|all| all / f64::from(models)));
+        seconds.extend(
+            time_epochs(device, engine, &plan, notify)?.into_iter().map(|all| all / f64::from(models)),
+        );
         for (test, model) in data.test.iter().flat_map(|test| (0..models).map(move |model| (test, model))) {
             let model = plan.model(engine.result(model.into())?);
             test_accuracies.push(Evaluation::of(device, mode, &model, test)?.accuracy);
@@ -223,7 +240,7 @@ pub fn run(
     for workload in workloads {
         notify(&workload.name);
         let pace = rows.iter().filter_map(|row| row.tflops).reduce(f64::max).map(|tflops| tflops * 1e12);
-        rows.push(measure(device, mode, data, workload, repeats, pace)?);
+        rows.push(measure(device, mode, data, workload, repeats, pace, notify)?);
     }
     let table = Table::of(
         &rows,
