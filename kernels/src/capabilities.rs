@@ -38,6 +38,8 @@ pub struct Capabilities {
     /// Whether they take Hopper's `wgmma`, which later cards dropped.
     pub wgmma: bool,
     pub float_atomics: bool,
+    /// Whether one atomic instruction adds four floats.
+    pub vector_atomics: bool,
     pub cp_async: bool,
     /// Whether the tensor memory accelerator copies whole tiles.
     pub tma: bool,
@@ -73,7 +75,9 @@ impl Capabilities {
                 n: side,
                 k: side,
             };
-            fixed_planes && features.matmul.cmma.contains(&config)
+            fixed_planes
+                && features.matmul.cmma.contains(&config)
+                && !emulates_tensor_cores(&properties.identity.name)
         };
         let listed = Self {
             plane: fixed_planes.then_some(hardware.plane_size_max as usize),
@@ -85,6 +89,7 @@ impl Capabilities {
                     .any(|mma| (mma.m, mma.n, mma.k, mma.a_type) == (16, 8, 16, Element::Bf16.storage())),
             tensor_cores: TensorCores { bf16: multiplies(Element::Bf16), f16: multiplies(Element::F16) },
             float_atomics: adds_atomically(client, Element::F32.storage(), 1),
+            vector_atomics: false,
             cp_async: false,
             tma: features.tma.contains(Tma::Base),
             wgmma: false,
@@ -111,6 +116,7 @@ impl Capabilities {
         self.tensor_cores.bf16 &= architecture >= 80;
         self.tma &= has_copy_engine(architecture);
         self.cp_async = architecture >= 80;
+        self.vector_atomics = architecture >= 90;
         self.wgmma = architecture == 90;
         // Before Volta each launch allocates a buffer for its scalars, which a graph cannot record.
         self.graphs = architecture >= 70;
@@ -130,6 +136,14 @@ impl Capabilities {
 /// The compute capability that kernels are compiled for, such as 75 for a T4. `None` off CUDA.
 pub fn cuda_architecture(device: &DeviceProperties) -> Option<u32> {
     device.identity.fingerprint.strip_prefix("ptx_sm")?.parse().ok()
+}
+
+/// Turing's smaller chips take the tensor cores' instructions, but run them far slower than plain f32.
+/// Only their names tell them from the T4 and the RTX 20 series.
+fn emulates_tensor_cores(device_name: &str) -> bool {
+    const MODELS: [&str; 12] =
+        ["1630", "1650", "1660", "MX450", "MX550", "T400", "T500", "T550", "T600", "T1000", "T1200", "T2000"];
+    device_name.split(' ').any(|word| MODELS.contains(&word))
 }
 
 /// Whether TMA is done in hardware. The RTX 50 series (sm_12x) only emulates them.
@@ -161,6 +175,7 @@ impl Capabilities {
             tensor_cores: TensorCores::default(),
             mma: false,
             float_atomics: false,
+            vector_atomics: false,
             cp_async: false,
             tma: false,
             wgmma: false,

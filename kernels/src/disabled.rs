@@ -42,6 +42,8 @@ pub(crate) fn hide(can: &mut Capabilities, on_wgpu: bool) {
     can.float_atomics &= !contains("atomics");
     can.cp_async &= !contains("async-copies");
     can.tma &= !hides_tma();
+    // Hiding TMA is the way to use an old toolkit, and those do not know this instruction either.
+    can.vector_atomics &= !hides_tma();
     can.wgmma &= can.tma && !contains("wgmma");
     can.mma &= !contains("mma");
     can.graphs &= !contains("graphs");

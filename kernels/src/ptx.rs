@@ -202,12 +202,13 @@ fn tensor_map() -> String {
     format!("\"l\"((const char*)a0 + {TENSOR_MAP_BYTES} * a1)")
 }
 
-/// Comes before a unit's first use of a map, in case TMA remembers another at that address.
+/// Comes before a unit's first use of a map, in case TMA remembers another at that address. The maps
+/// are copied from the host, so the fence has the scope of the whole system.
 #[cube]
 #[allow(unused_variables)]
 pub fn acquire_tensor_map(maps: &[u32], map: u32) {
     intrinsic!(|scope| {
-        let ptx = format!("fence.proxy.tensormap::generic.acquire.gpu [%0], {TENSOR_MAP_BYTES};");
+        let ptx = format!("fence.proxy.tensormap::generic.acquire.sys [%0], {TENSOR_MAP_BYTES};");
         let text = format!("asm volatile({ptx:?} :: {} : \"memory\")", tensor_map());
         statement(scope, &text, vec![pointer!(scope, maps), map.expand])
     })

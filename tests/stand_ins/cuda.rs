@@ -32,6 +32,12 @@ fn fails(fault: &str, status: Status) -> Status {
     if std::env::var("STAND_IN_FAULT").is_ok_and(|wanted| wanted == fault) { status } else { SUCCESS }
 }
 
+/// The card's name is `STAND_IN_NAME`, if that is set.
+fn name() -> [u8; 32] {
+    let name = std::env::var("STAND_IN_NAME").unwrap_or("Stand-in".into());
+    std::array::from_fn(|at| name.as_bytes().get(at).copied().unwrap_or(0))
+}
+
 /// Defines functions that store a value through their first argument, and succeed.
 macro_rules! answer {
     ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $value:expr;)+) => {$(
@@ -83,7 +89,7 @@ answer! {
     cuDriverGetVersion() -> i32 = 13_000;
     cuDeviceGetCount() -> i32 = 1;
     cuDeviceGet() -> i32 = 0;
-    cuDeviceGetName() -> [u8; 9] = *b"Stand-in\0";
+    cuDeviceGetName() -> [u8; 32] = name();
     cuDeviceTotalMem_v2() -> usize = 8 << 30;
     cuMemGetInfo_v2() -> usize = (card()[3] as usize) << 20;
     cuDeviceGetAttribute(attribute: i32) -> i32 = describe(attribute);

@@ -176,7 +176,7 @@ impl Accumulated<'_> {
         }
         let most = (samples * conv.input.pixels() / THINNEST_SLICE).min(copies.unwrap_or(usize::MAX));
         let slices = (CUBES_A_PROCESSOR * gpu.can.processors / cubes).min(most).max(1);
-        let atomic = copies.is_none().then(|| AtomicAddLaunch::new(gradients.arg()));
+        let atomic = copies.is_none().then(|| AtomicAddLaunch::new(gradients.arg(), gpu.can.vector_atomics));
         let plain = copies.is_some().then(|| PlainAddLaunch::new(gradients.arg()));
         let sink = EitherAddLaunch::new(atomic.into_iter().collect(), plain.into_iter().collect());
         Ok((SlicedLaunch::new(sink, start, copies.map_or(0, |_| len), slices), slices))

@@ -291,7 +291,10 @@ impl Gradients {
             }
             Sink::Atomic(gradients) => {
                 gradients.expect("gradients", Element::F32, self.parameters)?;
-                launch!(atomic_gradients_kernel, AtomicAddLaunch::new(gradients.arg()));
+                launch!(
+                    atomic_gradients_kernel,
+                    AtomicAddLaunch::new(gradients.arg(), gpu.can.vector_atomics)
+                );
             }
             Sink::Ordered(gradients) => {
                 gradients.expect("gradients", Element::F32, self.parameters * self.slices)?;

@@ -67,8 +67,7 @@ impl<R: Runtime> Chunks<R> {
         let layout = training_layout(plan, group, sets.validation.as_ref().map_or(0, Dataset::len));
         let mut passes =
             Passes::new(gpu, element, layout, [tuned_models(plan, group), padded(plan.batch)], length)?;
-        passes.class_weights =
-            plan.class_weights.as_ref().map(|weights| gpu.upload(Element::F32, weights)).transpose()?;
+        plan.class_weights.iter().try_for_each(|weights| passes.weigh_classes(gpu, weights))?;
         let mut chunks = Self {
             gpu: gpu.clone(),
             step: Step::new(gpu, passes, plan)?,
@@ -107,7 +106,7 @@ impl<R: Runtime> Chunks<R> {
         let config = &plan.config;
         StepParameters {
             rate: plan.rate(step) as f32,
-            gradient_scale: 1.0 / (plan.positions(step).len() as f32 * self.step.passes.gradient_scale()),
+            gradient_scale: 1.0 / (plan.positions(step).len() as f32 * self.step.passes.gradient_scale),
             corrections: plan
                 .betas
                 .map(|beta| (1.0 - f64::from(beta).powf((step + 1) as f64)).recip() as f32),

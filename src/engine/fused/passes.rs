@@ -15,6 +15,14 @@ use crate::network::Tensors;
 
 /// f16 loses precision below 6e-5, so its gradients are scaled up on their way down the network.
 const F16_GRADIENT_SCALE: f32 = 256.0;
+/// The largest scaled gradient of a logit. f16 ends at 65,504, and gradients can grow in the layers below.
+const F16_LARGEST_GRADIENT: f32 = 2048.0;
+
+/// The scale of f16 gradients, which is a power of two. It is lowered for a heavily weighted class.
+fn f16_gradient_scale(class_weights: &[f32]) -> f32 {
+    let heaviest = class_weights.iter().copied().fold(1.0, f32::max);
+    (F16_LARGEST_GRADIENT / heaviest).log2().floor().exp2().min(F16_GRADIENT_SCALE)
+}
 
 #[derive(Clone)]
 pub struct Passes {
@@ -29,7 +37,9 @@ pub struct Passes {
     pub outcomes: Buffer,
     /// The parameters of each prepared step, and last those of scoring; each for every model.
     pub steps: Buffer,
-    pub class_weights: Option<Buffer>,
+    class_weights: Option<Buffer>,
+    /// The factor by which all gradients are too large until the optimizer takes them.
+    pub gradient_scale: f32,
     convolutions: Convolutions,
     logits: Buffer,
     /// For each dense layer, the tiling of products as wide as its output. Scoring uses the same ones
@@ -88,6 +98,7 @@ impl Passes {
             steps: gpu
                 .upload_words(bytemuck::cast_slice(&vec![StepParameters::scoring(); (slots + 1) * models]))?,
             class_weights: None,
+            gradient_scale: if element == Element::F16 { F16_GRADIENT_SCALE } else { 1.0 },
             logits: gpu.empty(Element::F32, models * layout.rows * padded(classes))?,
             tilings: layout
                 .places
@@ -119,8 +130,12 @@ impl Passes {
         self.steps.len() / StepParameters::WORDS / self.models() - 1
     }
 
-    pub fn gradient_scale(&self) -> f32 {
-        if self.deltas.element() == Element::F16 { F16_GRADIENT_SCALE } else { 1.0 }
+    pub fn weigh_classes<R: Runtime>(&mut self, gpu: &Gpu<R>, weights: &[f32]) -> Result<()> {
+        self.class_weights = Some(gpu.upload(Element::F32, weights)?);
+        if self.deltas.element() == Element::F16 {
+            self.gradient_scale = f16_gradient_scale(weights);
+        }
+        Ok(())
     }
 
     /// Fills the first `rows` rows of prepared inputs.
@@ -203,7 +218,7 @@ impl Passes {
             labels: &self.labels.slice(pass.index * labels, labels)?,
             classes,
             class_weights: self.class_weights.as_ref(),
-            scale: self.gradient_scale(),
+            scale: self.gradient_scale,
             outcomes: &self.outcomes.slice(pass.index * outcomes, outcomes)?,
             delta: &self.delta(top, pass)?,
         };
@@ -293,4 +308,17 @@ impl Passes {
 /// With no gaps.
 fn stack(buffer: &Buffer, start: usize, shape @ [_, rows, cols]: [usize; 3]) -> Result<Matrix> {
     buffer.stack(start, shape, rows * cols)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::f16_gradient_scale;
+
+    #[test]
+    fn a_heavy_class_lowers_the_scale_of_f16_gradients() {
+        assert_eq!(
+            [1.5, 300.0, 1e6].map(|heaviest| f16_gradient_scale(&[0.5, heaviest])),
+            [256.0, 4.0, 1.0 / 512.0]
+        );
+    }
 }

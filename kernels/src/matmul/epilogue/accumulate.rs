@@ -1,25 +1,26 @@
 //! Epilogues that add their sums to gradients in memory.
 
-use cubecl::frontend::comptime::device_properties;
 use cubecl::prelude::*;
 
 use super::{Epilogue, EpilogueExpand, Quads};
-use crate::{Quad, cuda_architecture, ptx};
+use crate::{Quad, ptx};
 
 /// For gradients that other cubes add to at the same time.
 #[derive(CubeLaunch, CubeType)]
 pub struct AtomicAdd {
     gradients: Box<[Atomic<f32>]>,
+    /// Whether one instruction adds all four numbers of a quad.
+    #[cube(comptime)]
+    has_vector_atomics: bool,
 }
 
 #[cube]
 impl Epilogue for AtomicAdd {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
-        let device = device_properties();
         #[unroll]
         for i in 0..count {
             let sum = sums[i];
-            if comptime![cuda_architecture(&device) >= Some(90)] {
+            if comptime![self.has_vector_atomics] {
                 let (x, y, z, w) =
                     (sum.extract(0usize), sum.extract(1usize), sum.extract(2usize), sum.extract(3usize));
                 ptx::atomic_add_quad(&mut self.gradients, at.index(i), x, y, z, w);
