@@ -168,7 +168,7 @@ impl BenchArgs {
             "precision",
             "test-data",
         ];
-        let data = ["data", "split", "label-column", "prepare", "class-names"];
+        let data = ["data", "split", "label-column", "label-case", "prepare", "class-names"];
         match self.subject {
             Subject::Step => vec!["class-names", "shape"],
             Subject::Atomic => [&step[..], &["class-names", "shape"]].concat(),

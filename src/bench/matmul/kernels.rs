@@ -1,7 +1,9 @@
 //! The kernels that `bench matmul` times: the ladder's rungs, training's kernel, and a reader's own.
 
+use std::time::Instant;
+
 use cubecl::Runtime;
-use mnist_gpu_kernels::ladder::Rung;
+use mnist_gpu_kernels::ladder::{GRANULE, Rung};
 use mnist_gpu_kernels::matmul::{Form, Product, Tiling};
 use mnist_gpu_kernels::{Capabilities, Element, Gpu, KernelError, Matrix, Recording};
 
@@ -11,6 +13,8 @@ use crate::device::{Device, needs_gpu, with_accelerator};
 
 /// Products in one graph, so that a small one is not timed as the cost of a launch.
 const RECORDED: usize = 8;
+/// Windows resets a GPU that spends 2 s on one submission.
+const LONGEST_LAUNCH_SECONDS: f64 = 0.5;
 
 /// A matmul from outside, as in `examples/my_kernel.rs`.
 pub trait Matmul {
@@ -42,33 +46,26 @@ impl Kernel {
         Rung::ALL.map(Self::Rung).into_iter().chain([false, true].map(|mixed| Self::Training { mixed }))
     }
 
-    /// What the course calls it.
+    /// The name, after the rung's number if it is a rung.
     pub fn label(self) -> String {
-        let name = match self {
-            Self::Rung(Rung::RegisterTiles) => "register tiles",
-            Self::Training { mixed: false } => "training's",
-            Self::Training { mixed: true } => "training's mixed",
-            _ => self.name(),
-        };
         match Rung::ALL.iter().position(|&rung| self == Self::Rung(rung)) {
-            Some(below) => format!("{}. {name}", below + 1),
-            None => name.into(),
+            Some(below) => format!("{}. {}", below + 1, self.name()),
+            None => self.name().into(),
         }
     }
 
-    /// What JSON calls it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Rung(Rung::Naive) => "naive",
             Self::Rung(Rung::Coalesced) => "coalesced",
             Self::Rung(Rung::SharedTiles) => "shared tiles",
-            Self::Rung(Rung::RegisterTiles) => "register blocks",
+            Self::Rung(Rung::RegisterTiles) => "register tiles",
             Self::Rung(Rung::DoubleBuffering) => "double buffering",
             Self::Rung(Rung::Wmma) => "WMMA",
             Self::Rung(Rung::Padding) => "padding",
             Self::Rung(Rung::Wgmma) => "TMA and wgmma",
             Self::Training { mixed: false } => "training's f32",
-            Self::Training { mixed: true } => "tensor cores",
+            Self::Training { mixed: true } => "training's mixed",
         }
     }
 
@@ -98,11 +95,18 @@ pub fn matrices<R: Runtime>(
     ])
 }
 
+/// How many of a product's rows one launch may compute, if [`GRANULE`] of them take so many seconds.
+fn band_rows(seconds: f64, rows: usize) -> usize {
+    ((LONGEST_LAUNCH_SECONDS / seconds) as usize).clamp(1, rows / GRANULE) * GRANULE
+}
+
 /// A kernel with its matrices.
 #[derive(Clone)]
 pub struct Job {
     kernel: Kernel,
     pub matrices: [Matrix; 3],
+    /// The rows of the output that one launch computes.
+    band_rows: usize,
 }
 
 impl Job {
@@ -115,11 +119,39 @@ impl Job {
     ) -> Result<Self> {
         let elements =
             kernel.elements(&gpu.can).ok_or(KernelError::Unsupported("tensor cores for that kernel"))?;
-        Ok(Self { kernel, matrices: matrices(gpu, elements, shape, a, b)? })
+        Ok(Self { kernel, matrices: matrices(gpu, elements, shape, a, b)?, band_rows: shape[0] })
+    }
+
+    /// Times one band of rows. If the whole product would take too long, it is cut into several launches.
+    pub fn in_short_launches<R: Runtime>(self, gpu: &Gpu<R>) -> Result<Self> {
+        let launch = || self.launch_rows(gpu, 0, GRANULE).and_then(|()| gpu.sync());
+        // The first launch compiles the kernel.
+        launch()?;
+        let start = Instant::now();
+        launch()?;
+        Ok(Self { band_rows: band_rows(start.elapsed().as_secs_f64(), self.band_rows), ..self })
     }
 
     pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> mnist_gpu_kernels::Result<()> {
+        let rows = self.matrices[2].rows();
+        for first in (0..rows).step_by(self.band_rows) {
+            if first > 0 {
+                gpu.sync()?;
+            }
+            self.launch_rows(gpu, first, self.band_rows.min(rows - first))?;
+        }
+        Ok(())
+    }
+
+    fn launch_rows<R: Runtime>(
+        &self,
+        gpu: &Gpu<R>,
+        first: usize,
+        rows: usize,
+    ) -> mnist_gpu_kernels::Result<()> {
         let [lhs, rhs, output] = &self.matrices;
+        let band = |matrix: &Matrix| matrix.buffer().matrix(first * matrix.cols(), rows, matrix.cols());
+        let (lhs, output) = (&band(lhs)?, &band(output)?);
         match self.kernel {
             Kernel::Rung(rung) => rung.multiply(gpu, lhs, rhs, output),
             Kernel::Training { .. } => {
@@ -144,5 +176,13 @@ impl Job {
             median: all.median / RECORDED as f64,
             half_range: all.half_range / RECORDED as f64,
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_slow_product_is_cut_into_short_launches() {
+        assert_eq!([0.001, 0.2, 1.0].map(|seconds| super::band_rows(seconds, 4096)), [4096, 512, 256]);
     }
 }

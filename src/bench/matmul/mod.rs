@@ -156,7 +156,7 @@ fn measure<R: BurnRuntime>(
             rows.push(problem.row(kernel.name(), None, Timed::default()));
             continue;
         };
-        let job = Job::new(gpu, kernel, shape, a, b)?;
+        let job = Job::new(gpu, kernel, shape, a, b)?.in_short_launches(gpu)?;
         job.launch(gpu)?;
         let precision = if operands == Element::F32 { Arithmetic::F32 } else { Arithmetic::Mixed };
         rows.push(problem.judge(
