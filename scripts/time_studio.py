@@ -16,6 +16,7 @@ from collections.abc import Callable
 from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 # Of the pictures that the page sends.
 SIDE = 140
@@ -38,10 +39,11 @@ def seven() -> bytes:
 class Studio:
     def __init__(self, process: "subprocess.Popen[str]") -> None:
         self.pid = process.pid
-        self.connection = HTTPConnection(next(iter(process.stdout or [])).split("/")[2])
+        address = urlsplit(next(iter(process.stdout or [])).strip())
+        self.connection, self.token = HTTPConnection(address.netloc), address.query
 
     def call(self, path: str, body: bytes | None = None) -> Any:
-        self.connection.request("GET" if body is None else "POST", f"/api/{path}", body)
+        self.connection.request("GET" if body is None else "POST", f"/api/{path}&{self.token}", body)
         answer = json.load(self.connection.getresponse())
         if "error" in answer:
             raise SystemExit(answer["error"])
@@ -56,7 +58,7 @@ class Studio:
         return run
 
     def train(self, settings: dict[str, str]) -> None:
-        self.call("train?tab=timer", json.dumps(settings).encode())
+        self.call("train?tab=timer&may_drop=true", json.dumps(settings).encode())
         run = self.last_run()
         self.call(f"frame?run={run['number']}&nth={run['frames'] - 1}")
         self.call(f"curves?run={run['number']}")
@@ -96,7 +98,7 @@ def main() -> None:
             model = studio.last_run()["id"]
             studio.measure("strokes", args.strokes, lambda _: studio.call(f"read?model={model}", picture))
         finally:
-            process.terminate()
+            process.kill()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 //! Writing files so that a crash or a full disk never leaves half of one.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -8,17 +9,37 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::text::list;
 use crate::{Error, Result};
 
 const PARTIAL: &str = ".partial-";
 const LOCK: &str = ".lock";
 
+/// The folder that holds a file, also for a bare name.
+pub fn parent_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The CRC-32 of some bytes.
+pub fn checksum(bytes: &[u8]) -> u32 {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum()
+}
+
+/// The folder for what the program keeps between runs, all of which is safe to delete.
+pub fn cache_folder() -> Option<PathBuf> {
+    std::env::var_os("MNIST_GPU_CACHE")
+        .map(PathBuf::from)
+        .or_else(|| Some(dirs::cache_dir()?.join("mnist-gpu")))
+}
+
 /// Replaces `path` in one step, once its new contents are on the disk.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     let attempt = || {
-        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut partial =
-            tempfile::Builder::new().prefix(PARTIAL).make_in(folder, |path| fs::File::create_new(path))?;
+        let mut partial = tempfile::Builder::new()
+            .prefix(PARTIAL)
+            .make_in(parent_of(path), |path| fs::File::create_new(path))?;
         partial.as_file_mut().write_all(contents.as_ref())?;
         partial.as_file().sync_data()?;
         partial.persist(path).map(drop).map_err(|failure| failure.error)
@@ -35,17 +56,34 @@ pub fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_slice(&bytes).map_err(|cause| Error::file(path, format!("is damaged: {cause}")))
 }
 
-/// Writes rows as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe.
-pub fn write_csv(path: &Path, rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
-    let as_text = |cell: String| {
-        let number = cell.parse::<f64>().is_ok_and(f64::is_finite);
-        if cell.starts_with(['=', '+', '-', '@', '\t', '\r']) && !number { format!("'{cell}") } else { cell }
-    };
-    let mut csv = csv::Writer::from_writer(Vec::new());
+/// Whether a spreadsheet would run a cell as a formula. Signs alone, such as `+` or `<=`, are text to it.
+fn is_formula(cell: &str) -> bool {
+    cell.trim_start().starts_with(['=', '+', '-', '@'])
+        && cell.contains(|c: char| c.is_alphanumeric() || c == '"')
+        && !cell.trim().parse::<f64>().is_ok_and(f64::is_finite)
+}
+
+/// The warning that some cells get an apostrophe in CSV files, if any do.
+pub fn formula_warning(cells: &[String]) -> Option<String> {
+    let formulas: Vec<String> = cells.iter().filter(|cell| is_formula(cell)).cloned().collect();
+    (!formulas.is_empty()).then(|| {
+        format!(
+            "a spreadsheet would run these as formulas, so in CSV files they get a leading apostrophe: {}",
+            list(&formulas)
+        )
+    })
+}
+
+/// Writes rows as CSV. Formulas get a leading apostrophe, and the warning about that is returned.
+pub fn write_csv(path: &Path, rows: impl IntoIterator<Item = Vec<String>>) -> Result<Option<String>> {
+    let (mut csv, mut formulas) = (csv::Writer::from_writer(Vec::new()), BTreeSet::new());
     for row in rows {
-        csv.write_record(row.into_iter().map(as_text)).map_err(|cause| Error::writing(path, cause))?;
+        formulas.extend(row.iter().filter(|cell| is_formula(cell)).cloned());
+        let cells = row.into_iter().map(|cell| if is_formula(&cell) { format!("'{cell}") } else { cell });
+        csv.write_record(cells).map_err(|cause| Error::writing(path, cause))?;
     }
-    write(path, csv.into_inner().map_err(|cause| Error::writing(path, cause))?)
+    write(path, csv.into_inner().map_err(|cause| Error::writing(path, cause))?)?;
+    Ok(formula_warning(&Vec::from_iter(formulas)))
 }
 
 /// The last part of a path, also of one like `.`.
@@ -55,13 +93,41 @@ pub fn name_of(path: &Path) -> String {
 }
 
 /// A forgotten name after a flag would make the next input the output, so only an earlier result is replaced.
-pub fn check_replaceable(path: &Path, flag: &str, is_ours: fn(&[u8]) -> bool) -> Result<()> {
+pub fn check_replaceable(path: &Path, flag: &str, is_ours: impl Fn(&[u8]) -> bool) -> Result<()> {
     match fs::read(path) {
         Ok(bytes) if !bytes.is_empty() && !is_ours(&bytes) => {
             Err(Error::usage(format!("{} exists, and is not an earlier result of {flag}", path.display()))
-                .fix(format!("Give {flag} a new file name.")))
+                .fix(format!("Give {flag} a new file name, or delete that file.")))
         }
         _ => Ok(()),
+    }
+}
+
+/// A file in a standard format, such as a submission, does not show which program wrote it. So a checksum
+/// of what we wrote there is kept in the cache, in a file that is named after its path.
+pub struct Receipt(Option<PathBuf>);
+
+impl Receipt {
+    /// The receipt for a file that exists.
+    pub fn of(path: &Path) -> Self {
+        let name =
+            path.canonicalize().map(|path| format!("{:08x}", checksum(path.as_os_str().as_encoded_bytes())));
+        Self(cache_folder().zip(name.ok()).map(|(cache, name)| cache.join("written").join(name)))
+    }
+
+    /// Records that the file now holds what we wrote. If that fails, it will merely not be replaced.
+    pub fn keep(path: &Path) {
+        if let (Self(Some(receipt)), Ok(contents)) = (Self::of(path), fs::read(path)) {
+            let _ = fs::create_dir_all(parent_of(&receipt))
+                .and_then(|()| fs::write(receipt, checksum(&contents).to_le_bytes()));
+        }
+    }
+
+    pub fn is_for(&self, contents: &[u8]) -> bool {
+        self.0
+            .as_ref()
+            .and_then(|receipt| fs::read(receipt).ok())
+            .is_some_and(|kept| kept == checksum(contents).to_le_bytes())
     }
 }
 

@@ -60,7 +60,7 @@ pub fn failed_download(head: &[u8]) -> Option<&'static str> {
 }
 
 /// Names a format that holds data or pictures but is not read, and the way out.
-fn unsupported(head: &[u8]) -> Option<(&'static str, String)> {
+pub fn unsupported(head: &[u8]) -> Option<(&'static str, String)> {
     // Any bytes may follow the start of an array.
     if head.starts_with(&[0, 0]) && head.get(2).is_some_and(|&kind| kind >= 8) || head.starts_with(b"PK") {
         return None;
@@ -110,7 +110,7 @@ fn head(path: &Path) -> Result<Vec<u8>> {
     Ok(head)
 }
 
-fn refusal(path: &Path, (format, way_out): (&str, String)) -> Error {
+pub fn refusal(path: &Path, (format, way_out): (&str, String)) -> Error {
     Error::file(path, format!("is {format}, which is not read")).fix(way_out)
 }
 
@@ -133,11 +133,12 @@ pub fn sniff(path: &Path) -> Result<Format> {
         [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Ok(Format::Npy),
         [b'P', b'K', 3, 4, ..] => Ok(Format::Zip),
         [b'P', b'A', b'R', b'1', ..] if head.iter().any(control) => Ok(Format::Parquet),
+        [b'P', b'1'..=b'6', b'\n' | b'\r' | b' ', b'\n' | b'#' | b'1'..=b'9', ..] => Ok(Format::Picture),
         _ if Encoding::for_bom(&head).is_some() || !head.iter().any(control) => Ok(Format::Text),
         _ if image::guess_format(&head).is_ok() => Ok(Format::Picture),
         _ => Err(Error::file(
             path,
-            "is not IDX, CSV, npy, npz, Parquet, or a PNG, JPEG, BMP or WebP picture",
+            "is not IDX, CSV, npy, npz, Parquet, or a PNG, JPEG, BMP, WebP or PGM picture",
         )
         .fix(
             "If its name says that it is one of them, it is damaged: fetch it again. Otherwise convert it.",

@@ -37,7 +37,8 @@ mod train;
 
 pub use api::{Epoch, Predictor, Samples, Trained, Trainer, train};
 pub use config::{
-    Activation, Augment, Backend, Config, ConvLayer, Engine, Optimizer, Precision, Prepare, Preset, Schedule,
+    Activation, Augment, Backend, Config, ConvLayer, Engine, LabelCase, Optimizer, Precision, Prepare,
+    Preset, Schedule,
 };
 pub use data::Normalisation;
 pub use error::{Error, Result};

@@ -25,5 +25,8 @@ pub const KERNEL: usize = mnist_gpu_kernels::conv::LARGEST_KERNEL;
 pub const UPDATE_SAMPLES: usize = 1 << 20;
 pub const ACCUMULATE: usize = 1024;
 pub const EPOCHS: usize = 100_000;
+/// Fewer samples than this are too few to choose an epoch by, to fit a temperature to, or to state a
+/// percentage of.
+pub const HANDFUL: usize = 30;
 /// Trials in one sweep.
 pub const TRIALS: usize = 10_000;

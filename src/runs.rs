@@ -56,6 +56,8 @@ pub struct Results {
     pub validation_accuracy: Option<f64>,
     pub test_accuracy: Option<f64>,
     pub train_seconds: Option<f64>,
+    pub validation_samples: Option<usize>,
+    pub test_samples: Option<usize>,
 }
 
 pub fn kind_of(folder: &Path) -> Option<Kind> {
@@ -134,15 +136,34 @@ fn of_run(folder: &Path) -> Result<(bool, Results)> {
         ..Results::default()
     };
     if file.exists() {
-        let Summary { epochs, validation_accuracy, test_accuracy, train_seconds, .. } =
-            files::read_json(&file)?;
+        let Summary {
+            epochs,
+            validation_accuracy,
+            test_accuracy,
+            train_seconds,
+            validation_samples,
+            test_samples,
+            ..
+        } = files::read_json(&file)?;
         let (done, train_seconds) = (Some(epochs), Some(train_seconds));
-        return Ok((true, Results { done, validation_accuracy, test_accuracy, train_seconds, ..plan }));
+        return Ok((
+            true,
+            Results {
+                done,
+                validation_accuracy,
+                test_accuracy,
+                train_seconds,
+                validation_samples,
+                test_samples,
+                ..plan
+            },
+        ));
     }
     let history = Live::read(folder)?.history;
     let (done, train_seconds) = (Some(history.epochs.len()), Some(history.seconds));
     let validation_accuracy = history.best().map(|(_, best)| best.accuracy());
-    Ok((false, Results { done, validation_accuracy, train_seconds, ..plan }))
+    let validation_samples = history.best().map(|(_, best)| best.samples);
+    Ok((false, Results { done, validation_accuracy, validation_samples, train_seconds, ..plan }))
 }
 
 fn of_sweep(folder: &Path) -> Result<(bool, Results)> {

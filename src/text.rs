@@ -96,8 +96,32 @@ pub fn program() -> &'static str {
     if by_cargo { "cargo run --release" } else { "mnist-gpu" }
 }
 
-/// As one word of a shell. Lists such as 1024,512 need no quotes.
+/// Quotes text so that this system's shell takes it as one word. Lists such as 1024,512 need no quotes.
 pub fn quoted(word: &str) -> Cow<'_, str> {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || c == ',');
-    if is_plain { word.into() } else { shlex::try_quote(word).unwrap_or_default() }
+    quoted_for(word, cfg!(windows))
+}
+
+/// Double quotes are the only kind that both `cmd.exe` and PowerShell understand.
+fn quoted_for(word: &str, is_windows: bool) -> Cow<'_, str> {
+    let harmless = if is_windows { r",.:_-/\" } else { "," };
+    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || harmless.contains(c)) {
+        word.into()
+    } else if is_windows {
+        // A backslash before the closing quote would escape it.
+        format!("\"{}\"", word.trim_end_matches('\\').replace('"', "\"\"")).into()
+    } else {
+        shlex::try_quote(word).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::quoted_for;
+
+    #[test]
+    fn commands_are_quoted_for_the_systems_shell() {
+        assert_eq!(quoted_for(r"reports\runs\first", true), r"reports\runs\first");
+        assert_eq!(quoted_for(r"C:\My runs\first\", true), r#""C:\My runs\first""#);
+        assert_eq!(quoted_for("my runs/first", false), "'my runs/first'");
+    }
 }

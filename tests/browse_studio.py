@@ -95,12 +95,11 @@ def drawing_and_teaching(page):
     expect(page.locator("#added")).to_contain_text("reports/drawings/4/")
     go(page, "Teach")
     expect(page.locator("#drawings .wrong")).to_contain_text("read as 7")
-    page.fill("#lesson [name=lr]", "0.002")
     button(page, "Fine-tune").click()
     watch = page.locator("#teach-watch")
     expect(watch.get_by_role("status")).to_contain_text("has finished")
     expect(watch.locator(".figures strong")).to_have_text(
-        ["0.00% → 100.00%", re.compile(r"^9\d\.\d\d% → \d")]
+        ["0 of 1 → 1 of 1", re.compile(r"^9\d\.\d\d% → 9\d")]
     )
     expect(watch.get_by_alt_text("On the test set")).to_be_visible()
     fits_a_phone(page)
@@ -109,7 +108,18 @@ def drawing_and_teaching(page):
     go(page, "Teach")
     page.get_by_role("button", name="Delete").click()
     expect(button(page, "Fine-tune")).to_be_disabled()
-    assert not list(Path("reports/drawings").iterdir())
+    assert not list(Path("reports/drawings").glob("[0-9]"))
+    button(page, "Undo").click()
+    expect(page.locator("#drawings figure")).to_have_count(1)
+
+    (drawing,) = Path("reports/drawings/4").iterdir()
+    shutil.copy(drawing, drawing.with_name("copy.png"))
+    go(page, "Draw")
+    go(page, "Teach")
+    expect(page.locator("#drawings figure")).to_have_count(2)
+    page.get_by_role("button", name="Delete").first.dblclick(delay=200)
+    expect(page.locator("#deleted")).to_be_visible()
+    assert len(list(drawing.parent.iterdir())) == 1
 
 
 def training(page):
@@ -165,6 +175,17 @@ def training(page):
     expect(status).to_contain_text("The tab that started it was closed")
     button(page, "Stop").click()
     expect(status).to_contain_text("was stopped")
+    for number in [6, 7, 8]:
+        start(page, epochs="1")
+        expect(status).to_have_text(f"Run {number}, 36-12-4, has finished.")
+    start(page)
+    expect(status).to_have_text("Run 9, 36-12-4, has finished.")
+    page.once("dialog", lambda question: question.dismiss())
+    start(page)
+    expect(page.locator("#train-problem")).to_contain_text("Nothing was started")
+    page.once("dialog", lambda question: question.accept())
+    start(page)
+    expect(status).to_have_text("Run 10, 36-12-4, has finished.")
     page.route("**/api/*", lambda route: route.abort())
     expect(page.locator("#offline")).to_be_visible()
 
@@ -197,7 +218,7 @@ def inspecting(page):
 
 
 def main(browser, address, scene):
-    faults = []
+    faults, origin = [], address.split("?")[0]
 
     def note(message):
         # A refused request is logged too, and some are meant to be.
@@ -211,7 +232,7 @@ def main(browser, address, scene):
         page.set_default_timeout(180_000)
         page.on("pageerror", faults.append)
         page.on("console", note)
-        page.on("request", lambda sent: sent.url.startswith((address, "data:")) or faults.append(sent.url))
+        page.on("request", lambda sent: sent.url.startswith((origin, "data:")) or faults.append(sent.url))
         page.goto(address)
         globals()[scene](page)
     assert not faults, faults

@@ -6,20 +6,31 @@ use burn::nn::Linear;
 use burn::tensor::{Device, Tensor};
 
 use super::{Predictor, class_names};
-use crate::config::{Activation, Backend, DataFlags, ImportFlags};
+use crate::config::{Activation, Backend, Config, DataFlags};
 use crate::eval::input::Input;
 use crate::network::{BurnModel, Network, Tensors};
 use crate::{Error, Model, Normalisation, Prediction, Result, checkpoint, interchange};
 
 impl Model {
-    /// Opens a `model.safetensors`, or the folder of a run. A PyTorch state dict is taken to have
-    /// ReLU and no normalisation.
+    /// Opens a `model.safetensors`, or the folder of a run. A PyTorch state dict is tried on
+    /// MNIST, to establish its activation and normalisation.
     ///
     /// # Errors
     ///
-    /// If the file is missing, damaged, or of a newer format.
+    /// If the file is missing, damaged or of a newer format, or is a state dict that does not know MNIST.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        interchange::open(path.as_ref(), &ImportFlags::default()).map(|loaded| loaded.model)
+        Self::import(path, &Config::default())
+    }
+
+    /// As [`Model::load`], with settings that say how to read a PyTorch state dict: `input_mean`, `input_std`,
+    /// `activation`, `layers` and `class_names`. What they leave open is established on their `data`.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read, or no reading of the state dict clearly fits the data.
+    pub fn import(path: impl AsRef<Path>, config: &Config) -> Result<Self> {
+        interchange::open(path.as_ref(), &config.import_flags(), &config.data_flags())
+            .map(|loaded| loaded.model)
     }
 
     /// Writes the model as safetensors, replacing `path` in one step.

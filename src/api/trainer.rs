@@ -4,11 +4,17 @@ use std::ops::ControlFlow;
 
 use super::Samples;
 use crate::checkpoint::History;
-use crate::data::{Data, Notes};
+use crate::checkpoint::original::{Lineage, Original, Unseen};
+use crate::data::Data;
 use crate::device::Device;
 use crate::engine::{Plan, Resident};
+use crate::network::Provenance;
+use crate::scoring::Evaluation;
 use crate::train::{self, Task, Watcher};
 use crate::{Config, Model, Result, interchange};
+
+/// A model that is trained on samples in memory keeps so many bytes of them, to replay if it is fine-tuned.
+const REMEMBERED_BYTES: usize = 4 << 20;
 
 /// How an epoch went. Losses are plain cross-entropy, and accuracies run from 0 to 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +40,8 @@ pub struct Trained {
     pub model: Model,
     /// The epochs that were run.
     pub history: Vec<Epoch>,
+    /// After fine-tuning: the accuracy before and after, on the test set of the data that the model first knew.
+    pub original_accuracy: Option<[f64; 2]>,
 }
 
 type Callback<'a> = Box<dyn FnMut(&Epoch) -> ControlFlow<()> + 'a>;
@@ -59,7 +67,9 @@ impl<'a> Trainer<'a> {
     }
 
     /// Starts from this model, in place of [`Config::init`], and takes its network and normalisation.
-    /// If the data has classes that it lacks, the last layer starts afresh. See [`Config::fine_tuning`].
+    /// If the data has classes that it lacks, the last layer starts afresh. Otherwise, if the data is small
+    /// or lacks classes, samples of the model's own training data are mixed in. See [`Config::fine_tuning`]
+    /// and [`Config::replay`].
     pub fn init(self, model: &Model) -> Self {
         Self { init: Some(model.clone()), ..self }
     }
@@ -73,26 +83,45 @@ impl<'a> Trainer<'a> {
     ///
     /// If the settings or the data are unusable, the backend is missing, or the loss diverges.
     pub fn run(self) -> Result<Trained> {
-        let config = self.config;
-        config.check()?;
-        let init = match (self.init, &config.init) {
-            (None, Some(path)) => Some(interchange::open(path, &config.import_flags())?.model),
-            (init, _) => init,
+        let given = self.config;
+        given.check()?;
+        let init = match (self.init, &given.init) {
+            (None, Some(path)) => Some(interchange::open(path, &given.import_flags(), &given.evidence())?),
+            (model, _) => model.map(Into::into),
         };
-        let data = match (self.samples, &init) {
-            (Some(samples), Some(model)) => model.fitted(samples.into_data(config)),
-            (Some(samples), None) => samples.into_data(config).with_two_classes(),
-            (None, Some(model)) => model.read_data(config),
-            (None, None) => Data::load(config),
-        }?;
-        let (task, (device, _)) =
-            (Task::new(data, init, Notes::default()), Device::open(config.backend, config.device)?);
+        let samples = self.samples.map(|samples| samples.into_data(given));
+        let is_in_memory = samples.is_some();
+        let task = match init {
+            Some(init) => {
+                let data =
+                    samples.map_or_else(|| init.model.read_data(given), |data| init.model.fitted(data))?;
+                let lineage = Lineage::of(&init.model);
+                Task::fine_tuning(data, init, lineage, given)?
+            }
+            None => Task::new(samples.map_or_else(|| Data::load(given), Data::with_two_classes)?),
+        };
+        let config = &task.complete(given.clone())?;
+        let (device, _) = Device::open(config.backend, config.device)?;
         let (plan, sets) = task.plan(config)?;
-        train::checked_mode(&device, &plan)?;
+        let mode = train::checked_mode(&device, &plan)?;
         let mut caller = Caller { on_epoch: self.on_epoch, history: Vec::new(), has_stopped: false };
         let (model, _) = train::in_memory(&mut Resident::new(&device), &plan, &sets, &mut caller)?;
         let model = train::calibrated(&device, config, &sets, model)?.trained_on(&task.data);
-        Ok(Trained { model, history: caller.history })
+
+        let compare = |(before, unseen): (&Model, Unseen)| -> Result<_> {
+            let score = |model| Evaluation::after_training(&device, mode, model, &unseen.samples);
+            Ok([score(before)?.accuracy, score(&model)?.accuracy])
+        };
+        let original_accuracy =
+            task.model().zip(task.original().and_then(Original::unseen)).map(compare).transpose()?;
+        let mut sources = task.original().map_or(Vec::new(), |original| original.lineage.sources.clone());
+        let provenance = if is_in_memory && sources.is_empty() {
+            Provenance::Memory(sets.train.scattered(REMEMBERED_BYTES / sets.train.pixels_each()))
+        } else {
+            sources.extend((!is_in_memory).then(|| config.clone()));
+            Provenance::Files(sources)
+        };
+        Ok(Trained { model: Model { provenance, ..model }, history: caller.history, original_accuracy })
     }
 }
 

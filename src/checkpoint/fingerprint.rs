@@ -1,12 +1,12 @@
-//! `fingerprint.json`: checksums that tie a run or a sweep to its data.
+//! `fingerprint.json`: checksums that tie a run or a sweep to its data and to its model.
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::tensors::TensorFile;
-use super::{JOURNAL_FILE, STATE_FILE};
+use super::migration;
 use crate::data::Data;
+use crate::network::Model;
 use crate::{Error, Result, files};
 
 const FILE: &str = "fingerprint.json";
@@ -18,6 +18,8 @@ pub struct Fingerprint {
     pub test: Option<u32>,
     /// Of the names. Where this is unknown, so is `test`.
     pub classes: Option<u32>,
+    /// The checksum of the final model's weights, once there is one.
+    pub model: Option<u32>,
 }
 
 /// The part of the data that is not what it was.
@@ -39,29 +41,37 @@ impl Change {
     }
 }
 
-/// The state and the journal hold the training set's checksum too.
-#[derive(Deserialize)]
-struct Embedded {
-    data_fingerprint: Option<u32>,
-}
-
 impl Fingerprint {
     pub fn of(data: &Data) -> Self {
-        let mut classes = flate2::Crc::new();
-        classes.update(data.train.classes.join("\0").as_bytes());
-        let test = data.test.as_ref().map(|test| test.fingerprint());
-        Self { train: data.train.fingerprint(), test, classes: Some(classes.sum()) }
+        Self {
+            train: data.train.fingerprint(),
+            test: data.test.as_ref().map(|test| test.fingerprint()),
+            classes: Some(files::checksum(data.train.classes.join("\0").as_bytes())),
+            model: None,
+        }
     }
 
     /// `None` if the folder keeps no record of its data.
     pub fn read(folder: &Path) -> Result<Option<Self>> {
-        let embedded: Embedded = match [FILE, STATE_FILE, JOURNAL_FILE].map(|name| folder.join(name)) {
-            [own, ..] if own.exists() => return files::read_json(&own).map(Some),
-            [_, state, _] if state.exists() => TensorFile::read(&state)?.json("progress")?,
-            [.., journal] if journal.exists() => files::read_json(&journal)?,
-            _ => return Ok(None),
-        };
-        Ok(embedded.data_fingerprint.map(|train| Self { train, test: None, classes: None }))
+        if folder.join(FILE).exists() {
+            return files::read_json(&folder.join(FILE)).map(Some);
+        }
+        Ok(migration::embedded_fingerprint(folder)?.map(|train| Self {
+            train,
+            test: None,
+            classes: None,
+            model: None,
+        }))
+    }
+
+    pub fn with_model(self, model: &Model) -> Self {
+        Self { model: Some(model.weights.checksum()), ..self }
+    }
+
+    /// Whether the run in a folder is known to have ended with another model than this one.
+    pub fn disowns(folder: &Path, model: &Model) -> bool {
+        let recorded = files::read_json::<Self>(&folder.join(FILE)).ok().and_then(|stored| stored.model);
+        recorded.is_some_and(|recorded| recorded != model.weights.checksum())
     }
 
     pub fn write(&self, folder: &Path) -> Result<()> {

@@ -133,6 +133,6 @@ impl History {
             ]
             .concat()
         });
-        files::write_csv(path, std::iter::once(header.map(String::from).to_vec()).chain(rows))
+        files::write_csv(path, std::iter::once(header.map(String::from).to_vec()).chain(rows)).map(drop)
     }
 }

@@ -3,7 +3,9 @@
 mod fingerprint;
 mod history;
 pub mod live;
+pub mod migration;
 mod model;
+pub mod original;
 pub mod results;
 pub mod settings;
 pub mod state;
@@ -16,7 +18,7 @@ pub use history::History;
 pub use model::{from_file, load, metadata, save};
 pub use tensors::{TensorFile, floats};
 
-use crate::files::Folder;
+use crate::files::{Folder, parent_of};
 use crate::{Error, Result};
 
 /// The newest version. Every earlier one must stay readable.
@@ -41,6 +43,11 @@ pub fn model_file(path: &Path) -> Result<PathBuf> {
         _ => Err(Error::file(path, format!("holds no {MODEL_FILE}"))
             .fix("Give the folder of a run that has saved a checkpoint, or the file itself.")),
     }
+}
+
+/// The folder of the run that a path may stand for: itself, or the one that holds it.
+pub fn folder_of(checkpoint: &Path) -> &Path {
+    if checkpoint.is_dir() { checkpoint } else { parent_of(checkpoint) }
 }
 
 /// The run in the default folder that saved a model last.

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::model_file;
 use super::tensors::{self, TensorFile};
-use crate::Result;
+use super::{CONFIG_FILE, Fingerprint, MODEL_FILE, folder_of, model_file};
 use crate::config::ConvLayers;
 use crate::data::Normalisation;
-use crate::network::{Model, Network};
+use crate::network::{Model, Network, Provenance};
 use crate::pictures::Preparation;
+use crate::{Error, Result};
 
 pub fn save(model: &Model, path: &Path) -> Result<()> {
     tensors::write(path, &[("layers", &model.weights)], &metadata(model))
@@ -43,10 +43,26 @@ pub fn metadata(model: &Model) -> Vec<(&'static str, String)> {
 
 /// Opens a model file of ours, or a run's folder.
 pub fn load(path: &Path) -> Result<Model> {
-    from_file(&TensorFile::read(&model_file(path)?)?)
+    from_file(path, &TensorFile::read(&model_file(path)?)?)
 }
 
-pub fn from_file(file: &TensorFile) -> Result<Model> {
+/// The model in a file that `path` stands for. It knows its run, unless it merely lies in the run's folder.
+pub fn from_file(path: &Path, file: &TensorFile) -> Result<Model> {
+    let (model, folder) = (parse(file)?, folder_of(path));
+    match Fingerprint::disowns(folder, &model) {
+        true if path.is_dir() => Err(Error::file(
+            &path.join(MODEL_FILE),
+            "is not the model that this run ended with: its checksum differs",
+        )
+        .fix("Put the run's own model back. To use this one, name the file instead of the folder.")),
+        false if folder.join(CONFIG_FILE).exists() => {
+            Ok(Model { provenance: Provenance::Run(folder.into()), ..model })
+        }
+        _ => Ok(model),
+    }
+}
+
+fn parse(file: &TensorFile) -> Result<Model> {
     if file.text("progress").is_ok() {
         return Err(file
             .damaged("it is a state to resume from")
@@ -72,6 +88,7 @@ pub fn from_file(file: &TensorFile) -> Result<Model> {
         class_numbers: file.text("class_numbers").ok().map(|_| file.json("class_numbers")).transpose()?,
         preparation: file.text("prepare").ok().map(|name| preparation(file, name)).transpose()?,
         temperature: file.text("temperature").ok().map(|_| temperature(file)).transpose()?,
+        provenance: Provenance::Unknown,
     };
     model.check().map(|()| model).map_err(|problem| file.damaged(format!("it {problem}")))
 }

@@ -26,7 +26,12 @@ pub struct Summary {
     #[serde(flatten)]
     pub strategy: Strategy,
     pub parameters: usize,
+    /// The distinct samples that were trained on, the replayed ones included.
     pub train_samples: usize,
+    #[serde(default)]
+    pub replayed_samples: usize,
+    pub validation_samples: Option<usize>,
+    pub test_samples: Option<usize>,
     /// Those that were run.
     pub epochs: usize,
     /// Whether `--patience` ended it.
@@ -45,6 +50,18 @@ pub struct Summary {
     pub test_calibration_error: Option<f64>,
     /// What calibration divided the last layer by.
     pub temperature: Option<f32>,
+    /// After fine-tuning: how the model did, and does, on the test set of the data that it first knew.
+    pub original_test: Option<OriginalTest>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct OriginalTest {
+    pub data: String,
+    pub samples: usize,
+    /// How many more samples the set has, which are not scored because they were trained on.
+    pub left_out: usize,
+    pub accuracy_before: f64,
+    pub accuracy_after: f64,
 }
 
 /// `details.json`: what a report shows beyond the summary, so that it can be drawn without the data.

@@ -2,18 +2,14 @@
 
 use std::path::Path;
 
-use super::CONFIG_FILE;
+use super::{CONFIG_FILE, migration};
 use crate::config::{Config, Overrides};
 use crate::{Error, Result, files};
 
 /// Settings that say where and how a run is carried on, not what it is. The data may move, since
 /// its fingerprint is checked.
-const FREE_ON_RESUME: [&str; 7] =
-    ["backend", "device", "engine", "precision", "checkpoint-every", "data", "test-data"];
-
-/// A run that has no record of these settings behaves as it would with these values.
-const IF_UNRECORDED: [(&str, &str); 3] =
-    [("balance", "false"), ("momentum", "0.9"), ("no-calibrate", "true")];
+const FREE_ON_RESUME: [&str; 8] =
+    ["backend", "device", "engine", "precision", "checkpoint-every", "data", "test-data", "replay-data"];
 
 pub fn fixed_settings(config: &Config) -> Vec<(String, String)> {
     config.settings().into_iter().filter(|(name, _)| !FREE_ON_RESUME.contains(&name.as_str())).collect()
@@ -23,8 +19,7 @@ pub fn fixed_settings(config: &Config) -> Vec<(String, String)> {
 pub fn check_same(folder: &Path, stored: &[(String, String)], wanted: &Config) -> Result<()> {
     let wanted = fixed_settings(wanted);
     let value = |settings: &[(String, String)], name: &str| {
-        let recorded = settings.iter().map(|(own, value)| (own.as_str(), value.as_str()));
-        recorded.chain(IF_UNRECORDED).find(|(own, _)| *own == name).map(|(_, value)| value.to_string())
+        settings.iter().find(|(own, _)| own == name).map(|(_, value)| value.clone())
     };
     let Some((name, _)) =
         stored.iter().chain(&wanted).find(|(name, _)| value(stored, name) != value(&wanted, name))
@@ -49,13 +44,8 @@ pub fn stored_config(folder: &Path) -> Result<Config> {
         return Err(Error::file(folder, format!("is not a run: it has no {CONFIG_FILE}"))
             .fix("Give the folder that `train` wrote."));
     }
-    let stored = Overrides { config: Some(file), ..Overrides::default() }.given()?;
-    // A run without `prepare` took its pictures as they were, and one without `no-calibrate` is not calibrated.
-    Ok(Config {
-        prepare: stored.data.prepare,
-        no_calibrate: stored.no_calibrate.unwrap_or(true),
-        ..stored.resolve()?
-    })
+    let stored = Overrides::read(&file, migration::complete_config)?;
+    Ok(Config { prepare: stored.data.prepare, ..stored.resolve()? })
 }
 
 /// The settings stored in `folder`, with the flags that may change on resuming.

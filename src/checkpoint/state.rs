@@ -7,8 +7,8 @@ use std::path::Path;
 use safetensors::tensor::Metadata;
 use serde::{Deserialize, Serialize};
 
-use super::History;
 use super::tensors::{self, TensorFile};
+use super::{History, migration};
 use crate::config::Optimizer;
 use crate::engine::{State, moment_names};
 use crate::{Error, Result};
@@ -16,7 +16,6 @@ use crate::{Error, Result};
 /// What is stored beside the tensors.
 #[derive(Serialize, Deserialize)]
 pub struct Progress {
-    pub data_fingerprint: u32,
     /// The settings that may not change, in case `config.toml` is edited.
     pub settings: Vec<(String, String)>,
     pub history: History,
@@ -40,7 +39,9 @@ pub fn load(path: &Path, optimizer: Optimizer) -> Result<(State, Progress)> {
         moments: moment_names(optimizer).iter().map(group).collect::<Result<_>>()?,
         best: file.group("best_layers")?,
     };
-    Ok((state, file.json("progress")?))
+    let mut progress: Progress = file.json("progress")?;
+    migration::complete_settings(&mut progress.settings);
+    Ok((state, progress))
 }
 
 /// The progress and the number of classes, from the header alone.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use half::{bf16, f16};
-use safetensors::tensor::{Metadata, TensorView};
+use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use safetensors::{Dtype, SafeTensors};
 
 use super::{FORMAT_VERSION, format_version};
@@ -15,6 +15,15 @@ use crate::{Error, Result, files, limits};
 
 /// The header's length comes first, in this many bytes.
 const LENGTH_BYTES: usize = 8;
+
+const CHECKSUM: &str = "checksum";
+
+/// The CRC-32 of all tensors' bytes, in the order of their names.
+fn checksum<'a>(tensors: impl Iterator<Item = (&'a str, &'a [u8])>) -> String {
+    let mut crc = flate2::Crc::new();
+    tensors.collect::<BTreeMap<_, _>>().into_values().for_each(|bytes| crc.update(bytes));
+    format!("{:08x}", crc.sum())
+}
 
 /// Writes each group's tensors with its name in place of `layers`, as in `first_moments.0.bias`.
 pub fn write(path: &Path, groups: &[(&str, &Tensors)], metadata: &[(&str, String)]) -> Result<()> {
@@ -30,6 +39,7 @@ pub fn write(path: &Path, groups: &[(&str, &Tensors)], metadata: &[(&str, String
         metadata.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
     let has_convolutions = views.iter().any(|(_, view)| view.shape().len() > 2);
     texts.insert("format_version".into(), format_version(has_convolutions).to_string());
+    texts.insert(CHECKSUM.into(), checksum(views.iter().map(|(name, view)| (name.as_str(), view.data()))));
     let mut bytes = safetensors::serialize(views, Some(texts)).map_err(|cause| failed(&cause))?;
 
     // The library writes metadata in a random order. Sorting it makes equal models equal files.
@@ -80,7 +90,22 @@ impl TensorFile {
             )
             .fix("Update mnist-gpu."));
         }
-        Ok(file)
+        if file.is_ours() { file.check_sum().map(|()| file) } else { Ok(file) }
+    }
+
+    /// A file need not have a checksum.
+    fn check_sum(&self) -> Result<()> {
+        let tensors = self.header.tensors();
+        let actual = || checksum(tensors.iter().map(|(name, info)| (name.as_str(), self.bytes_of(info))));
+        if self.text(CHECKSUM).is_ok_and(|stored| stored != actual()) {
+            return Err(Error::file(&self.path, "is damaged: its weights do not match their checksum")
+                .fix("Restore it from a copy. If you changed the weights on purpose, delete `checksum` from its metadata."));
+        }
+        Ok(())
+    }
+
+    fn bytes_of(&self, info: &TensorInfo) -> &[u8] {
+        &self.bytes[self.data_start..][info.data_offsets.0..info.data_offsets.1]
     }
 
     pub fn is_ours(&self) -> bool {
@@ -128,8 +153,7 @@ impl TensorFile {
 
     pub fn tensor(&self, name: &str) -> Result<NamedTensor> {
         let info = self.header.info(name).ok_or_else(|| self.damaged(format!("`{name}` is missing")))?;
-        let bytes = &self.bytes[self.data_start..][info.data_offsets.0..info.data_offsets.1];
-        let values = floats(info.dtype, bytes)
+        let values = floats(info.dtype, self.bytes_of(info))
             .ok_or_else(|| self.damaged(format!("`{name}` is {}, not a float", info.dtype)))?;
         Ok(NamedTensor { name: name.into(), shape: info.shape.clone(), values })
     }

@@ -62,6 +62,12 @@ impl Console {
         notes.warnings.iter().for_each(Self::warn);
     }
 
+    /// Prints notes that a result cannot be trusted without, even with `--quiet`.
+    pub fn insist(notes: &Notes) {
+        notes.notices.iter().for_each(Self::complain);
+        notes.warnings.iter().for_each(Self::warn);
+    }
+
     pub fn notice(self, text: impl Display) {
         if !self.quiet {
             Self::complain(text);

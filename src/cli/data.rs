@@ -4,6 +4,7 @@ use super::console::Console;
 use crate::config::Config;
 use crate::data::{Data, warnings};
 use crate::engine::Sets;
+use crate::files;
 use crate::text::{count, list};
 
 pub fn describe(console: Console, data: &Data, sets: &Sets, config: &Config) {
@@ -42,5 +43,9 @@ pub fn describe(console: Console, data: &Data, sets: &Sets, config: &Config) {
             .for_each(|how| indented(&format!("pictures for this model are {}", how.describe(train.size))));
     }
     console.notes(&data.notes);
-    warnings::about_training_set(train, config.limit.is_some()).iter().for_each(Console::warn);
+    files::formula_warning(&train.classes).iter().for_each(Console::warn);
+    // Replayed samples make up for the classes that new data lacks.
+    if config.replay.unwrap_or(0) == 0 {
+        warnings::about_training_set(train, config.limit.is_some()).iter().for_each(Console::warn);
+    }
 }

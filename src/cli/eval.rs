@@ -7,11 +7,13 @@ use serde::Serialize;
 use super::console::Console;
 use crate::checkpoint::results::is_unfinished;
 use crate::config::{DataFlags, DeviceFlags, ImportFlags, Precision};
+use crate::data::classes;
 use crate::device::{Device, Mode};
-use crate::document::{Table, or_dash, percent};
-use crate::eval::mistakes;
-use crate::eval::test_set::{TestSet, folder_of};
+use crate::document::{Table, accuracy, or_dash, percent};
+use crate::eval::test_set::TestSet;
+use crate::eval::{diagnosis, mistakes};
 use crate::interchange::{self, Loaded};
+use crate::network::Model;
 use crate::scoring::{Confusion, Evaluation};
 use crate::text::{count, counted};
 use crate::{Result, checkpoint};
@@ -29,7 +31,7 @@ Examples:
   mnist-gpu eval
   mnist-gpu eval run-a run-b
   mnist-gpu eval my-run --mistakes wrong.csv
-  mnist-gpu eval torch.pth --input-mean 0.1307 --input-std 0.3081"
+  mnist-gpu eval torch.pth"
 )]
 pub struct Args {
     /// Runs' folders, checkpoints or PyTorch state dicts [default: the newest run]
@@ -66,22 +68,42 @@ struct Row {
     confusion: Confusion,
 }
 
-/// Opens a checkpoint, and says what is assumed of it or ignored for it.
-pub fn open(path: &Path, import: &ImportFlags, flags: &DataFlags, console: Console) -> Result<Loaded> {
-    let mut loaded = interchange::open(path, import)?;
-    flags.class_names.iter().try_for_each(|names| loaded.model.name_classes(names))?;
-    let name = path.display();
-    if is_unfinished(folder_of(path)) {
-        Console::warn(format!("{name} has not finished training; `train --resume` goes on with it"));
-    }
-    loaded.notes.notices.iter().for_each(|notice| console.notice(notice));
-    loaded.notes.warnings.iter().for_each(Console::warn);
-    if !loaded.foreign && *import != ImportFlags::default() {
+/// Opens a checkpoint, and says how it was read. `data` is what a state dict is tried on.
+pub fn open(path: &Path, import: &ImportFlags, data: &DataFlags) -> Result<Loaded> {
+    let loaded = interchange::open(path, import, data)?;
+    if loaded.model.run_folder().is_some_and(is_unfinished) {
         Console::warn(format!(
-            "{name} states its own layers, activation and normalisation, so those flags do not apply to it"
+            "{} has not finished training; `train --resume` goes on with it",
+            path.display()
         ));
     }
+    Console::insist(&loaded.notes);
     Ok(loaded)
+}
+
+/// Opens a checkpoint, whose classes `--class-names` names anew.
+pub fn open_named(path: &Path, import: &ImportFlags, data: &DataFlags) -> Result<Loaded> {
+    let mut loaded = open(path, import, data)?;
+    data.class_names
+        .iter()
+        .filter(|_| loaded.reading.is_none())
+        .try_for_each(|names| loaded.model.name_classes(names))?;
+    Ok(loaded)
+}
+
+/// Beside `--data`, `--class-names` describes that data. It then names the model's classes only if they have no names.
+fn open_to_score(path: &Path, Args { import, data, .. }: &Args) -> Result<Model> {
+    let Some(names) = data.class_names.as_ref().filter(|_| data.data.is_some() || data.test_data.is_some())
+    else {
+        return open_named(path, import, data).map(|loaded| loaded.model);
+    };
+    let mut model = open(path, import, data)?.model;
+    if classes::are_numbers(&model.classes)
+        && classes::indices(&model.classes, &classes::given_names(names)).is_err()
+    {
+        model.name_classes(names)?;
+    }
+    Ok(model)
 }
 
 /// Scores are in f32 unless mixed precision is asked for, so that other programs get the same.
@@ -97,19 +119,19 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     args.mistakes.as_deref().map(mistakes::check_replaceable).transpose()?;
     let paths =
         if args.checkpoints.is_empty() { vec![checkpoint::newest_run()?] } else { args.checkpoints.clone() };
-    let models: Vec<Loaded> =
-        paths.iter().map(|path| open(path, &args.import, &args.data, console)).collect::<Result<_>>()?;
+    let models: Vec<Model> = paths.iter().map(|path| open_to_score(path, args)).collect::<Result<_>>()?;
     let device = console.open_device(&args.device)?;
     let mode = scoring_mode(&device, &args.device)?;
     let mut wrong = Vec::new();
-    let score = |(path, mut loaded): (&PathBuf, Loaded)| {
-        let set = TestSet::of(path, &mut loaded, &args.data)?;
+    let score = |(path, mut model): (&PathBuf, Model)| {
+        let set = TestSet::of(path, &mut model, &args.data)?;
         if !set.notes.notices.is_empty() {
             console.notice(format!("data     {}", set.name));
         }
         console.notes(&set.notes);
         let (found, classes) =
-            (Evaluation::of(&device, mode, &loaded.model, &set.samples)?, 0..set.samples.classes.len());
+            (Evaluation::of(&device, mode, &model, &set.samples)?, 0..set.samples.classes.len());
+        diagnosis::transposition(&model, &set.samples, found.accuracy)?.iter().for_each(Console::warn);
         if args.mistakes.is_some() {
             wrong.extend(mistakes::rows(path, &set, &found));
         }
@@ -129,14 +151,14 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
             precision: each(Confusion::precision),
             recall: each(Confusion::recall),
             f1: each(Confusion::f1),
-            classes: loaded.model.classes,
+            classes: model.classes,
             confusion: found.confusion,
         })
     };
     let rows: Vec<Row> = paths.iter().zip(models).map(score).collect::<Result<_>>()?;
     if let Some(path) = &args.mistakes {
         let written = counted(wrong.len(), "mistake");
-        mistakes::write(path, wrong)?;
+        mistakes::write(path, wrong)?.iter().for_each(Console::warn);
         console.notice(format!("{written} written to {}", path.display()));
     }
     console.result(&rows, |width| text(&rows, width))
@@ -149,10 +171,10 @@ fn text(rows: &[Row], width: Option<usize>) -> String {
             if rows.len() > 1 { format!("({number}) {}", row.checkpoint) } else { row.checkpoint.clone() },
             row.data.clone(),
             count(row.samples),
-            percent(row.accuracy),
+            accuracy(row.accuracy, row.samples),
             format!("{low} to {high}"),
             format!("{:.4}", row.loss),
-            percent(row.balanced_accuracy),
+            or_dash((row.samples >= crate::limits::HANDFUL).then_some(row.balanced_accuracy), percent),
             or_dash(row.calibration_error, percent),
         ]
     });

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use super::console::Console;
-use super::eval::open;
+use super::eval::open_named;
 use crate::config::{DataFlags, ImportFlags};
 use crate::interchange::onnx;
 use crate::{Error, Result};
@@ -13,6 +13,7 @@ use crate::{Error, Result};
 #[command(
     allow_negative_numbers = true,
     after_help = "The input is f32 [N, 1, height, width], with pixels from 0 to 1. The output is the logits [N, classes].
+A state dict is tried on --data, or else on MNIST, to establish what it does not record.
 
 Example:
   mnist-gpu export my-run digits.onnx"
@@ -24,9 +25,11 @@ pub struct Args {
     file: PathBuf,
     #[command(flatten)]
     import: ImportFlags,
+    #[command(flatten)]
+    data: DataFlags,
 }
 
-pub fn run(Args { model, file, import }: &Args, console: Console) -> Result<()> {
+pub fn run(Args { model, file, import, data }: &Args, console: Console) -> Result<()> {
     if !file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
         return Err(Error::usage(format!(
             "{} does not end in .onnx, the format that `export` writes",
@@ -38,7 +41,7 @@ pub fn run(Args { model, file, import }: &Args, console: Console) -> Result<()> 
         return Err(Error::usage(format!("{} exists, and is not an earlier export", file.display()))
             .fix("Give a new file name."));
     }
-    let model = open(model, import, &DataFlags::default(), console)?.model;
+    let model = open_named(model, import, data)?.model;
     onnx::write(&model, file)?;
     let ([height, width], classes, name) = (model.image_size(), model.classes(), file.display().to_string());
     let json = serde_json::json!({ "file": name, "image_size": [height, width], "classes": classes });

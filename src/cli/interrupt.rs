@@ -27,6 +27,10 @@ impl Interrupt {
 }
 
 impl Watcher for Interrupt {
+    fn warn(&self, problem: &Error) {
+        super::console::Console::warn(problem);
+    }
+
     fn wants_to_stop(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }

@@ -8,7 +8,7 @@ use super::console::Console;
 use super::interrupt::Interrupt;
 use super::terminal;
 use crate::checkpoint::History;
-use crate::document::{figure, percent};
+use crate::document::{accuracy, figure};
 use crate::engine::{Plan, Tally};
 use crate::text::count;
 use crate::train::Watcher;
@@ -57,7 +57,9 @@ impl Watcher for Progress {
     fn advanced(&mut self, plan: &Plan, history: &History) {
         let (epochs, epoch) = (plan.config.epochs, plan.epoch_of(history.step - 1) + 1);
         let ended = history.epochs.get(epoch - 1);
-        let figures = |tally: Tally| format!("loss {:.4}  acc {}", tally.loss(), percent(tally.accuracy()));
+        let figures = |tally: Tally| {
+            format!("loss {:.4}  acc {}", tally.loss(), accuracy(tally.accuracy(), tally.samples))
+        };
         let done = history.step as f64 / plan.total_steps() as f64;
         let rate = done * (plan.samples * epochs) as f64 / history.seconds;
         let training = format!(
@@ -85,6 +87,10 @@ impl Watcher for Progress {
             }
             self.last_line = Instant::now();
         }
+    }
+
+    fn warn(&self, problem: &crate::Error) {
+        Console::warn(problem);
     }
 
     fn wants_to_stop(&self) -> bool {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::console::Console;
 use crate::Result;
-use crate::document::{Table, number, or_dash, percent};
+use crate::document::{Table, accuracy_or_dash, number, or_dash};
 use crate::files::{Folder, name_of};
 use crate::runs::{self, Entry, Kind, Results};
 
@@ -41,8 +41,8 @@ fn row(Entry { name, kind, state, results, .. }: &Entry) -> Vec<String> {
         or_dash(done.zip(*planned), |(done, planned)| format!("{done}/{planned} {unit}")),
         or_dash(layers.as_ref(), String::clone),
         or_dash(data.as_ref(), |data| name_of(data.as_ref())),
-        or_dash(results.validation_accuracy, percent),
-        or_dash(results.test_accuracy, percent),
+        accuracy_or_dash(results.validation_accuracy, results.validation_samples),
+        accuracy_or_dash(results.test_accuracy, results.test_samples),
         number(results.train_seconds, 3),
     ]
 }

@@ -1,16 +1,18 @@
 //! `studio`.
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use tempfile::NamedTempFile;
+
 use super::console::Console;
-use super::eval::open;
+use super::eval::open_named;
 use super::interrupt::Interrupt;
 use crate::Result;
 use crate::config::{DataFlags, ImportFlags};
 use crate::studio::{self, Drawings, Given, Port, Studio};
-use crate::text::counted;
-use crate::train::Task;
+use crate::train::{Beginning, Task};
 
 /// Draw for a model and watch it learn, on a page in your browser
 #[derive(clap::Args)]
@@ -43,18 +45,13 @@ pub struct Args {
 pub fn run(args: &Args, console: Console) -> Result<()> {
     let (port, drawings) = (Port::reserve(args.port)?, Drawings::new(&args.drawings)?);
     let given = |path: &PathBuf| -> Result<Given> {
-        let loaded = open(path, &args.import, &args.data, console)?;
-        Ok(Given {
-            path: path.clone(),
-            import: loaded.foreign.then(|| args.import.clone()),
-            model: loaded.model,
-        })
+        Ok(Given { path: path.clone(), loaded: open_named(path, &args.import, &args.data)? })
     };
     let given = args.model.as_ref().map(given).transpose()?;
     let data = studio::data_settings(&args.data, given.as_ref(), &drawings)?;
-    let (task, device, remarks) = Task::open(&data, None)?;
+    let (task, device, remarks) = Task::open(&data, Beginning::New(&args.import))?;
     console.announce(&device, &remarks);
-    super::data::describe(console, &task.data, &task.sets(&data)?, &data);
+    super::data::describe(console, &task.data, &task.sets(&task.complete(data.clone())?)?, &data);
 
     let (interrupt, notify) = (Interrupt::listen()?, move |text: &str| console.notice(text));
     let (studio, worker) = Studio::new(data, task, device, given, drawings, Box::new(notify))?;
@@ -62,16 +59,20 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let address = port.serve(studio.clone())?;
     console.result(&serde_json::json!({ "address": address }), |_| address.clone())?;
     console.notice("The studio is at that address until you press Ctrl-C.");
-    if !args.no_open && open::that_detached(&address).is_err() {
+    let browser = (!args.no_open).then(|| open_browser(&address));
+    if let Some(Err(_)) = browser {
         console.notice("No browser could be started, so open it yourself.");
     }
-    worker.run(&studio, &interrupt);
-    match studio.unkept_runs() {
-        0 => {}
-        runs => console.notice(format!(
-            "\nThe studio has ended, and with it {} that had not been kept.",
-            counted(runs, "run")
-        )),
-    }
-    Ok(())
+    worker.run(&studio, &interrupt)
+}
+
+/// Other users can read a command's arguments, so the browser is given a private file that leads to the
+/// address. The file lasts as long as the value.
+fn open_browser(address: &str) -> std::io::Result<NamedTempFile> {
+    let mut file = tempfile::Builder::new().prefix("mnist-gpu-studio-").suffix(".html").tempfile()?;
+    write!(
+        file,
+        r#"<!doctype html><meta http-equiv="refresh" content="0;url={address}"><a href="{address}">Open the studio</a>"#
+    )?;
+    open::that_detached(file.path()).map(|()| file)
 }

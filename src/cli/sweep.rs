@@ -7,10 +7,11 @@ use super::interrupt::Interrupt;
 use super::measure::deliver;
 use crate::checkpoint::settings::carried_on;
 use crate::checkpoint::{JOURNAL_FILE, MODEL_FILE};
-use crate::config::{Config, Overrides, Prepare};
+use crate::config::{ImportFlags, Overrides};
 use crate::files::Folder;
-use crate::sweep::{self, Journal, Setting, Sweep};
-use crate::train::Task;
+use crate::sweep::{self, Journal, Sweep};
+use crate::text::list;
+use crate::train::{Beginning, Task};
 use crate::{Error, Result, limits};
 
 const USUAL_SEEDS: usize = 3;
@@ -41,22 +42,6 @@ pub struct Args {
     settings: Overrides,
 }
 
-/// A sweep that keeps no record of `--prepare` goes on without one, and without calibration.
-fn is_same(old: &Journal, new: &Journal) -> bool {
-    let alike = |(old, new): (&Setting, &Setting)| {
-        let prepare =
-            new.config.prepare.filter(|&prepare| prepare != Prepare::Auto || old.config.prepare.is_some());
-        old.values == new.values
-            && old.config
-                == Config {
-                    prepare,
-                    no_calibrate: new.config.no_calibrate || old.config.prepare.is_none(),
-                    ..new.config.clone()
-                }
-    };
-    old.total() == new.total() && old.seeds == new.seeds && old.settings.iter().zip(&new.settings).all(alike)
-}
-
 /// The journal to go on from, and its folder if it has one already.
 fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
     let open = |path| {
@@ -82,7 +67,7 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
         .transpose()?
     {
         None => Ok((new, None)),
-        Some((old, folder)) if is_same(&old, &new) => Ok((old, folder)),
+        Some((old, folder)) if (&old.settings, old.seeds) == (&new.settings, new.seeds) => Ok((old, folder)),
         Some(_) => {
             Err(Error::new("the folder of --out holds another sweep, and results are never overwritten")
                 .fix("Give --out a new folder, or go on with that sweep by --resume."))
@@ -111,7 +96,18 @@ fn seeds(args: &Args, journal: &Journal) -> Result<usize> {
 pub fn run(args: &Args, console: Console) -> Result<()> {
     let (journal, folder) = journal(args)?;
     let (seeds, first) = (seeds(args, &journal)?, journal.settings[0].config.clone());
-    let (task, device, remarks) = Task::open(&first, None)?;
+    let (task, device, remarks) = Task::open(&first, Beginning::New(&ImportFlags::default()))?;
+    if folder.is_none() {
+        journal.check_validation(&task)?;
+    }
+    let repeated = sweep::repeated_settings(&journal.settings);
+    if !repeated.is_empty() {
+        Console::warn(format!(
+            "these settings repeat earlier ones, since a varied flag has no effect on them: {}",
+            list(&repeated)
+        ));
+    }
+    let first_sets = journal.sets(&task, &first)?;
     if folder.as_ref().map(|folder| task.fingerprint().check_resumable(folder.path())).transpose()?
         == Some(true)
     {
@@ -119,13 +115,14 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     }
     let sweep = Sweep::new(journal, seeds, &device, &task)?;
     console.announce(&device, &remarks);
-    super::data::describe(console, &task.data, &task.sets(&first)?, &first);
+    super::data::describe(console, &task.data, &first_sets, &first);
     let mut interrupt = Interrupt::listen()?;
     let folder = folder.map_or_else(|| Folder::create(args.out.as_deref(), "sweep"), Ok)?;
     let findings = sweep.run(&folder, &mut interrupt, &|text| console.notice(text));
     deliver(findings.map_err(|error| offer_resume(error, "sweep", folder.path()))?, &folder, console)?;
-    if folder.join(MODEL_FILE).exists() {
-        console.notice("         also trials.csv, and the winner's model.safetensors and config.toml");
+    if !folder.join(MODEL_FILE).exists() {
+        return Err(Error::new("every trial diverged, so there is no winner").fix("Lower --lr."));
     }
+    console.notice("         also trials.csv, and the winner's model.safetensors and config.toml");
     Ok(())
 }

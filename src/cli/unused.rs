@@ -5,7 +5,7 @@ use clap::parser::ValueSource;
 
 use super::Command;
 use super::console::Console;
-use crate::config::{Augment, Optimizer, Overrides};
+use crate::config::Overrides;
 
 pub fn warn(command: &Command, matches: &ArgMatches) {
     let Some((name, matches)) = matches.subcommand() else { return };
@@ -18,9 +18,14 @@ pub fn warn(command: &Command, matches: &ArgMatches) {
             Console::warn(format!("--{flag} is ignored: {reason}"));
         }
     };
+    let warn_of_idle = |settings: &Overrides| {
+        for (flag, reason) in settings.resolve().iter().flat_map(|config| config.idle_flags()) {
+            warn_of(&[flag], reason);
+        }
+    };
     let no_use = format!("`{name}` has no use for it");
     match command {
-        Command::Train(args) => idle_settings(&args.settings, warn_of),
+        Command::Train(args) => warn_of_idle(&args.settings),
         Command::Sweep(args) => {
             warn_of(&["checkpoint-every"], "a sweep saves after each group of trials");
             let varied =
@@ -39,23 +44,5 @@ pub fn warn(command: &Command, matches: &ArgMatches) {
         | Command::Runs(_)
         | Command::Report(_)
         | Command::Devices => {}
-    }
-}
-
-/// Settings that others leave without effect.
-fn idle_settings(settings: &Overrides, warn_of: impl Fn(&[&str], &str)) {
-    let Ok(config) = settings.resolve() else { return };
-    if config.augment == Augment::None {
-        warn_of(&["augment-strength"], "--augment is none");
-    }
-    if config.optimizer != Optimizer::Sgd {
-        warn_of(&["momentum"], "it is for --optimizer sgd");
-    }
-    if config.hidden.is_empty() {
-        let idle: &[&str] = if config.conv.is_empty() { &["activation", "dropout"] } else { &["dropout"] };
-        warn_of(idle, "there is no hidden layer");
-    }
-    if config.conv.is_empty() && config.init.is_none() {
-        warn_of(&["kernel"], "there is no --conv");
     }
 }

@@ -105,6 +105,23 @@ choice! {
 }
 
 choice! {
+    /// What to do with labels that differ only in case, such as `Delta` and `delta`.
+    LabelCase {
+        /// Folders stay apart, and a table that has such labels is refused
+        #[default]
+        Auto,
+        /// In a table, they are one class
+        Fold,
+        /// They are different classes
+        Keep,
+        /// The rules of runs that were stored without this setting. They merge folders too, and take a
+        /// folder's first level as its classes whatever else it holds.
+        #[value(hide = true)]
+        Legacy,
+    }
+}
+
+choice! {
     /// Where the work runs.
     Backend {
         /// CUDA, else a hardware wgpu adapter, else the CPU

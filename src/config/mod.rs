@@ -2,6 +2,7 @@
 
 mod choices;
 mod layers;
+mod numbers;
 mod overrides;
 
 use std::collections::BTreeSet;
@@ -12,9 +13,11 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use choices::{
-    Activation, Arithmetic, Augment, Backend, Engine, Optimizer, Precision, Prepare, Preset, Schedule,
+    Activation, Arithmetic, Augment, Backend, Engine, LabelCase, Optimizer, Precision, Prepare, Preset,
+    Schedule,
 };
 pub use layers::{ConvLayer, ConvLayers, Widths};
+pub use numbers::number;
 pub use overrides::{DataFlags, DeviceFlags, ImportFlags, InitFlags, Overrides};
 
 use crate::{Error, Result, limits};
@@ -45,7 +48,6 @@ pub struct Config {
     /// How gradients change the weights.
     pub optimizer: Optimizer,
     /// SGD's momentum; 0 is plain gradient descent.
-    #[serde(default = "usual_momentum")]
     pub momentum: f64,
     /// How the learning rate changes.
     pub schedule: Schedule,
@@ -56,7 +58,6 @@ pub struct Config {
     /// The share of hidden neurons dropped in each sample.
     pub dropout: f64,
     /// Weigh each sample by the rarity of its class, so that all classes count alike.
-    #[serde(default)]
     pub balance: bool,
     /// How images are distorted.
     pub augment: Augment,
@@ -66,19 +67,23 @@ pub struct Config {
     pub seed: u32,
     /// Sum gradients in a fixed order, so that a run repeats bit for bit.
     pub deterministic: bool,
-    /// Samples held out for validation; `None` is 5,000, or a tenth of a smaller set.
+    /// Samples held out for validation; `None` is 5,000, or a tenth of a smaller set, or none if that
+    /// would be fewer than 30.
     pub validation: Option<usize>,
     /// Stop after so many epochs without a better validation accuracy.
     pub patience: Option<usize>,
     /// Train on only the first so many samples.
     pub limit: Option<usize>,
     /// Leave the confidence as training made it, and fit no temperature.
-    #[serde(default = "unless_stated")]
     pub no_calibrate: bool,
     /// Seconds between checkpoints.
     pub checkpoint_every: f64,
     /// A model to start from. Its network and normalisation are taken, whatever `hidden` says.
     pub init: Option<PathBuf>,
+    /// How many samples of that model's own training data are mixed in. `None` chooses by the data.
+    pub replay: Option<usize>,
+    /// The data that that model was trained on, if its run does not lead to it.
+    pub replay_data: Option<PathBuf>,
     /// If that is a PyTorch state dict: the order of its layers, separated by commas.
     pub layers: Option<String>,
     /// If that is a PyTorch state dict: its input is (pixel / 255 - mean) / std.
@@ -93,6 +98,8 @@ pub struct Config {
     pub split: Option<String>,
     /// The name of a table's label column, or `first` or `last`.
     pub label_column: Option<String>,
+    /// What to do with labels that differ only in case.
+    pub label_case: LabelCase,
     /// How pictures become samples. `None` only scales them, and keeps no record in the model.
     pub prepare: Option<Prepare>,
     /// Names for numbered classes, separated by commas, or `fashion`.
@@ -107,11 +114,6 @@ pub struct Config {
     pub precision: Precision,
 }
 
-/// Settings that were stored without a word on calibration had none.
-fn unless_stated() -> bool {
-    true
-}
-
 fn usual_kernel() -> usize {
     3
 }
@@ -119,10 +121,6 @@ fn usual_kernel() -> usize {
 /// An MLP's settings are stored without a word on convolutions, as format 1 has them.
 fn is_usual_kernel(kernel: &usize) -> bool {
     *kernel == usual_kernel()
-}
-
-fn usual_momentum() -> f64 {
-    0.9
 }
 
 impl Default for Config {
@@ -137,7 +135,7 @@ impl Default for Config {
             accumulate: 1,
             lr: 4e-3,
             optimizer: Optimizer::AdamW,
-            momentum: usual_momentum(),
+            momentum: 0.9,
             schedule: Schedule::Linear,
             weight_decay: 0.01,
             label_smoothing: 0.1,
@@ -153,6 +151,8 @@ impl Default for Config {
             no_calibrate: false,
             checkpoint_every: 30.0,
             init: None,
+            replay: None,
+            replay_data: None,
             layers: None,
             input_mean: None,
             input_std: None,
@@ -160,6 +160,7 @@ impl Default for Config {
             test_data: None,
             split: None,
             label_column: None,
+            label_case: LabelCase::Auto,
             prepare: Some(Prepare::Auto),
             class_names: None,
             backend: Backend::Auto,
@@ -217,7 +218,7 @@ impl Config {
         }
     }
 
-    /// Settings for training on from a model with so many samples: a gentler rate, and for a small
+    /// Settings for fine-tuning a model on so many samples: a lower learning rate, and for a small
     /// set small batches and enough epochs for a few hundred steps.
     pub fn fine_tuning(samples: usize) -> Self {
         let default = Self::default();
@@ -228,7 +229,7 @@ impl Config {
     fn fine_tuning_in_batches(self, samples: usize, batch_size: usize) -> Self {
         const LEAST_STEPS: usize = 300;
         let epochs = LEAST_STEPS.div_ceil(samples.div_ceil(batch_size.max(1)).max(1));
-        Self { batch_size, epochs: epochs.max(Self::default().epochs), ..self }
+        Self { batch_size, epochs: epochs.max(self.epochs), ..self }
     }
 
     /// These settings of AdamW's, with the rate and the decay that suit an optimizer.
@@ -241,10 +242,42 @@ impl Config {
         }
     }
 
-    /// What a state dict to start from does not say.
+    /// The settings that say how to read a state dict. `activation` always has a value, so ReLU counts
+    /// as given only beside a normalisation.
     pub(crate) fn import_flags(&self) -> ImportFlags {
         let Self { activation, input_mean, input_std, .. } = *self;
-        ImportFlags { activation: Some(activation), layers: self.layers.clone(), input_mean, input_std }
+        let is_given = activation != Activation::Relu || input_mean.or(input_std).is_some();
+        ImportFlags {
+            activation: is_given.then_some(activation),
+            layers: self.layers.clone(),
+            input_mean,
+            input_std,
+        }
+    }
+
+    /// The settings that say which data is read, and how.
+    pub(crate) fn data_flags(&self) -> DataFlags {
+        let Self { data, test_data, split, label_column, label_case, prepare, class_names, .. } =
+            self.clone();
+        DataFlags { data, test_data, split, label_column, label_case: Some(label_case), prepare, class_names }
+    }
+
+    /// The labelled data on which a state dict to start from is tried.
+    pub(crate) fn evidence(&self) -> DataFlags {
+        DataFlags { data: self.replay_data.clone().or(self.data.clone()), ..self.data_flags() }
+    }
+
+    /// The flags that other settings leave without effect, each with the reason.
+    pub(crate) fn idle_flags(&self) -> Vec<(&'static str, &'static str)> {
+        let (is_mlp, is_shallow) = (self.conv.is_empty(), self.hidden.is_empty());
+        let flags = [
+            (self.augment == Augment::None, "augment-strength", "--augment is none"),
+            (self.optimizer != Optimizer::Sgd, "momentum", "it is for --optimizer sgd"),
+            (is_shallow, "dropout", "there is no hidden layer"),
+            (is_shallow && is_mlp, "activation", "there is no hidden layer"),
+            (is_mlp && self.init.is_none(), "kernel", "there is no --conv"),
+        ];
+        flags.into_iter().filter_map(|(is_idle, flag, reason)| is_idle.then_some((flag, reason))).collect()
     }
 
     pub(crate) fn refuse_init(&self, command: &str) -> Result<()> {
@@ -271,6 +304,12 @@ impl Config {
         count("accumulate", self.accumulate, limits::ACCUMULATE)?;
         count("batch-size", self.batch_size, limits::UPDATE_SAMPLES / self.accumulate)?;
         count("limit", self.limit.unwrap_or(1), limits::SAMPLES)?;
+        require(
+            "replay",
+            self.replay.unwrap_or(0),
+            ..=limits::SAMPLES,
+            &format!("up to {}", limits::SAMPLES),
+        )?;
         require("lr", self.lr, f64::MIN_POSITIVE..f64::from(f32::MAX), "above 0, such as 0.004")?;
         require("weight-decay", self.weight_decay, 0.0..=1e3, "from 0 to 1000, such as 0.01")?;
         count("patience", self.patience.unwrap_or(1), limits::EPOCHS)?;
@@ -305,7 +344,10 @@ impl Config {
     /// With data paths that hold from anywhere, as stored settings need them.
     pub(crate) fn with_absolute_paths(&self) -> Result<Self> {
         let mut config = self.clone();
-        for data in [&mut config.data, &mut config.test_data, &mut config.init].into_iter().flatten() {
+        for data in [&mut config.data, &mut config.test_data, &mut config.init, &mut config.replay_data]
+            .into_iter()
+            .flatten()
+        {
             *data = std::path::absolute(&data).map_err(|cause| Error::reading(data, cause))?;
             check_storable(data)?;
         }
@@ -346,7 +388,8 @@ fn check_storable(path: &Path) -> Result<()> {
     })
 }
 
-fn argument(value: &toml::Value) -> String {
+/// A setting's value as its flag takes it.
+pub fn argument(value: &toml::Value) -> String {
     match value {
         toml::Value::String(text) => text.clone(),
         toml::Value::Array(items) if items.is_empty() => "none".into(),

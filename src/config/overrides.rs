@@ -7,8 +7,8 @@ use clap::{Args, FromArgMatches};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Activation, Augment, Backend, Config, ConvLayers, Engine, Optimizer, Precision, Prepare, Preset,
-    Schedule, Widths, check_storable,
+    Activation, Augment, Backend, Config, ConvLayers, Engine, LabelCase, Optimizer, Precision, Prepare,
+    Preset, Schedule, Widths, check_storable, number,
 };
 use crate::text::TextFile;
 use crate::{Error, Result, limits};
@@ -17,7 +17,7 @@ use crate::{Error, Result, limits};
 #[serde(rename_all = "kebab-case")]
 #[command(next_help_heading = "Data")]
 pub struct DataFlags {
-    /// IDX, CSV, npy, npz or Parquet files, or a folder of pictures [default: the built-in MNIST]
+    /// IDX, CSV, npy, npz or Parquet files, or a folder or zip file of pictures [default: the built-in MNIST]
     #[arg(long, value_name = "PATH")]
     pub data: Option<PathBuf>,
     /// The test set, if --data holds none or you want another
@@ -26,9 +26,13 @@ pub struct DataFlags {
     /// Which of several data sets in one folder, such as EMNIST's `letters`
     #[arg(long, value_name = "NAME")]
     pub split: Option<String>,
-    /// The column of a table that holds the label [default: by its name, or else its values]
+    /// The column of a table that holds the label, or the level of nested folders that does
+    /// [default: by its name, or else its values]
     #[arg(long, value_name = "NAME|first|last")]
     pub label_column: Option<String>,
+    /// What to do with labels that differ only in case
+    #[arg(long)]
+    pub label_case: Option<LabelCase>,
     /// How pictures become samples
     #[arg(long)]
     pub prepare: Option<Prepare>,
@@ -37,21 +41,31 @@ pub struct DataFlags {
     pub class_names: Option<String>,
 }
 
-/// What a state dict does not tell. Our own checkpoints do.
+impl DataFlags {
+    /// The default settings, with these flags.
+    pub fn config(&self) -> Result<Config> {
+        Overrides { data: self.clone(), ..Overrides::default() }.resolve()
+    }
+}
+
+/// What a state dict does not record. Whatever is not given is established from labelled samples.
 #[derive(Args, Clone, Debug, Default, PartialEq)]
-#[command(next_help_heading = "PyTorch state dicts", allow_negative_numbers = true)]
+#[command(
+    next_help_heading = "PyTorch state dicts (what is not given is established from labelled samples)",
+    allow_negative_numbers = true
+)]
 pub struct ImportFlags {
     /// The nonlinearity between its layers
     #[arg(long)]
     pub activation: Option<Activation>,
-    /// Its layers in order [default: as their shapes and numbers tell]
+    /// Its layers in order; `a+b` joins two that have no activation between them
     #[arg(long, value_name = "A,B,...")]
     pub layers: Option<String>,
-    /// Its input is (pixel / 255 - mean) / std [default: 0]
-    #[arg(long, value_name = "X")]
+    /// Its input is (pixel / 255 - mean) / std
+    #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub input_mean: Option<f64>,
-    /// See --input-mean [default: 1]
-    #[arg(long, value_name = "X")]
+    /// See --input-mean
+    #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub input_std: Option<f64>,
 }
 
@@ -63,14 +77,21 @@ pub struct InitFlags {
     /// The defaults of --lr, --batch-size and --epochs then suit the size of the data
     #[arg(long, value_name = "MODEL")]
     pub init: Option<PathBuf>,
-    /// For a state dict: its layers in order [default: as their shapes and numbers tell]
+    /// How many samples of that model's own training data are mixed in, so that it keeps what it knew
+    /// [default: some, if the new data is small or lacks classes]
+    #[arg(long, value_name = "N", value_parser = number::<usize>)]
+    pub replay: Option<usize>,
+    /// The data that that model was trained on [default: its run's, or the built-in MNIST if that fits it]
+    #[arg(long, value_name = "PATH")]
+    pub replay_data: Option<PathBuf>,
+    /// For a state dict: its layers in order
     #[arg(long, value_name = "A,B,...", requires = "init")]
     pub layers: Option<String>,
-    /// For a state dict: its input is (pixel / 255 - mean) / std [default: 0]
-    #[arg(long, value_name = "X", requires = "init")]
+    /// For a state dict: its input is (pixel / 255 - mean) / std
+    #[arg(long, value_name = "X", requires = "init", value_parser = number::<f64>)]
     pub input_mean: Option<f64>,
-    /// See --input-mean [default: 1]
-    #[arg(long, value_name = "X", requires = "init")]
+    /// See --input-mean
+    #[arg(long, value_name = "X", requires = "init", value_parser = number::<f64>)]
     pub input_std: Option<f64>,
 }
 
@@ -81,7 +102,7 @@ pub struct DeviceFlags {
     #[arg(long)]
     pub backend: Option<Backend>,
     /// Which device of that backend, as `devices` numbers them [default: 0]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub device: Option<usize>,
     /// What runs the network [default: fused on a GPU, stock on the CPU]
     #[arg(long)]
@@ -106,7 +127,7 @@ pub struct Overrides {
     #[arg(long, value_name = "N,pool,...")]
     pub conv: Option<ConvLayers>,
     /// The side of the convolutions' filters: 1, 3, 5 or 7 [default: 3]
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub kernel: Option<usize>,
     /// Widths of the hidden layers, or `none`
     #[arg(long, value_name = "N,N,...")]
@@ -115,34 +136,34 @@ pub struct Overrides {
     #[arg(long)]
     pub activation: Option<Activation>,
     /// Passes over the training set
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub epochs: Option<usize>,
     /// Samples in a micro-batch
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub batch_size: Option<usize>,
     /// Micro-batches in one update
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub accumulate: Option<usize>,
     /// The peak learning rate
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub lr: Option<f64>,
     /// How gradients change the weights
     #[arg(long)]
     pub optimizer: Option<Optimizer>,
     /// SGD's momentum; 0 is plain gradient descent
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub momentum: Option<f64>,
     /// How the learning rate changes
     #[arg(long)]
     pub schedule: Option<Schedule>,
     /// Pulls the weights towards zero
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub weight_decay: Option<f64>,
     /// The share of each target spread over all classes
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub label_smoothing: Option<f64>,
     /// The share of hidden neurons dropped
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub dropout: Option<f64>,
     /// Weigh each sample by the rarity of its class, so that all classes count alike
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
@@ -151,28 +172,28 @@ pub struct Overrides {
     #[arg(long)]
     pub augment: Option<Augment>,
     /// Multiplies the size of the distortions
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub augment_strength: Option<f64>,
     /// Decides the initial weights, the order, the distortions and dropout
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = number::<u32>)]
     pub seed: Option<u32>,
     /// Sum gradients in a fixed order, so that the run repeats bit for bit
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
     pub deterministic: Option<bool>,
-    /// How many samples to hold out for choosing the best epoch [default: 5000, or a tenth if that is fewer]
-    #[arg(long, value_name = "N")]
+    /// How many samples to hold out for choosing the best epoch [default: a tenth, at most 5000; none if that is under 30]
+    #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub validation: Option<usize>,
     /// Stop after N epochs without a better validation accuracy
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub patience: Option<usize>,
     /// Train on only the first N samples
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub limit: Option<usize>,
     /// Leave the confidence as training made it, and fit no temperature
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
     pub no_calibrate: Option<bool>,
     /// Time between checkpoints
-    #[arg(long, value_name = "SECONDS")]
+    #[arg(long, value_name = "SECONDS", value_parser = number::<f64>)]
     pub checkpoint_every: Option<f64>,
     /// Only `train` has these flags.
     #[arg(skip)]
@@ -201,19 +222,28 @@ impl Overrides {
         })
     }
 
+    /// Those that were given of the flags that say how to read a state dict.
+    pub fn import_flags(&self) -> Result<ImportFlags> {
+        let Self { activation, init: InitFlags { layers, input_mean, input_std, .. }, .. } = self.given()?;
+        Ok(ImportFlags { activation, layers, input_mean, input_std })
+    }
+
     /// The preset, then the file, then the flags.
     pub fn resolve(&self) -> Result<Config> {
         let given = self.given()?;
         given.over_recipe(Config::preset(given.preset.unwrap_or_default()))
     }
 
-    /// The same for `--init` with so many samples, where fine-tuning stands in for a preset.
-    pub fn resolve_for_fine_tuning(&self, samples: usize) -> Result<Config> {
-        let (given, recipe) = (self.given()?, Config::fine_tuning(samples));
+    /// Resolves the settings of `--init` on so many samples, where fine-tuning stands in for a preset.
+    pub fn resolve_for_fine_tuning(&self, samples: usize, has_replay: bool) -> Result<Config> {
+        let given = self.given()?;
+        let (recipe, epochs) = match has_replay {
+            true => (Config { lr: 5e-4, ..Config::fine_tuning(samples.min(1024)) }, 3),
+            false => (Config::fine_tuning(samples), Config::default().epochs),
+        };
         let batch_size = given.batch_size.unwrap_or(recipe.batch_size);
-        given.over_recipe(
-            given.preset.map_or_else(|| recipe.fine_tuning_in_batches(samples, batch_size), Config::preset),
-        )
+        let recipe = Config { epochs, ..recipe }.fine_tuning_in_batches(samples, batch_size);
+        given.over_recipe(given.preset.map_or(recipe, Config::preset))
     }
 
     fn over_recipe(&self, recipe: Config) -> Result<Config> {
@@ -229,8 +259,9 @@ impl Overrides {
             .iter()
             .chain(&self.data.test_data)
             .chain(&self.init.init)
+            .chain(&self.init.replay_data)
             .try_for_each(|path| check_storable(path))?;
-        let file = self.config.as_deref().map(Self::read).transpose()?;
+        let file = self.config.as_deref().map(|path| Self::read(path, |_| ())).transpose()?;
         self.over_other(&file.unwrap_or_default())
     }
 
@@ -246,7 +277,8 @@ impl Overrides {
         table.try_into().map_err(Error::usage)
     }
 
-    fn read(path: &Path) -> Result<Self> {
+    /// Reads a file of settings. `complete` may add to them first.
+    pub fn read(path: &Path, complete: fn(&mut toml::Table)) -> Result<Self> {
         if path.is_dir() {
             return Err(Error::usage(format!("{} is a folder, and --config takes a file", path.display()))
                 .fix("A run's settings are in its config.toml."));
@@ -266,17 +298,23 @@ impl Overrides {
             return Err(refuse(&format!("it is over the limit of {} MiB", limits::LINE_BYTES >> 20)));
         }
         let table: toml::Table = text.parse().map_err(|cause| refuse(&cause))?;
-        let table: toml::Table =
+        let mut table: toml::Table =
             table.into_iter().map(|(key, value)| (key.replace('_', "-"), value)).collect();
+        complete(&mut table);
         let mut settings: Self = table.clone().try_into().map_err(|cause| refuse(&cause))?;
         let known = as_table(&settings)?;
         if let Some(key) = table.keys().find(|key| !known.contains_key(*key)) {
             return Err(refuse(&format!("there is no setting `{key}`")));
         }
         // A file means the same from wherever it is used.
-        for data in [&mut settings.data.data, &mut settings.data.test_data, &mut settings.init.init]
-            .into_iter()
-            .flatten()
+        for data in [
+            &mut settings.data.data,
+            &mut settings.data.test_data,
+            &mut settings.init.init,
+            &mut settings.init.replay_data,
+        ]
+        .into_iter()
+        .flatten()
         {
             *data = path.with_file_name("").join(&data);
         }

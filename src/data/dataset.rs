@@ -2,11 +2,15 @@
 
 use std::sync::Arc;
 
+use mnist_gpu_kernels::random::host::shuffle;
 use rayon::prelude::*;
 
 use super::{Labels, Notes};
+use crate::files::checksum;
 use crate::text::list;
 use crate::{Error, Result};
+
+const SCATTER_KEY: u32 = 0x5ca7;
 
 /// Greyscale images of one size, row by row, perhaps with labels. There is at least one.
 #[derive(Debug)]
@@ -86,6 +90,17 @@ impl Images {
     }
 }
 
+/// Swaps the rows and columns of each image, and gives their new size.
+pub(super) fn transpose(pixels: &mut [u8], [height, width]: [usize; 2]) -> [usize; 2] {
+    for image in pixels.chunks_mut(height * width) {
+        let stored = image.to_vec();
+        for (col, row) in image.chunks_mut(height).enumerate() {
+            row.iter_mut().zip(stored[col..].iter().step_by(width)).for_each(|(to, &grey)| *to = grey);
+        }
+    }
+    [width, height]
+}
+
 /// The network's input is (pixel / 255 - mean) / std.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Normalisation {
@@ -130,6 +145,30 @@ impl Dataset {
         let (images, labels): (Vec<&[u8]>, Vec<u32>) =
             samples.map(|sample| (self.image(sample), self.labels[sample])).unzip();
         Self { pixels: Arc::new(images.concat()), labels: Arc::new(labels), ..self.clone() }
+    }
+
+    /// At most so many samples, in a fixed random order, since files are often sorted by class.
+    pub fn scattered(&self, most: usize) -> Self {
+        let count = self.len() as u32;
+        self.select((0..count).take(most).map(|position| shuffle(SCATTER_KEY, position, count) as usize))
+    }
+
+    /// The samples of one or more sets of the same size and classes, one set after the other.
+    pub fn joined(sets: &[&Self]) -> Self {
+        let pixels = sets.iter().map(|set| &set.pixels[..]).collect::<Vec<_>>().concat();
+        let labels = sets.iter().map(|set| &set.labels[..]).collect::<Vec<_>>().concat();
+        Self { pixels: pixels.into(), labels: labels.into(), ..sets[0].clone() }
+    }
+
+    pub fn transposed(&self) -> Self {
+        let mut pixels = self.pixels.to_vec();
+        let size = transpose(&mut pixels, self.size);
+        Self { pixels: pixels.into(), size, ..self.clone() }
+    }
+
+    /// A checksum of each image, by which it is known in another set.
+    pub fn image_checksums(&self) -> impl Iterator<Item = u32> {
+        self.pixels.chunks(self.pixels_each()).map(checksum)
     }
 
     pub fn class_counts(&self) -> Vec<usize> {

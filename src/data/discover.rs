@@ -7,7 +7,10 @@ use std::path::{Path, PathBuf};
 use super::names::{Name, Part, Role};
 use super::numbers::join;
 use super::numpy::{self, Archive};
-use super::{Found, Images, Options, Samples, Wanted, csv, emnist, folder, idx, parquet};
+use super::{
+    Found, Images, Options, Samples, Wanted, csv, emnist, folder, idx, parquet, picture_table, zipped,
+};
+use crate::files::parent_of;
 use crate::formats::{self, FETCH_AGAIN, Format, sniff};
 use crate::text::list;
 use crate::{Error, Result};
@@ -49,9 +52,14 @@ pub fn read(path: &Path, options: &Options, wanted: Wanted) -> Result<Found> {
     // Where one set lies there in several formats, the quickest to read is taken.
     let form = files.iter().map(|file| file.form).min();
     files.retain(|file| Some(file.form) == form);
-    // Beside folders of pictures, tables and arrays only describe them.
+    if form.is_none_or(|form| form > Form::Archive && form != Form::Parquet)
+        && let Some(found) = picture_table::read_folder(path, options, wanted)?
+    {
+        return Ok(found);
+    }
+    // Beside folders of pictures, other tables and arrays only describe them.
     if form.is_none_or(|form| form > Form::Archive && form != Form::Parquet && folder::has_classes(path)) {
-        return folder::read(path, wanted);
+        return folder::read(path, options, wanted);
     }
     let files = pick_set(path, files, options)?;
 
@@ -133,8 +141,14 @@ fn read_file(path: &Path, options: &Options, wanted: Wanted) -> Result<Found> {
             return Err(Error::file(path, "is one picture, not a data set")
                 .fix("Give a folder with a sub-folder for each class, or use `predict`."));
         }
-        Format::Text => corrected(path, csv::read(path, options)?),
-        Format::Parquet => parquet::read(&[path], options)?.into(),
+        Format::Text => match picture_table::read_file(path, options)? {
+            Some(pictures) => pictures.into(),
+            None => corrected(path, csv::read(path, options)?),
+        },
+        Format::Parquet => parquet::read(&[path], options)?,
+        Format::Zip if zipped::is_archive(path) => {
+            return zipped::read(path, |folder| read(folder, options, wanted));
+        }
         Format::Zip if !Archive::open(path)?.is_one_array() => {
             let mut found = Archive::open(path)?.data_set(wanted)?;
             for samples in found.train.iter_mut().chain(&mut found.test) {
@@ -145,13 +159,12 @@ fn read_file(path: &Path, options: &Options, wanted: Wanted) -> Result<Found> {
             return Ok(found);
         }
         Format::Idx { .. } | Format::Npy | Format::Zip => {
-            let parent =
-                path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            let parent = parent_of(path);
             let Some(named) =
                 Candidate::by_content(path.into(), parent).filter(|file| file.role == Role::Images)
             else {
-                return Err(Error::file(path, "holds labels, not images")
-                    .fix("Give the images file, or the folder of both. In an npz file, name them x_train and y_train."));
+                return Err(Error::file(path, "holds labels, not images: it has one dimension")
+                    .fix("Give the images file, or the folder of both. In an npz file, name them x_train and y_train. Save one image as [height, width]."));
             };
             let mut siblings = candidates(parent, 1)?;
             siblings.retain(|file| file.set == named.set && file.form == named.form);
@@ -192,7 +205,7 @@ fn read_part(files: &[Candidate], part: Part, options: &Options) -> Result<Optio
     if files[0].form == Form::Parquet {
         let shards: Vec<&Path> =
             files.iter().filter(|file| file.part == part).map(|file| file.path.as_path()).collect();
-        return Ok(Some(parquet::read(&shards, options)?.into()));
+        return Ok(Some(parquet::read(&shards, options)?));
     }
     if let [first, second, ..] = distinct_tables(files, part)[..] {
         return Err(Error::new(format!(

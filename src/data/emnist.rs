@@ -4,6 +4,7 @@
 use std::path::Path;
 
 use super::Images;
+use super::dataset::transpose;
 use super::names::words;
 
 pub fn correct(path: &Path, set: &mut Images) {
@@ -11,7 +12,7 @@ pub fn correct(path: &Path, set: &mut Images) {
     if !words.iter().any(|word| word == "emnist") {
         return;
     }
-    transpose(set);
+    set.size = transpose(&mut set.pixels, set.size);
     set.notes.tell("the name says EMNIST, whose images are stored transposed, so they are turned upright");
     if lies_on_its_side(set) {
         set.notes.warn(format!(
@@ -36,17 +37,6 @@ fn characters(split: &str) -> Option<(usize, &'static str)> {
         "byclass" => Some((0, "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz")),
         _ => None,
     }
-}
-
-fn transpose(set: &mut Images) {
-    let [stored_rows, stored_cols] = set.size;
-    for image in set.pixels.chunks_mut(stored_rows * stored_cols) {
-        let stored = image.to_vec();
-        for (col, row) in image.chunks_mut(stored_rows).enumerate() {
-            row.iter_mut().zip(stored[col..].iter().step_by(stored_cols)).for_each(|(to, &grey)| *to = grey);
-        }
-    }
-    set.size = [stored_cols, stored_rows];
 }
 
 /// Handwriting is taller than it is wide, on the whole.

@@ -1,14 +1,15 @@
 //! Folders of pictures: a sub-folder for each class, perhaps within a folder for each part.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use walkdir::{DirEntry, WalkDir};
 
 use super::names::{Name, Part};
 use super::picture_set::{PictureSet, Stored};
-use super::{Found, Labels, Notes, Wanted};
+use super::{Found, Labels, Notes, Options, Wanted};
 use crate::formats::{Format, sniff, why_unsupported};
-use crate::text::list;
+use crate::text::{counted, list};
 use crate::{Error, Result};
 
 /// Levels of folders that are searched.
@@ -42,7 +43,8 @@ pub fn files(folder: &Path, depth: usize) -> Result<Vec<PathBuf>> {
 
 pub fn is_named_as_picture(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    ["png", "jpg", "jpeg", "bmp", "webp", "heic", "gif", "tif", "tiff"].contains(&extension.as_str())
+    ["png", "jpg", "jpeg", "bmp", "webp", "heic", "gif", "tif", "tiff", "pgm", "ppm", "pbm"]
+        .contains(&extension.as_str())
 }
 
 /// One that is only named as a picture counts, so that it is reported.
@@ -90,7 +92,7 @@ fn unwrapped(folder: &Path) -> Result<(PathBuf, Vec<PathBuf>)> {
 }
 
 /// A part holds classes, and a class holds pictures: so one may be named `train`.
-pub fn read(folder: &Path, wanted: Wanted) -> Result<Found> {
+pub fn read(folder: &Path, options: &Options, wanted: Wanted) -> Result<Found> {
     let (folder, inside) = unwrapped(folder)?;
     if inside.is_empty() {
         return Err(no_data_set(&folder));
@@ -114,9 +116,10 @@ pub fn read(folder: &Path, wanted: Wanted) -> Result<Found> {
     parts.retain(|(part, root, _)| is_plain(root) || !plain.contains(part));
     parts.sort();
     if parts.is_empty() {
-        let mut set = classes(&folder, &inside)?;
-        check_not_parts(&folder, &inside, &mut set.notes)?;
-        return Ok(Found::new(Some(set.into()), None));
+        if inside.len() > 1 && inside.iter().all(|path| Name::of(&name(path)).part.is_some()) {
+            return Err(unclear_parts(&folder, &inside));
+        }
+        return Ok(Found::new(Some(classes(&folder, &inside, options)?.into()), None));
     }
     if parts.windows(2).any(|pair| pair[0].0 == pair[1].0) {
         return Err(unclear_parts(&folder, &inside));
@@ -124,7 +127,7 @@ pub fn read(folder: &Path, wanted: Wanted) -> Result<Found> {
     let kinds: Vec<Part> = parts.iter().map(|(part, ..)| *part).collect();
     let mut found = Found::of_parts(&kinds, wanted, |kind| {
         let part = parts.iter().find(|(part, ..)| *part == kind);
-        part.map(|(_, root, inside)| classes(root, inside).map(Into::into)).transpose()
+        part.map(|(_, root, inside)| classes(root, inside, options).map(Into::into)).transpose()
     })?;
     let unread = inside.iter().filter(|path| !parts.iter().any(|(_, root, _)| root.starts_with(path)));
     let unread: Vec<String> = unread.map(|path| name(path)).collect();
@@ -143,7 +146,7 @@ fn no_data_set(folder: &Path) -> Error {
         .and_then(|files| files.iter().take(100).find_map(|file| why_unsupported(file)));
     foreign.unwrap_or_else(|| {
         Error::file(folder, "holds no data set")
-            .fix("Give IDX, npy, npz, CSV or Parquet files, or a folder with a sub-folder of pictures for each class.")
+            .fix("Give IDX, npy, npz, CSV or Parquet files, or a folder with a sub-folder of pictures for each class, or pictures with a table of their labels. Name a zip file itself.")
     })
 }
 
@@ -156,35 +159,53 @@ fn unclear_parts(folder: &Path, inside: &[PathBuf]) -> Error {
     .fix("Name one with --data and another with --test-data. Each needs a sub-folder for each class.")
 }
 
-/// Folders are no classes if they are all named as parts, or all hold the same sub-folders.
-fn check_not_parts(folder: &Path, inside: &[PathBuf], notes: &mut Notes) -> Result<()> {
-    let below = |path: &PathBuf| {
-        with_pictures(path).map(|below| below.iter().map(|path| name(path)).collect::<Vec<_>>())
-    };
-    let shared = below(&inside[0])?;
-    let all_share = shared.len() > 1 && inside.iter().all(|path| below(path).is_ok_and(|own| own == shared));
-    let all_named = inside.iter().all(|path| Name::of(&name(path)).part.is_some());
-    if inside.len() > 1 && (all_named || all_share && shared.len() >= inside.len()) {
-        return Err(unclear_parts(folder, inside));
+/// Whether the classes are the folders within `outer`, and not those themselves. Where the folders
+/// could be read either way, as `writer/digit/` can, `--label-column` must say.
+fn are_inner_folders_the_classes(folder: &Path, outer: &[PathBuf], options: &Options) -> Result<bool> {
+    let nested: Vec<Vec<PathBuf>> = outer.iter().map(|path| with_pictures(path)).collect::<Result<_>>()?;
+    let inner: BTreeSet<String> = nested.iter().flatten().map(|path| name(path)).collect();
+    let do_names_recur = inner.len() > 1 && nested.iter().flatten().count() > inner.len();
+    let fullest =
+        nested.iter().zip(outer).filter(|(own, _)| own.len() > outer.len()).max_by_key(|(own, _)| own.len());
+    if options.is_legacy || !do_names_recur && fullest.is_none() {
+        return Ok(false);
     }
-    if all_share {
-        notes.warn(format!(
-            "each class holds the folders {}; if those are the classes, name one parent with --data",
-            list(&shared)
-        ));
+    match options.label_column() {
+        Some("first") => Ok(false),
+        Some("last") => Ok(true),
+        _ => Err(Error::usage(format!(
+            "{} does not show whether its classes are the outer folders ({}) or the inner ones ({})",
+            folder.display(),
+            list(&outer.iter().map(|path| name(path)).collect::<Vec<_>>()),
+            list(&Vec::from_iter(inner))
+        ))
+        .fix(format!(
+            "Give --label-column first for the outer ones, or --label-column last for the inner ones. Or name one folder, as in --data {}.",
+            fullest.map_or(&outer[0], |(_, path)| path).display()
+        ))),
     }
-    Ok(())
 }
 
 /// The classes take turns, so that `--limit` gets some of each.
-fn classes(folder: &Path, inside: &[PathBuf]) -> Result<PictureSet> {
+fn classes(folder: &Path, inside: &[PathBuf], options: &Options) -> Result<PictureSet> {
+    let (mut labels, mut notes, mut class_folders) = (Labels::default(), Notes::default(), inside.to_vec());
+    labels.are_folders = true;
+    if are_inner_folders_the_classes(folder, inside, options)? {
+        class_folders = inside.iter().map(|path| with_pictures(path)).collect::<Result<Vec<_>>>()?.concat();
+        let loose = files(folder, 2)?.into_iter().filter(|path| is_picture(path)).count();
+        if loose > 0 {
+            notes.warn(format!(
+                "{} in no inner folder, and so in no class, cannot be used",
+                counted(loose, "picture")
+            ));
+        }
+    }
     let mut samples = Vec::new();
-    for class in inside {
+    for class in &class_folders {
         samples
             .extend(pictures(class)?.into_iter().enumerate().map(|(turn, path)| (turn, path, name(class))));
     }
     samples.sort_by_key(|&(turn, ..)| turn);
-    let (mut labels, mut notes) = (Labels::default(), Notes::default());
     (samples.iter().try_for_each(|(.., class)| labels.push(class)))
         .map_err(|problem| Error::file(folder, problem).fix("Merge classes, or leave some out."))?;
     let empty =

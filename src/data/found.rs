@@ -5,7 +5,7 @@ use std::cell::Cell;
 use super::Images;
 use super::names::Part;
 use super::picture_set::PictureSet;
-use crate::config::DataFlags;
+use crate::config::{DataFlags, LabelCase};
 use crate::pictures::Preparation;
 use crate::{Error, Result};
 
@@ -36,21 +36,18 @@ impl Notes {
 }
 
 /// The flags that settle how files are read. It remembers which of them a reader asked for.
-#[derive(Default)]
 pub struct Options {
     split: (Option<String>, Cell<bool>),
     label_column: (Option<String>, Cell<bool>),
+    /// Whether folders are read by the rules of [`LabelCase::Legacy`].
+    pub(super) is_legacy: bool,
 }
 
 impl Options {
-    pub fn new(split: Option<&str>, label_column: Option<&str>) -> Self {
-        let [split, label_column] =
-            [split, label_column].map(|flag| (flag.map(String::from), Cell::new(false)));
-        Self { split, label_column }
-    }
-
     pub fn of(flags: &DataFlags) -> Self {
-        Self::new(flags.split.as_deref(), flags.label_column.as_deref())
+        let [split, label_column] =
+            [&flags.split, &flags.label_column].map(|flag| (flag.clone(), Cell::new(false)));
+        Self { split, label_column, is_legacy: flags.label_case == Some(LabelCase::Legacy) }
     }
 
     pub(super) fn split(&self) -> Option<&str> {
@@ -67,7 +64,7 @@ impl Options {
     pub fn report_unused(&self, notes: &mut Notes) {
         let flags = [
             (&self.split, "--split", "folders of data files"),
-            (&self.label_column, "--label-column", "tables"),
+            (&self.label_column, "--label-column", "tables and nested folders"),
         ];
         for (_, flag, purpose) in flags.iter().filter(|((given, used), ..)| given.is_some() && !used.get()) {
             notes.warn(format!("{flag} is ignored: it is for {purpose}"));

@@ -2,13 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use unicode_normalization::UnicodeNormalization;
-
 use super::Notes;
+use super::classes::{are_numbers, composed, folded, indices, sorted};
+use crate::config::LabelCase;
 use crate::text::list;
 use crate::{Error, Result, limits};
-
-const FASHION: &str = "T-shirt/top,Trouser,Pullover,Dress,Coat,Sandal,Shirt,Sneaker,Bag,Ankle boot";
 
 /// The labels of one file: the distinct names, and each sample's place among them.
 #[derive(Debug, Default)]
@@ -17,6 +15,8 @@ pub struct Labels {
     pub places: Vec<u32>,
     /// What the file itself says that the numbers from 0 up stand for.
     pub meanings: Option<Vec<String>>,
+    /// Whether the names are those of folders, which differ on purpose however alike they are.
+    pub are_folders: bool,
     known: HashMap<String, u32>,
 }
 
@@ -57,31 +57,67 @@ impl Labels {
         counts
     }
 
-    /// Each sample's place in `classes`, or else the names that are not there.
+    /// Each sample's index in `classes`, or else the names that are not there.
     pub fn numbered(&self, classes: &[String]) -> std::result::Result<Vec<u32>, Vec<String>> {
-        // The exact spellings come second, and so win.
-        let spellings =
-            classes.iter().map(|name| folded(name)).zip(0..).chain(classes.iter().cloned().zip(0..));
-        let places: HashMap<String, u32> = spellings.collect();
-        let place = |name: &String| places.get(name).or_else(|| places.get(&folded(name))).copied();
-        match self.names.iter().map(place).collect::<Option<Vec<u32>>>() {
-            Some(numbers) => Ok(self.places.iter().map(|&place| numbers[place as usize]).collect()),
-            None => Err(self.names.iter().filter(|name| place(name).is_none()).cloned().collect()),
+        let numbers = indices(classes, &self.names)?;
+        Ok(self.places.iter().map(|&place| numbers[place as usize]).collect())
+    }
+
+    /// Spells these labels as another file of the same data set does, whose list of classes may have
+    /// another order. A class that the other's list lacks is added to it.
+    pub fn spell_like(&mut self, other: &mut Self) {
+        if self.meanings == other.meanings || self.meanings.is_none() && are_numbers(&self.names) {
+            return;
         }
+        let meaning = |label: &String| self.meanings.as_ref()?.get(label.parse::<usize>().ok()?).cloned();
+        let names: Vec<String> =
+            self.names.iter().map(|label| meaning(label).unwrap_or(label.clone())).collect();
+        match &mut other.meanings {
+            Some(known) => {
+                known.extend(indices(known, &names).err().into_iter().flatten());
+                self.names =
+                    indices(known, &names).into_iter().flatten().map(|number| number.to_string()).collect();
+            }
+            None if !are_numbers(&other.names) || are_numbers(&names) => self.names = names,
+            None => {}
+        }
+    }
+
+    /// The spellings that differ only in case from another of this file's.
+    fn case_twins(&self) -> Vec<String> {
+        let mut spellings: HashMap<String, HashSet<String>> = HashMap::new();
+        for name in &self.names {
+            spellings.entry(folded(name)).or_default().insert(composed(name));
+        }
+        sorted(spellings.into_values().filter(|alike| alike.len() > 1).flatten().collect())
     }
 }
 
-/// What the spellings of one class share. The case of a single letter counts, as in EMNIST.
-fn folded(name: &str) -> String {
-    let composed: String = name.nfc().collect();
-    if composed.chars().count() > 1 { composed.to_lowercase() } else { composed }
-}
-
-/// The classes that occur, in order, each in its commonest spelling.
-pub fn classes<'a>(sets: impl Iterator<Item = &'a Labels>, notes: &mut Notes) -> Vec<String> {
+/// The classes that occur in some files, in order, each in its commonest spelling.
+pub fn classes(files: &[&Labels], case: LabelCase, notes: &mut Notes) -> Result<Vec<String>> {
+    let mut kept_apart = HashSet::new();
+    for labels in files {
+        let twins = labels.case_twins();
+        match (case, labels.are_folders) {
+            (LabelCase::Auto, false) if !twins.is_empty() => {
+                return Err(Error::usage(format!("some labels differ only in case: {}", list(&twins))).fix(
+                    "Give --label-case fold if they are one class, or --label-case keep if they are not.",
+                ));
+            }
+            (LabelCase::Legacy, _) | (LabelCase::Fold, false) => {}
+            _ => kept_apart.extend(twins.iter().map(|name| folded(name))),
+        }
+    }
+    let key = |name: &str| {
+        if case == LabelCase::Keep || kept_apart.contains(&folded(name)) {
+            composed(name)
+        } else {
+            folded(name)
+        }
+    };
     let mut spellings: HashMap<String, HashMap<&String, usize>> = HashMap::new();
-    for (name, count) in sets.flat_map(|labels| labels.names.iter().zip(labels.counts())) {
-        *spellings.entry(folded(name)).or_default().entry(name).or_default() += count;
+    for (name, count) in files.iter().flat_map(|labels| labels.names.iter().zip(labels.counts())) {
+        *spellings.entry(key(name)).or_default().entry(name).or_default() += count;
     }
     let (mut classes, mut merged) = (Vec::new(), Vec::new());
     for counts in spellings.values() {
@@ -91,43 +127,10 @@ pub fn classes<'a>(sets: impl Iterator<Item = &'a Labels>, notes: &mut Notes) ->
         classes.extend(commonest);
     }
     if !merged.is_empty() {
-        sort_classes(&mut merged);
         notes.warn(format!(
             "labels that differ only in case or Unicode form are merged into: {}",
-            list(&merged)
+            list(&sorted(merged))
         ));
     }
-    sort_classes(&mut classes);
-    classes
-}
-
-/// Numbers by value, then names by their characters.
-pub fn sort_classes(classes: &mut [String]) {
-    classes
-        .sort_by_cached_key(|name| (name.parse::<i64>().map_or((1, 0), |number| (0, number)), name.clone()));
-}
-
-/// The names in the argument of `--class-names`.
-pub fn given_names(argument: &str) -> Vec<String> {
-    let listed = if argument.eq_ignore_ascii_case("fashion") { FASHION } else { argument };
-    listed.split(',').map(|name| name.trim().into()).collect()
-}
-
-/// Names numbered classes: in their order if there are as many names, else by their numbers.
-pub fn named(classes: &[String], names: &[String]) -> Result<Vec<String>> {
-    let refuse = |problem: String| {
-        Error::usage(format!("--class-names {problem}"))
-            .fix("Give one name for each numbered class, in order.")
-    };
-    let numbers: Vec<usize> = (classes.iter().map(|class| class.parse().ok()).collect::<Option<_>>())
-        .ok_or_else(|| refuse(format!("is for numbered classes, and these are {}", list(classes))))?;
-    if names.iter().filter(|name| !name.is_empty()).collect::<HashSet<_>>().len() < names.len() {
-        return Err(refuse("has a name that is empty or given twice".into()));
-    }
-    if names.len() == classes.len() {
-        return Ok(names.into());
-    }
-    (numbers.iter().map(|&number| names.get(number).cloned()).collect::<Option<_>>()).ok_or_else(|| {
-        refuse(format!("has {} names, and the {} classes are {}", names.len(), classes.len(), list(classes)))
-    })
+    Ok(sorted(classes))
 }

@@ -2,6 +2,7 @@
 //! Whatever a reader decides, it says in its [`Notes`].
 
 mod builtin;
+pub mod classes;
 mod csv;
 mod dataset;
 mod discover;
@@ -9,26 +10,29 @@ mod emnist;
 mod folder;
 mod found;
 mod idx;
-pub mod labels;
+mod labels;
 mod names;
 mod numbers;
 mod numpy;
 mod parquet;
 mod picture_set;
+mod picture_table;
 mod split;
 pub mod warnings;
+mod zipped;
 
 use std::path::Path;
 
+pub use classes::Classes;
 pub use dataset::{Dataset, Images, Normalisation};
 pub use folder::pictures as pictures_in;
 pub use found::{Found, Notes, Options, Samples, Wanted};
 pub use labels::Labels;
 pub use names::numbers_in;
 pub use numbers::shape_of;
-pub use split::{held_out, hold_out};
+pub use split::{held_out, hold_out, without_a_handful};
 
-use crate::config::{Config, Prepare};
+use crate::config::{Config, LabelCase, Prepare};
 use crate::pictures::{MNIST_FILL, Preparation, common_fill};
 use crate::{Error, Result};
 
@@ -97,7 +101,7 @@ impl Data {
 
     /// `model` is what a model that exists already asks of pictures: a size, and perhaps a preparation.
     pub fn load_for(config: &Config, model: Option<([usize; 2], Option<Preparation>)>) -> Result<Self> {
-        let options = Options::new(config.split.as_deref(), config.label_column.as_deref());
+        let options = Options::of(&config.data_flags());
         let Found { train, mut test, mut notes } = read(config.data.as_deref(), &options, Wanted::Both)?;
         let train = train.or_else(|| test.take()).ok_or_else(|| Error::new("there are no samples"))?;
         let wanted = config.prepare.unwrap_or(Prepare::Raw);
@@ -118,7 +122,7 @@ impl Data {
         }
         options.report_unused(&mut notes);
 
-        let mut train = train.prepare(preparation, size)?;
+        let train = train.prepare(preparation, size)?;
         let mut test = test.map(|test| test.prepare(preparation, size)).transpose()?;
         if let Some(unlabelled) = test.take_if(|test| test.labels.is_none() && config.test_data.is_none()) {
             notes.tell(format!(
@@ -126,31 +130,56 @@ impl Data {
                 unlabelled.origin
             ));
         }
-        [&mut train].into_iter().chain(&mut test).for_each(|images| notes.gather(&mut images.notes));
-        test.iter_mut().try_for_each(|test| fit_to_training_set(test, &train))?;
+        let mut data = Self::of_images(train, test, config.label_case, config.class_names.as_deref(), notes)?;
+        if let Some(test) = data.test.as_ref().filter(|_| config.data.is_some() || config.test_data.is_some())
+        {
+            data.notes.warnings.extend(warnings::about_test_set(&data.train, test));
+        }
+        Ok(Self { preparation: config.prepare.map(|_| preparation), ..data })
+    }
 
+    /// Settles the classes of labelled images. `class_names` is the argument of `--class-names`.
+    pub fn of_images(
+        mut train: Images,
+        mut test: Option<Images>,
+        case: LabelCase,
+        class_names: Option<&str>,
+        mut notes: Notes,
+    ) -> Result<Self> {
+        [&mut train].into_iter().chain(&mut test).for_each(|images| notes.gather(&mut images.notes));
+        test.iter_mut().try_for_each(|test| fit_to_training_set(test, &mut train))?;
         let labels: Vec<&Labels> =
             [&train].into_iter().chain(&test).map(Images::labels).collect::<Result<_>>()?;
-        let classes = labels::classes(labels.iter().copied(), &mut notes);
-        let names = match &config.class_names {
-            Some(given) => Some(labels::named(&classes, &labels::given_names(given))?),
-            None => labels[0].meanings.as_ref().and_then(|names| labels::named(&classes, names).ok()),
+        let found = labels::classes(&labels, case, &mut notes)?;
+        let names = match class_names {
+            Some(given) => Some(classes::named(&found, &classes::given_names(given))?),
+            None => labels[0].meanings.as_ref().and_then(|names| classes::named(&found, names).ok()),
         }
-        .filter(|names| *names != classes);
+        .filter(|names| *names != found);
 
         let (origin, test_origin) = (train.origin.clone(), test.as_ref().map(|test| test.origin.clone()));
         let ids = test.as_mut().unwrap_or(&mut train).ids.take();
         let settle = |images: Images| {
             images
-                .labelled(&classes)
+                .labelled(&found)
                 .map(|set| Dataset { classes: names.clone().unwrap_or(set.classes), ..set })
         };
         let (train, test) = (settle(train)?, test.map(settle).transpose()?);
-        if let Some(test) = test.as_ref().filter(|_| config.data.is_some() || config.test_data.is_some()) {
-            notes.warnings.extend(warnings::about_test_set(&train, test));
+        let class_numbers = names.map(|_| found);
+        Ok(Self { train, test, origin, test_origin, ids, preparation: None, class_numbers, notes })
+    }
+
+    /// Numbers the labels as a model with these classes does. If the data has classes that the model
+    /// lacks, it is left as it is, and their names are the error.
+    pub fn take_classes(&mut self, model: Classes) -> std::result::Result<(), Vec<String>> {
+        let outputs = model
+            .indices_of(Classes { names: &self.train.classes, numbers: self.class_numbers.as_deref() })?;
+        for set in [&mut self.train].into_iter().chain(&mut self.test) {
+            set.labels = set.labels.iter().map(|&label| outputs[label as usize]).collect::<Vec<_>>().into();
+            set.classes = model.names.into();
         }
-        let (preparation, class_numbers) = (config.prepare.map(|_| preparation), names.map(|_| classes));
-        Ok(Self { train, test, origin, test_origin, ids, preparation, class_numbers, notes })
+        self.class_numbers = model.numbers.map(Vec::from);
+        Ok(())
     }
 }
 
@@ -169,7 +198,7 @@ fn of_arrays(images: &Images, wanted: Prepare, notes: &mut Notes) -> Preparation
     }
 }
 
-fn fit_to_training_set(test: &mut Images, train: &Images) -> Result<()> {
+fn fit_to_training_set(test: &mut Images, train: &mut Images) -> Result<()> {
     let ([height, width], [test_height, test_width]) = (train.size, test.size);
     if test.size != train.size && test.size != [1, height * width] {
         return Err(Error::new(format!(
@@ -179,6 +208,9 @@ fn fit_to_training_set(test: &mut Images, train: &Images) -> Result<()> {
         .fix("Give a test set of the same kind."));
     }
     test.size = train.size;
+    if let (Some(own), Some(known)) = (&mut test.labels, &mut train.labels) {
+        own.spell_like(known);
+    }
     let (known, own) = (train.labels()?, test.labels()?);
     if own.numbered(&known.names).is_err_and(|unknown| unknown.len() == own.names.len()) {
         return Err(Error::new(format!("{} has none of the training set's classes", test.origin))

@@ -1,5 +1,6 @@
 //! Arrays of numbers, as IDX and npy files hold them, turned into pixels and labels.
 
+use std::fmt::{Debug, Display};
 use std::io::Read;
 use std::path::Path;
 
@@ -114,7 +115,17 @@ pub struct Array {
 
 impl Array {
     pub fn images(&self, path: &Path, reader: &mut dyn Read) -> Result<Images> {
-        let (count, each) = self.checked_size(path)?;
+        let (count, each) = self.checked_size(path).map_err(|error| match self.shape[..] {
+            // MATLAB and some Python code keep the samples along the last axis.
+            [height, width, count]
+                if height == width
+                    && height * width <= limits::PIXELS as u64
+                    && (height + 1..=limits::SAMPLES as u64).contains(&count) =>
+            {
+                transposed(path.display(), &self.shape)
+            }
+            _ => error,
+        })?;
         let size = match self.shape[1..] {
             [_] => shape_of(each),
             [height, width] | [height, width, 1] | [1, height, width] => [height as usize, width as usize],
@@ -127,6 +138,11 @@ impl Array {
             }
         };
         let refuse = |problem: String| {
+            if (self.kind, self.bytes) == (Kind::Signed, 1) {
+                return Error::file(path, format!("is an array of signed bytes (int8), and {problem}")).fix(
+                    "If pixels over 127 wrapped round when it was cast, save array.view(\"uint8\"). If 128 was subtracted, add it again.",
+                );
+            }
             Error::file(path, problem).fix("Store the pixels as they were before any normalisation.")
         };
         let mut greys = Greys::default();
@@ -261,9 +277,22 @@ impl Array {
     }
 }
 
+fn transposed(origin: impl Display, shape: &[impl Debug]) -> Error {
+    Error::new(format!(
+        "{origin} is transposed: its shape is {shape:?}, with the samples along the last axis"
+    ))
+    .fix("Save it with the samples first, as np.moveaxis(array, -1, 0) gives it.")
+}
+
 /// Gives images their labels, if there is one for each.
 pub fn join(images: Images, labels: Labels, labels_origin: &Path) -> Result<Images> {
     if images.count() != labels.places.len() {
+        let [height, width] = images.size;
+        if [width, height * width].contains(&labels.places.len()) {
+            let mut shape = vec![images.count(), height * width / labels.places.len(), labels.places.len()];
+            shape.retain(|&side| side != 1);
+            return Err(transposed(&images.origin, &shape));
+        }
         return Err(Error::new(format!(
             "{} has {} images, but {} has {} labels",
             images.origin,

@@ -57,7 +57,7 @@ impl<'a> Archive<'a> {
                     .fix("Load it in Python, and save it with np.savez(file, x_train=..., y_train=...).")
             } else {
                 Error::file(path, "is a zip file without NumPy arrays")
-                    .fix("Unpack it, or if it is a spreadsheet save it as CSV.")
+                    .fix("If it is a spreadsheet, save it as CSV.")
             });
         }
         Ok(Self { path, zip, keys })

@@ -75,9 +75,7 @@ pub fn seal() {
 }
 
 fn writable_folder(compiler: Option<String>) -> Option<PathBuf> {
-    let root = std::env::var_os("MNIST_GPU_CACHE")
-        .map(PathBuf::from)
-        .or_else(|| Some(dirs::cache_dir()?.join("mnist-gpu")))?;
+    let root = crate::files::cache_folder()?;
     let folder = root.join(compiler.map_or("kernels".into(), |version| format!("kernels-nvrtc-{version}")));
     (std::fs::create_dir_all(&folder).is_ok() && tempfile::tempfile_in(&folder).is_ok()).then_some(folder)
 }

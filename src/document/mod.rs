@@ -100,6 +100,20 @@ pub fn percent(share: f64) -> String {
     format!("{:.2}%", share * 100.0)
 }
 
+/// An accuracy as a percentage, or as "2 of 2" if it rests on a handful of samples.
+pub fn accuracy(share: f64, samples: usize) -> String {
+    if samples < crate::limits::HANDFUL {
+        format!("{:.0} of {samples}", share * samples as f64)
+    } else {
+        percent(share)
+    }
+}
+
+/// A cell for an accuracy that may be missing, or whose number of samples may be unknown.
+pub fn accuracy_or_dash(share: Option<f64>, samples: Option<usize>) -> String {
+    or_dash(share, |share| accuracy(share, samples.unwrap_or(usize::MAX)))
+}
+
 /// A cell for a figure that may be missing.
 pub fn number(value: Option<f64>, digits: i32) -> String {
     or_dash(value, |value| figure(value, digits))

@@ -50,7 +50,7 @@ impl Plan {
         Self::of(Network::new(config, train.size, train.classes.len())?, config, train)
     }
 
-    /// Training on from a model. With other classes than its own, the last layer starts afresh.
+    /// Fine-tuning of a model. With other classes than its own, the last layer starts afresh.
     pub fn starting_from(model: &Model, config: &Config, sets: &Sets) -> Result<Self> {
         config.check()?;
         let train = &sets.train;
@@ -62,7 +62,7 @@ impl Plan {
         }
         // With no samples to fit a new temperature to, the old one is far nearer the truth than none.
         let keeps_temperature =
-            sets.validation.is_none() && !config.no_calibrate && model.classes == train.classes;
+            sets.calibration.is_none() && !config.no_calibrate && model.classes == train.classes;
         Ok(Self {
             temperature: model.temperature.filter(|_| keeps_temperature),
             normalisation: model.normalisation,

@@ -11,11 +11,13 @@ use crate::data::{Dataset, Normalisation};
 pub struct Sets {
     pub train: Dataset,
     pub validation: Option<Dataset>,
+    /// The samples that the temperature is fitted to afterwards.
+    pub calibration: Option<Dataset>,
 }
 
 impl Sets {
     pub fn new(train: Dataset, validation: Option<Dataset>) -> Self {
-        Self { train, validation }
+        Self { train, calibration: validation.clone(), validation }
     }
 
     pub(super) fn share_samples(&self, other: &Self) -> bool {

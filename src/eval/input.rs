@@ -80,7 +80,7 @@ impl Input {
         let (picture, page) = read_page(path, model, flags)?;
         if page.digits.is_empty() {
             return Err(Error::new(format!("no digit found in {}", path.display()))
-                .fix("Write larger or darker, or crop the picture. --raw takes it as it is."));
+                .fix("Write larger or darker, or crop the picture. --prepare raw takes it as it is."));
         }
         let mut notes = Notes::default();
         notes.tell(describe_preparation(model, flags.prepare.unwrap_or_default()));
@@ -112,19 +112,22 @@ impl Input {
         options.report_unused(&mut notes);
         match samples.pictures() {
             Some(_) => notes.tell(describe_preparation(model, wanted)),
-            None if flags.prepare.is_some() => {
-                notes.warn("--prepare and --raw are ignored for tables and arrays")
-            }
+            None if flags.prepare.is_some() => notes.warn("--prepare is ignored for tables and arrays"),
             None => {}
         }
         let mut images = samples.prepare(model.preparation(wanted), model.image_size())?;
         notes.gather(&mut images.notes);
+        // An array of [height, width] looks like a table with a row for each image.
+        if [images.count(), images.size[0] * images.size[1]] == model.image_size() && images.labels.is_none()
+        {
+            images.size = model.image_size();
+        }
         model
             .check_image_size(images.size)
             .map_err(|why| Error::new(format!("the checkpoint does not fit {}: {why}", path.display())))?;
         let mean = images.pixels.iter().map(|&grey| u64::from(grey)).sum::<u64>() as f32
             / images.pixels.len() as f32;
-        if model.preparation.is_some() && warnings::is_inverted(model.normalisation.mean, mean / 255.0) {
+        if model.measured_mean().is_some_and(|own| warnings::is_inverted(own, mean / 255.0)) {
             notes.warn(format!("{} looks inverted against the model's training set", path.display()));
         }
         Ok(Self {

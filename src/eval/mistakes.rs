@@ -31,6 +31,7 @@ pub fn rows(checkpoint: &Path, set: &TestSet, evaluation: &Evaluation) -> Vec<Ve
         .collect()
 }
 
-pub fn write(path: &Path, rows: Vec<Vec<String>>) -> Result<()> {
+/// Gives a warning if a cell had to be changed.
+pub fn write(path: &Path, rows: Vec<Vec<String>>) -> Result<Option<String>> {
     files::write_csv(path, std::iter::once(HEADER.split(',').map(String::from).collect()).chain(rows))
 }

@@ -1,5 +1,6 @@
 //! The samples that `eval` and `predict` give a model, read as its training data was.
 
+pub mod diagnosis;
 pub mod input;
 pub mod mistakes;
 pub mod test_set;

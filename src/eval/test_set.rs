@@ -3,12 +3,13 @@
 use std::path::Path;
 
 use super::describe_preparation;
+use crate::checkpoint::Fingerprint;
+use crate::checkpoint::original::{Lineage, Original, Unseen};
 use crate::checkpoint::settings::stored_config;
-use crate::checkpoint::{CONFIG_FILE, Fingerprint};
 use crate::config::{Config, DataFlags};
-use crate::data::{self, Data, Dataset, Images, Notes, Options, Wanted, held_out, labels, warnings};
-use crate::interchange::Loaded;
+use crate::data::{self, Data, Dataset, Notes, Options, Wanted, classes, held_out, warnings};
 use crate::network::Model;
+use crate::text::{counted, list};
 use crate::{Error, Result};
 
 pub struct TestSet {
@@ -21,56 +22,57 @@ pub struct TestSet {
     pub notes: Notes,
 }
 
-pub fn folder_of(checkpoint: &Path) -> &Path {
-    if checkpoint.is_dir() { checkpoint } else { checkpoint.parent().unwrap_or(checkpoint) }
-}
-
-/// That it is older keeps a chain of such runs from going round.
-fn is_older_run(checkpoint: &Path, than: &Path) -> bool {
-    let begun = |folder: &Path| folder.join(CONFIG_FILE).metadata().and_then(|file| file.modified()).ok();
-    begun(folder_of(checkpoint)).is_some_and(|time| Some(time) < begun(than))
-}
-
-fn misfit(checkpoint: &Path, why: Error) -> Error {
+fn misfit(checkpoint: &Path, why: impl std::fmt::Display) -> Error {
     Error::file(checkpoint, format!("does not fit the data: {why}"))
         .fix("Name data of the kind that it was trained on, with --data.")
 }
 
 impl TestSet {
-    /// What the flags name, else what the run was tested on, else the built-in test set.
-    pub fn of(checkpoint: &Path, loaded: &mut Loaded, flags: &DataFlags) -> Result<Self> {
-        let (folder, named) = (folder_of(checkpoint), flags.test_data.as_deref().or(flags.data.as_deref()));
-        let is_run = !loaded.foreign && folder.join(CONFIG_FILE).exists();
-        let config = if named.is_none() && is_run { stored_config(folder)? } else { Config::default() };
-        if config.data.is_some() || config.test_data.is_some() {
-            return Self::of_run(checkpoint, loaded, &config, flags);
+    /// What the flags name, else what the run was tested on, else the built-in test set. A model whose
+    /// classes are only numbers takes the names that the data has for them.
+    pub fn of(checkpoint: &Path, model: &mut Model, flags: &DataFlags) -> Result<Self> {
+        let (run, named) =
+            (model.run_folder().map(Path::to_owned), flags.test_data.as_deref().or(flags.data.as_deref()));
+        if let (Some(folder), None) = (&run, named) {
+            let config = stored_config(folder)?;
+            if config.data.is_some() || config.test_data.is_some() {
+                return Self::of_run(checkpoint, folder, model, &config, flags);
+            }
         }
-        let mut set = Self::named(checkpoint, named, loaded, flags)?;
-        let stored = named.filter(|_| is_run).and_then(|_| Fingerprint::read(folder).ok()?);
+        let mut set = Self::named(checkpoint, named, model, flags)?;
+        let stored = run.filter(|_| named.is_some()).and_then(|folder| Fingerprint::read(&folder).ok()?);
         if stored.is_some_and(|stored| stored.train == set.samples.fingerprint()) {
             set.notes
                 .warn(format!("{} was trained on these samples, which flatters it", checkpoint.display()));
         }
-        if !loaded.foreign {
-            set.notes.warnings.extend(unlike_training_set(checkpoint, &loaded.model, &set.samples));
-        }
+        set.notes.warnings.extend(unlike_training_set(checkpoint, model, &set.samples));
         Ok(set)
     }
 
-    /// The run's own test set, or its validation set.
-    fn of_run(checkpoint: &Path, loaded: &mut Loaded, config: &Config, flags: &DataFlags) -> Result<Self> {
-        let (folder, model) = (folder_of(checkpoint), &loaded.model);
-        let mut data = if config.init.is_some() { model.read_data(config) } else { Data::load(config) }?;
-        let has_neither = data.test.is_none() && config.validation == Some(0);
-        if let Some(origin) = config.init.as_deref().filter(|init| has_neither && is_older_run(init, folder))
-        {
-            let mut set = Self::of(origin, loaded, flags)?;
-            set.notes.tell(format!(
-                "{} holds no samples out, so it is scored as the run that it started from is",
-                checkpoint.display()
-            ));
-            return Ok(set);
+    /// The run's own test set, or its validation set, or the test set of the model that it fine-tuned.
+    fn of_run(
+        checkpoint: &Path,
+        folder: &Path,
+        model: &Model,
+        config: &Config,
+        flags: &DataFlags,
+    ) -> Result<Self> {
+        let nothing = || {
+            Error::file(checkpoint, "has neither a test set nor a validation set")
+                .fix("Name samples to score with --data.")
+        };
+        let read = if config.init.is_some() { model.read_data(config) } else { Data::load(config) };
+        let has_own_test_set = Fingerprint::read(folder)?
+            .map_or(read.as_ref().is_ok_and(|data| data.test.is_some()), |stored| stored.test.is_some());
+        if config.init.is_some() && config.validation == Some(0) && !has_own_test_set {
+            let original = Original::find(model, Lineage::before(folder)?, None);
+            return original
+                .ok()
+                .and_then(|original| original.unseen())
+                .map(Self::of_original)
+                .ok_or_else(nothing);
         }
+        let mut data = read?;
         if let Some(change) = Fingerprint::of(&data).change_from(folder)? {
             return Err(Error::new(format!("{} has changed: {}", data.origin, change.error(folder)))
                 .fix("Restore it, or name samples that the run has not seen with --data."));
@@ -91,13 +93,14 @@ impl TestSet {
             }
         };
         if samples.is_empty() {
-            return Err(Error::file(checkpoint, "has neither a test set nor a validation set")
-                .fix("Name samples to score with --data."));
+            return Err(nothing());
         }
         model.check_image_size(samples.size).map_err(|why| misfit(checkpoint, why))?;
-        let known = model.class_numbers.as_ref().unwrap_or(&model.classes);
-        if data.class_numbers.as_ref().unwrap_or(&samples.classes) != known {
-            return Err(misfit(checkpoint, Error::new("the classes have changed")));
+        if samples.classes != model.classes
+            && data.class_numbers.as_ref().unwrap_or(&samples.classes)
+                != model.class_numbers.as_ref().unwrap_or(&model.classes)
+        {
+            return Err(misfit(checkpoint, "the classes have changed"));
         }
         if flags.split.is_some() || flags.label_column.is_some() || flags.prepare.is_some() {
             data.notes.warn("--split, --label-column and --prepare are ignored without --data");
@@ -105,44 +108,65 @@ impl TestSet {
         Ok(Self { samples, name, places, ids: data.ids, notes: data.notes })
     }
 
-    fn named(checkpoint: &Path, path: Option<&Path>, loaded: &mut Loaded, flags: &DataFlags) -> Result<Self> {
+    fn of_original(Unseen { samples, name, places, left_out }: Unseen) -> Self {
+        let mut notes = Notes::default();
+        notes.tell(
+            "the run holds no samples out, so it is scored on the test set of the model that it started from",
+        );
+        if left_out > 0 {
+            notes.warn(format!(
+                "the score leaves out {} that the model was fine-tuned on",
+                counted(left_out, "test sample")
+            ));
+        }
+        Self { samples, name, places, ids: None, notes }
+    }
+
+    fn named(checkpoint: &Path, path: Option<&Path>, model: &mut Model, flags: &DataFlags) -> Result<Self> {
         let (options, wanted) = (Options::of(flags), flags.prepare.unwrap_or_default());
         let (samples, mut notes) = data::read(path, &options, Wanted::Test)?.test_part()?;
         options.report_unused(&mut notes);
         match samples.pictures() {
-            Some(_) => notes.tell(describe_preparation(&loaded.model, wanted)),
+            Some(_) => notes.tell(describe_preparation(model, wanted)),
             None if flags.prepare.is_some() => notes.warn("--prepare is ignored: it is for pictures"),
             None => {}
         }
-        let mut images = samples.prepare(loaded.model.preparation(wanted), loaded.model.image_size())?;
-        images.labels()?;
-        notes.gather(&mut images.notes);
-        let (name, ids) = (images.origin.clone(), images.ids.take());
-        let samples = numbered_as_by(loaded, images).map_err(|why| misfit(checkpoint, why))?;
+        let mut images = samples.prepare(model.preparation(wanted), model.image_size())?;
+        let is_numbered = classes::are_numbers(&images.labels()?.names);
+        model.check_image_size(images.size).map_err(|why| misfit(checkpoint, why))?;
+        images.size = model.image_size();
+        let names = model.names_for_data(flags.class_names.as_deref()).filter(|_| is_numbered);
+        let mut data = Data::of_images(images, None, flags.label_case.unwrap_or_default(), names, notes)?;
+        if data.class_numbers.as_ref() == Some(&model.classes)
+            && classes::indices(&model.classes, &data.train.classes).is_err()
+        {
+            (model.class_numbers, model.classes) = (data.class_numbers.clone(), data.train.classes.clone());
+        }
+        data.take_classes(model.class_list())
+            .map_err(|unknown| other_classes(checkpoint, model, &data.train.classes, &unknown))?;
+        let Data { train: samples, origin: name, ids, mut notes, .. } = data;
         notes.warnings.extend(warnings::missing_from_test_set(&samples));
         Ok(Self { places: (0..samples.len()).collect(), samples, name, ids, notes })
     }
 }
 
-/// Numbers the labels as the model does. The error continues "does not fit the data: ".
-fn numbered_as_by(Loaded { model, foreign, .. }: &mut Loaded, mut images: Images) -> Result<Dataset> {
-    model.check_image_size(images.size)?;
-    let own = images.labels()?;
-    let knows = |classes: &[String]| own.numbered(classes).is_ok();
-    let numbers = model.class_numbers.clone().filter(|numbers| !knows(&model.classes) && knows(numbers));
-    // A state dict's classes are positions, and torchvision numbers folders in sorted order.
-    if *foreign && numbers.is_none() && own.names.len() == model.classes.len() && !knows(&model.classes) {
-        model.classes = own.names.clone();
-        labels::sort_classes(&mut model.classes);
+fn other_classes(checkpoint: &Path, model: &Model, classes: &[String], unknown: &[String]) -> Error {
+    let count = model.classes.len();
+    if model.classes != classes::numbered(count) || classes != &classes::numbered(count + 1)[1..] {
+        return misfit(
+            checkpoint,
+            format!("its classes are {}, and the data has {}", list(&model.classes), list(unknown)),
+        );
     }
-    images.size = model.image_size();
-    let set = images.labelled(numbers.as_ref().unwrap_or(&model.classes))?;
-    Ok(Dataset { classes: model.classes.clone(), ..set })
+    let (shifted, wrapped) =
+        (model.classes.join(","), [&model.classes[1..], &model.classes[..1]].concat().join(","));
+    misfit(checkpoint, format!("it numbers its classes from 0, and the data's labels run from 1 to {count}"))
+        .fix(format!("Give --class-names {shifted} if each label is one too high, or --class-names {wrapped} if {count} stands for 0."))
 }
 
 /// Samples much brighter or darker than the training set's are probably of another kind.
 fn unlike_training_set(checkpoint: &Path, model: &Model, set: &Dataset) -> Option<String> {
-    let (own, theirs) = (model.normalisation.mean, set.normalisation().mean);
+    let (own, theirs) = (model.measured_mean()?, set.normalisation().mean);
     let inversion = if warnings::is_inverted(own, theirs) { ", as if inverted" } else { "" };
     ((theirs - own).abs() > 0.15 * model.normalisation.std).then(|| {
         format!(

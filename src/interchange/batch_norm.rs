@@ -1,6 +1,6 @@
 //! A trained `BatchNorm1d` scales and shifts each feature, so it folds into a neighbouring layer.
 
-use super::state_dict::Linear;
+use super::linear::Linear;
 use crate::config::Activation;
 
 /// PyTorch's default. A state dict does not record it.

@@ -1,8 +1,12 @@
 //! Other people's models in, and ours out.
 
+mod arrangement;
 mod batch_norm;
+mod evidence;
+mod linear;
 pub mod onnx;
 mod order;
+mod part;
 mod pickle;
 mod state_dict;
 mod torch;
@@ -11,42 +15,54 @@ use std::io::Read;
 use std::path::Path;
 
 use crate::checkpoint::{self, TensorFile, model_file};
-use crate::config::ImportFlags;
+use crate::config::{DataFlags, ImportFlags};
 use crate::data::Notes;
-use crate::network::Model;
+use crate::network::{Model, NamedTensor};
 use crate::{Error, Result};
 
 const FROM_KERAS: &str = "In Python, save each Dense layer's kernel.T as `N.weight` and its bias as `N.bias`, with safetensors.numpy.save_file.";
 
 pub struct Loaded {
     pub model: Model,
-    /// Whether it is a state dict, whose classes are only numbers.
-    pub foreign: bool,
-    /// How a state dict was read.
+    /// If it is a state dict: the flags that say how it was read.
+    pub reading: Option<ImportFlags>,
+    /// Its notices say what was established about a state dict, and are shown even with `--quiet`.
     pub notes: Notes,
 }
 
-/// Opens a model file, a run's folder, or a PyTorch state dict.
-pub fn open(path: &Path, flags: &ImportFlags) -> Result<Loaded> {
+impl From<Model> for Loaded {
+    fn from(model: Model) -> Self {
+        Self { model, reading: None, notes: Notes::default() }
+    }
+}
+
+/// Opens a model file, a run's folder, or a PyTorch state dict. What `flags` leave open about a state
+/// dict is established on the labelled samples that `data` names, or else on MNIST.
+pub fn open(path: &Path, flags: &ImportFlags, data: &DataFlags) -> Result<Loaded> {
     let (file, mut head) = (model_file(path)?, Vec::new());
     let opened = std::fs::File::open(&file).and_then(|opened| opened.take(64).read_to_end(&mut head));
     opened.map_err(|cause| Error::reading(&file, cause))?;
-    let tensors = if torch::begins(&head) {
+    let tensors: Vec<NamedTensor> = if torch::begins(&head) {
         torch::read(&file)?
     } else {
         let tensors = TensorFile::read(&file).map_err(|error| unsupported(&file, &head).unwrap_or(error))?;
         if tensors.is_ours() {
-            return Ok(Loaded {
-                model: checkpoint::from_file(&tensors)?,
-                foreign: false,
-                notes: Notes::default(),
-            });
+            let mut loaded = Loaded::from(checkpoint::from_file(path, &tensors)?);
+            let is_other_activation =
+                flags.activation.is_some_and(|given| Some(given) != loaded.model.activation());
+            if is_other_activation || flags.layers.is_some() || flags.input_mean.or(flags.input_std).is_some()
+            {
+                loaded.notes.warn(format!(
+                    "{} states its own layers, activation and normalisation, so those flags do not apply to it",
+                    path.display()
+                ));
+            }
+            return Ok(loaded);
         }
-        let names = tensors.names().into_iter().filter(|name| !state_dict::is_bookkeeping(name));
+        let names = tensors.names().into_iter().filter(|name| !part::is_bookkeeping(name));
         names.map(|name| tensors.tensor(&name)).collect::<Result<_>>()?
     };
-    let (model, notes) = state_dict::model(&file, tensors, flags)?;
-    Ok(Loaded { model, foreign: true, notes })
+    state_dict::read(&file, tensors, flags, data)
 }
 
 /// Names a format of models that is not read, and the way out.

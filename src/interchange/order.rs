@@ -2,16 +2,17 @@
 //!
 //! Not even `torch.save` does: it keeps the order in which they were made, not that of `forward`.
 
-use super::state_dict::{Kind, Part};
+use super::part::Part;
 use crate::data::numbers_in;
 
 /// A search that takes more steps than this has too many choices to be sure.
 const MOST_STEPS: usize = 200_000;
+const MOST_ORDERS: usize = 6;
 
 pub enum Order {
-    /// Places in the list of parts.
-    Certain(Vec<usize>),
-    /// Several would fit.
+    /// Each order that fits, as indices in the list of parts.
+    Among(Vec<Vec<usize>>),
+    /// Too many would fit to try them all.
     Open,
     Impossible,
 }
@@ -33,7 +34,7 @@ pub fn find(parts: &[Part]) -> Order {
 }
 
 pub fn feeds(below: &Part, above: &Part) -> bool {
-    below.outputs == above.inputs && !matches!((&below.kind, &above.kind), (Kind::Norm(_), Kind::Norm(_)))
+    below.outputs == above.inputs && !(below.is_norm() && above.is_norm())
 }
 
 struct Search<'a> {
@@ -51,7 +52,7 @@ impl<'a> Search<'a> {
         search.extend(&mut Vec::new());
         match (search.found.len(), search.steps < MOST_STEPS) {
             (0, true) => Order::Impossible,
-            (1, true) => Order::Certain(search.found.remove(0)),
+            (..=MOST_ORDERS, true) => Order::Among(search.found),
             _ => Order::Open,
         }
     }
@@ -65,7 +66,7 @@ impl<'a> Search<'a> {
             let is_due = !self.is_placed[next]
                 && self.predecessors[next].is_none_or(|earlier| self.is_placed[earlier]);
             let fits = order.last().is_none_or(|&last| feeds(&self.parts[last], &self.parts[next]));
-            if is_due && fits && self.found.len() < 2 && self.steps < MOST_STEPS {
+            if is_due && fits && self.found.len() <= MOST_ORDERS && self.steps < MOST_STEPS {
                 order.push(next);
                 self.is_placed[next] = true;
                 self.extend(order);

@@ -1,279 +1,294 @@
-//! From a state dict's named tensors to a model.
+//! From a state dict's named tensors to a model. What neither the file nor a flag says is established
+//! from labelled samples, or the file is refused.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::batch_norm::BatchNorm;
-use super::order::{self, Order};
-use crate::config::{Activation, ImportFlags};
-use crate::data::{Normalisation, Notes, numbers_in, shape_of};
-use crate::network::{Model, NamedTensor, Network, Tensors};
-use crate::text::list;
-use crate::{Error, Result, limits};
+use super::Loaded;
+use super::arrangement::{Chain, Choices};
+use super::evidence::{self, MOST_SAMPLES, Nonlinearity, Reading, Verdict};
+use super::part::{self, ONLY_MLPS};
+use crate::config::{Activation, Config, DataFlags, ImportFlags, Prepare};
+use crate::data::{Data, Normalisation, Notes, classes, shape_of};
+use crate::device::Device;
+use crate::network::{BurnModel, Model, NamedTensor, Network, Pair, Tensors};
+use crate::scoring::{shows_skill, wilson_interval};
+use crate::text::{count, list, quoted};
+use crate::{Error, Result};
 
-/// In `--layers`, this stands for the activation, to say on which side of it a norm lies.
-const ACTIVATION: &str = "act";
-const ONLY_MLPS: &str = "Only MLPs of Linear and BatchNorm1d layers can be read.";
-const TRANSPOSE: &str = "Save each weight transposed, as `N.weight` of [outputs, inputs] beside `N.bias`.";
+/// The means and deviations that tutorials use, the commonest first: none, MNIST's, one half, and
+/// pixels from 0 to 255.
+const USUAL_NORMALISATIONS: [(f64, f64); 4] = [(0.0, 1.0), (0.1307, 0.3081), (0.5, 0.5), (0.0, 1.0 / 255.0)];
+/// A reading that fits so many samples needs no second opinion from other data.
+const ENOUGH_SAMPLES: usize = 500;
 
-/// A module of the state dict.
-pub struct Part {
-    pub name: String,
-    pub inputs: usize,
-    pub outputs: usize,
-    pub kind: Kind,
+struct StateDict<'a> {
+    path: &'a Path,
+    flags: &'a ImportFlags,
+    choices: Choices<'a>,
+    /// The layers of each arrangement.
+    layers: Vec<Vec<Pair>>,
+    /// The model under its first arrangement, with what the flags say and nothing else.
+    given: Model,
+    /// The names of its outputs, if they are given.
+    class_names: Option<Vec<String>>,
 }
 
-pub enum Kind {
-    Linear(Linear),
-    Norm(BatchNorm),
-}
-
-#[derive(Clone)]
-pub struct Linear {
-    /// [outputs, inputs].
-    pub weight: Vec<f32>,
-    pub bias: Vec<f32>,
-}
-
-/// Whether a tensor has no part in the forward pass.
-pub fn is_bookkeeping(name: &str) -> bool {
-    name.ends_with("num_batches_tracked")
-}
-
-/// The model, and notes on how it was read.
-pub fn model(path: &Path, tensors: Vec<NamedTensor>, flags: &ImportFlags) -> Result<(Model, Notes)> {
-    let in_file = |error: Error| Error { cause: format!("{} {}", path.display(), error.cause), ..error };
-    let named: Option<Vec<&str>> =
-        flags.layers.as_ref().map(|layers| layers.split(',').map(str::trim).collect());
-    let (activation, mut notes) = (flags.activation.unwrap_or_default(), Notes::default());
-    let mut modules = modules(tensors);
-    let parts = match &named {
-        Some(names) => named_parts(&mut modules, names),
-        None => ordered_parts(std::mem::take(&mut modules)),
-    }
-    .map_err(in_file)?;
-    if !modules.is_empty() {
-        notes.warn(format!(
+pub fn read(path: &Path, tensors: Vec<NamedTensor>, flags: &ImportFlags, data: &DataFlags) -> Result<Loaded> {
+    let chain =
+        Chain::of(part::modules(tensors), flags.layers.as_deref()).map_err(|error| in_file(path, error))?;
+    let choices = chain.choices(flags.activation).map_err(|error| in_file(path, error))?;
+    let normalisation = Normalisation {
+        mean: flags.input_mean.unwrap_or(0.0) as f32,
+        std: flags.input_std.unwrap_or(1.0) as f32,
+    };
+    let given = model(path, choices.all[0].tensors(), flags.activation.unwrap_or_default(), normalisation)?;
+    let class_names =
+        data.class_names.as_deref().map(|names| classes::named(&given.classes, &classes::given_names(names)));
+    let cpu = Device::cpu().burn();
+    let layers = choices.all.iter().map(|each| BurnModel::upload(&each.tensors(), &cpu).collect()).collect();
+    let mut loaded = StateDict { path, flags, choices, layers, given, class_names: class_names.transpose()? }
+        .establish(data)?;
+    if !chain.left_out.is_empty() {
+        loaded.notes.warn(format!(
             "--layers leaves out these of {}: {}",
             path.display(),
-            list(&modules.into_keys().collect::<Vec<_>>())
+            list(&chain.left_out)
         ));
     }
-    let (layers, order) =
-        folded(&parts, activation, named.as_deref().unwrap_or_default()).map_err(in_file)?;
-    let weights = Tensors::of_layers(
-        layers
-            .into_iter()
-            .map(|Linear { weight, bias }| (vec![bias.len(), weight.len() / bias.len()], weight, bias)),
-    );
-    let network = parts
-        .first()
-        .and_then(|first| Network::of_tensors(&weights, &[], shape_of(first.inputs), activation));
-    let network = network.ok_or_else(|| Error::file(path, "holds no Linear layer").fix(ONLY_MLPS))?;
-    let (mean, std) = (flags.input_mean.unwrap_or(0.0) as f32, flags.input_std.unwrap_or(1.0) as f32);
-    let model = Model::new(network, weights, Normalisation { mean, std });
-    model.check().map_err(|problem| Error::file(path, problem))?;
-    notes.tell(format!(
-        "{} is a bare state dict, read with --layers {} --activation {activation} --input-mean {mean} --input-std {std}",
-        path.display(),
-        order.join(",")
-    ));
-    Ok((model, notes))
+    Ok(loaded)
 }
 
-/// Each module's tensors, by the last part of their names.
-type Modules = BTreeMap<String, BTreeMap<String, NamedTensor>>;
-
-fn modules(tensors: Vec<NamedTensor>) -> Modules {
-    let mut modules = Modules::new();
-    for tensor in tensors {
-        // A bare `nn.Linear` has only `weight` and `bias`.
-        let (module, own) = tensor.name.rsplit_once('.').unwrap_or((".", &tensor.name));
-        modules.entry(module.into()).or_default().insert(own.into(), tensor);
-    }
-    modules
+fn in_file(path: &Path, error: Error) -> Error {
+    Error { cause: format!("{} {}", path.display(), error.cause), ..error }
 }
 
-impl Part {
-    /// Errors continue the file's name, here and below.
-    fn of((name, mut tensors): (String, BTreeMap<String, NamedTensor>)) -> Result<Self> {
-        let [weight, bias, means, variances] =
-            ["weight", "bias", "running_mean", "running_var"].map(|own| tensors.remove(own));
-        if let Some(NamedTensor { name, .. }) = tensors.values().find(|tensor| tensor.name.contains("kernel"))
-        {
-            return Err(Error::new(format!(
-                "holds `{name}`, a weight of [inputs, outputs] as Keras and Flax have them"
-            ))
-            .fix(TRANSPOSE));
-        }
-        if let Some(NamedTensor { name, .. }) = tensors.values().next() {
-            return Err(
-                Error::new(format!("holds `{name}`, which is no layer's weight or bias")).fix(ONLY_MLPS)
-            );
-        }
-        let shape = weight.as_ref().or(means.as_ref()).map_or(Vec::new(), |tensor| tensor.shape.clone());
-        let misfit = || {
-            Error::new(format!("has tensors in `{name}` whose shapes do not fit each other")).fix(ONLY_MLPS)
-        };
-        let vector = |tensor: Option<NamedTensor>, length: usize, absent: f32| match tensor {
-            Some(tensor) => (tensor.shape == [length]).then_some(tensor.values).ok_or_else(misfit),
-            None => Ok(vec![absent; length]),
-        };
-        let (inputs, outputs, kind) = match (&shape[..], weight, means.zip(variances)) {
-            (&[outputs @ (1..), inputs @ (1..)], Some(weight), None) => {
-                if inputs != outputs && bias.as_ref().is_some_and(|bias| bias.shape == [inputs]) {
-                    return Err(Error::new(format!(
-                        "has `{}` as [inputs, outputs], where PyTorch has [outputs, inputs]",
-                        weight.name
-                    ))
-                    .fix(TRANSPOSE));
-                }
-                (
-                    inputs,
-                    outputs,
-                    Kind::Linear(Linear { weight: weight.values, bias: vector(bias, outputs, 0.0)? }),
-                )
-            }
-            (&[width @ (1..)], weight, Some((means, variances))) => {
-                let norm = BatchNorm {
-                    weight: vector(weight, width, 1.0)?,
-                    bias: vector(bias, width, 0.0)?,
-                    means: vector(Some(means), width, 0.0)?,
-                    variances: vector(Some(variances), width, 1.0)?,
-                };
-                (width, width, Kind::Norm(norm))
-            }
-            (shape, ..) => {
-                let guess = match shape.len() {
-                    1 => ", such as a LayerNorm's",
-                    3.. => ", a convolution's",
-                    _ => "",
-                };
-                return Err(
-                    Error::new(format!("has a weight of {shape:?} in `{name}`{guess}")).fix(ONLY_MLPS)
-                );
-            }
-        };
-        Ok(Self { name, inputs, outputs, kind })
-    }
-
-    /// Whether both are in one `nn.Sequential`, with nothing between them.
-    fn is_just_before(&self, other: &Self) -> bool {
-        let place = |name: &str| {
-            let (parent, index) = name.rsplit_once('.').unwrap_or(("", name));
-            Some((parent.to_string(), index.parse::<u32>().ok()?))
-        };
-        place(&self.name)
-            .is_some_and(|(parent, index)| place(&other.name) == Some((parent, index.wrapping_add(1))))
-    }
-}
-
-fn named_parts(modules: &mut Modules, names: &[&str]) -> Result<Vec<Part>> {
-    let known: Vec<String> = modules.keys().cloned().collect();
-    let part = |name: &&str| {
-        let missing = || {
-            Error::usage(format!("has no layer `{name}`, or --layers names it twice"))
-                .fix(format!("It has {}.", list(&known)))
-        };
-        Part::of(modules.remove_entry(*name).ok_or_else(missing)?)
-    };
-    let is_layer = |name: &&&str| **name != ACTIVATION || known.iter().any(|known| known == ACTIVATION);
-    let parts: Vec<Part> = names.iter().filter(is_layer).map(part).collect::<Result<_>>()?;
-    match parts.windows(2).find(|pair| !order::feeds(&pair[0], &pair[1])) {
-        Some([below, above]) => Err(Error::usage(format!(
-            "cannot have `{}`, which takes {} inputs, after `{}`, which gives {}",
-            above.name, above.inputs, below.name, below.outputs
-        ))
-        .fix("Give --layers in the order of the forward pass.")),
-        _ => Ok(parts),
-    }
-}
-
-fn ordered_parts(modules: Modules) -> Result<Vec<Part>> {
-    if modules.len() > 2 * (limits::HIDDEN_LAYERS + 1) {
-        return Err(Error::new(format!(
-            "has more than the limit of {} hidden layers",
-            limits::HIDDEN_LAYERS
-        )));
-    }
-    let mut parts: Vec<Part> = modules.into_iter().map(Part::of).collect::<Result<_>>()?;
-    parts.sort_by_cached_key(|part| numbers_in(&part.name));
-    let shapes = list(
-        &parts
-            .iter()
-            .map(|part| format!("{} ({}→{})", part.name, part.inputs, part.outputs))
-            .collect::<Vec<_>>(),
-    );
-    match order::find(&parts) {
-        Order::Certain(order) => {
-            let mut parts: Vec<_> = parts.into_iter().map(Some).collect();
-            Ok(order.into_iter().filter_map(|at| parts[at].take()).collect())
-        }
-        Order::Open => {
-            Err(Error::usage(format!("has layers that fit together in more than one order: {shapes}"))
-                .fix("Name them with --layers a,b,c, in the order in which its `forward` uses them."))
-        }
-        Order::Impossible => Err(Error::usage(format!("has layers that do not form one chain: {shapes}"))
-            .fix(format!(
-                "Name those of one MLP with --layers. If the weights are [inputs, outputs]: {TRANSPOSE}"
-            ))),
-    }
-}
-
-/// The linear layers with the norms folded in, and the `--layers` that says so.
-fn folded<'a>(
-    parts: &'a [Part],
+fn model(
+    path: &Path,
+    weights: Tensors,
     activation: Activation,
-    named: &[&str],
-) -> Result<(Vec<Linear>, Vec<&'a str>)> {
-    let (mut layers, mut order, mut pending): (Vec<Linear>, Vec<&str>, Option<&BatchNorm>) =
-        Default::default();
-    for (at, part) in parts.iter().enumerate() {
-        let name = part.name.as_str();
-        let norm = match &part.kind {
-            Kind::Norm(norm) => norm,
-            Kind::Linear(linear) => {
-                let mut linear = linear.clone();
-                pending.take().iter().for_each(|norm| norm.fold_into_inputs(&mut linear));
-                layers.push(linear);
-                order.push(name);
-                continue;
-            }
+    normalisation: Normalisation,
+) -> Result<Model> {
+    let network = weights
+        .0
+        .first()
+        .and_then(|first| Network::of_tensors(&weights, &[], shape_of(first.shape[1]), activation));
+    let network = network.ok_or_else(|| Error::file(path, "holds no Linear layer").fix(ONLY_MLPS))?;
+    let model = Model::new(network, weights, normalisation);
+    model.check().map(|()| model).map_err(|problem| Error::file(path, problem))
+}
+
+/// The best reading on one data set.
+struct Trial<'a> {
+    verdict: Verdict<'a>,
+    data: Data,
+}
+
+impl Trial<'_> {
+    fn is_clear(&self) -> bool {
+        shows_skill(self.verdict.accuracy, &self.verdict.samples)
+    }
+
+    fn least_accuracy(&self) -> f64 {
+        wilson_interval(self.verdict.accuracy, self.verdict.samples.len())[0]
+    }
+
+    fn outcome(&self) -> String {
+        let (Verdict { accuracy, samples, .. }, origin) = (&self.verdict, &self.data.origin);
+        let correct = (accuracy * samples.len() as f64).round() as usize;
+        format!("gets {} of {} samples of {origin} right", count(correct), count(samples.len()))
+    }
+}
+
+impl StateDict<'_> {
+    /// The flags that are not given, and without which there is no reading.
+    fn open_flags(&self) -> Vec<String> {
+        let flags = [
+            ("--activation", self.flags.activation.is_none() && self.given.activation().is_some()),
+            ("--input-mean", self.flags.input_mean.is_none()),
+            ("--input-std", self.flags.input_std.is_none()),
+        ];
+        flags.into_iter().filter(|&(_, is_open)| is_open).map(|(flag, _)| flag.into()).collect()
+    }
+
+    fn establish(&self, flags: &DataFlags) -> Result<Loaded> {
+        let is_all_given = self.open_flags().is_empty() && self.choices.doubt.is_none();
+        let (best, problem) = self.best_trial(flags, is_all_given)?;
+        if let Some(trial) = best.as_ref().filter(|trial| trial.is_clear()) {
+            return self.take(trial);
+        }
+        if is_all_given {
+            let mut model = self.given.clone();
+            self.name_classes(&mut model, self.class_names.clone());
+            return Ok(self.loaded(model, 0, String::new()));
+        }
+        if let Some(doubt) = self.choices.doubt.clone().filter(|_| self.open_flags().is_empty()) {
+            return Err(in_file(self.path, doubt));
+        }
+        let reason = match (best, problem) {
+            (Some(trial), _) => format!("no usual reading fits: the best {}", trial.outcome()),
+            (None, Some(problem)) => format!("there are no labelled samples to try it on: {}", problem.cause),
+            (None, None) => "there are no labelled samples of its size and classes to try it on".into(),
         };
-        let is_named = |pair: [&str; 2]| named.windows(2).any(|named| named == pair);
-        let (below, above) = (at.checked_sub(1).map(|below| &parts[below]), parts.get(at + 1));
-        let (comes_first, words): (bool, &[&str]) = match (below, above) {
-            (None, _) => (false, &[name]),
-            (_, None) => (true, &[name]),
-            _ if is_named([ACTIVATION, name]) => (false, &[ACTIVATION, name]),
-            (Some(below), _)
-                if is_named([name, ACTIVATION])
-                    || below.is_just_before(part)
-                    || !norm.may_follow(activation) =>
+        let open =
+            [self.open_flags(), self.choices.doubt.iter().map(|_| "--layers".into()).collect()].concat();
+        Err(Error::usage(format!("{} does not record how it was trained, and {reason}", self.path.display()))
+            .fix(format!("Name labelled data that it knows with --data, or give {}.", open.join(", "))))
+    }
+
+    /// Tries the named data, the same with its pictures left as they are, and MNIST. Also gives the reason
+    /// why the named data could not be used.
+    fn best_trial(
+        &self,
+        flags: &DataFlags,
+        is_all_given: bool,
+    ) -> Result<(Option<Trial<'_>>, Option<Error>)> {
+        let path = flags.data.clone().or(flags.test_data.clone());
+        let named =
+            DataFlags { data: path.clone(), test_data: None, class_names: None, ..flags.clone() }.config()?;
+        let raw = Config { prepare: Some(Prepare::Raw), ..named.clone() };
+        let has_pictures = flags.prepare.is_none() && path.as_ref().is_some_and(|path| path.is_dir());
+        let sources =
+            [path.map(|_| named), has_pictures.then_some(raw), (!is_all_given).then(Config::default)];
+        let (mut best, mut problem) = (None::<Trial>, None);
+        for config in sources.into_iter().flatten() {
+            let fitting = |data: Data| self.given.check_image_size(data.train.size).map(|()| data);
+            match Data::load_for(&config, Some((self.given.image_size(), None))).and_then(fitting) {
+                Ok(data) => {
+                    let trial = self.trial(data)?;
+                    best = trial.into_iter().chain(best).max_by(|a, b| {
+                        a.is_clear()
+                            .cmp(&b.is_clear())
+                            .then(a.least_accuracy().total_cmp(&b.least_accuracy()))
+                    });
+                }
+                Err(why) => problem = problem.or(config.data.map(|_| why)),
+            }
+            if best
+                .as_ref()
+                .is_some_and(|best| best.is_clear() && best.verdict.samples.len() >= ENOUGH_SAMPLES)
             {
-                (true, &[name, ACTIVATION])
+                break;
             }
-            (_, Some(above)) if part.is_just_before(above) => (false, &[ACTIVATION, name]),
-            _ => {
-                let names: Vec<&str> = parts.iter().map(|part| part.name.as_str()).collect();
-                let with_activation =
-                    |place: usize| [&names[..place], &[ACTIVATION], &names[place..]].concat().join(",");
-                return Err(Error::usage(format!(
-                    "does not say whether `{name}` comes before the activation or after it"
-                ))
-                .fix(format!(
-                    "Put `{ACTIVATION}` beside each norm in --layers: {} for after, {} for before.",
-                    with_activation(at),
-                    with_activation(at + 1)
-                )));
-            }
+        }
+        Ok((best, problem))
+    }
+
+    fn trial(&self, mut data: Data) -> Result<Option<Trial<'_>>> {
+        let orders = match &self.class_names {
+            // The data's labels are those names, or else the numbers that they are given to.
+            Some(names) if classes::indices(names, &data.train.classes).is_ok() => vec![names.clone()],
+            _ => self.class_orders(&data),
         };
-        order.extend(words);
-        match layers.last_mut().filter(|_| comes_first) {
-            Some(layer) => norm.fold_into_outputs(layer),
-            None => pending = Some(norm),
+        data.test = None;
+        let verdict = evidence::weigh(
+            &self.readings(data.train.normalisation()),
+            orders,
+            &data.train.scattered(MOST_SAMPLES),
+        )?;
+        Ok(verdict.map(|verdict| Trial { verdict, data }))
+    }
+
+    /// The orders in which its outputs may stand for the data's classes, the commonest first.
+    fn class_orders(&self, data: &Data) -> Vec<Vec<String>> {
+        let (own, outputs) = (&data.train.classes, self.given.classes.len());
+        let numbered = classes::numbered(outputs);
+        let all = if classes::indices(&numbered, own).is_ok() { &numbered } else { own };
+        // torchvision sorts the names of folders as text: 0, 1, 10, 11, 2.
+        let mut as_text = all.clone();
+        as_text.sort();
+        // SVHN and MATLAB write 10 for the digit 0, and EMNIST's letters leave output 0 unused.
+        let last_first = [&all[all.len() - 1..], &all[..all.len() - 1]].concat();
+        let from_one = [&["unused".into()], &all[..]].concat();
+        let starts_at_one = all[0] == "1";
+        let orders = [Some(all.clone()), Some(as_text), starts_at_one.then_some(last_first), Some(from_one)];
+        orders.into_iter().flatten().filter(|order| order.len() == outputs).collect()
+    }
+
+    /// All that the flags allow, the commonest first. `measured` is the data's own normalisation.
+    fn readings(&self, measured: Normalisation) -> Vec<Reading<'_>> {
+        let rounded = |value: f32| (f64::from(value) * 1e4).round() / 1e4;
+        let mut normalisations: Vec<Normalisation> = Vec::new();
+        for (mean, std) in
+            USUAL_NORMALISATIONS.into_iter().chain([(rounded(measured.mean), rounded(measured.std))])
+        {
+            let (mean, std) =
+                (self.flags.input_mean.unwrap_or(mean) as f32, self.flags.input_std.unwrap_or(std) as f32);
+            if std > 0.0
+                && !normalisations
+                    .iter()
+                    .any(|known| (known.mean - mean).abs().max((known.std - std).abs()) < 0.02)
+            {
+                normalisations.push(Normalisation { mean, std });
+            }
+        }
+        let nonlinearities = self
+            .flags
+            .activation
+            .map_or(Nonlinearity::ALL.into(), |given| vec![Nonlinearity::Supported(given)]);
+        let mut readings = Vec::new();
+        for (arrangement, layers) in self.layers.iter().enumerate() {
+            for &nonlinearity in nonlinearities.iter().take(if layers.len() > 1 { usize::MAX } else { 1 }) {
+                readings.extend(normalisations.iter().map(|&normalisation| Reading {
+                    arrangement,
+                    layers,
+                    nonlinearity,
+                    normalisation,
+                }));
+            }
+        }
+        readings
+    }
+
+    fn take(&self, trial: &Trial) -> Result<Loaded> {
+        let Trial { verdict: Verdict { reading, classes, .. }, data } = trial;
+        let activation = reading.nonlinearity.supported().map_err(|name| {
+            Error::usage(format!(
+                "{} seems to use {name}, which cannot be run here: with that it {}",
+                self.path.display(),
+                trial.outcome()
+            ))
+            .fix("If it has relu, gelu, tanh or sigmoid after all, say so with --activation.")
+        })?;
+        let mut model = model(
+            self.path,
+            self.choices.all[reading.arrangement].tensors(),
+            activation,
+            reading.normalisation,
+        )?;
+        model.preparation = data.preparation;
+        if data.train.size[0] > 1 {
+            model.network.image_size = data.train.size;
+        }
+        self.name_classes(&mut model, Some(self.class_names.clone().unwrap_or(classes.clone())));
+        Ok(self.loaded(model, reading.arrangement, format!(", with which it {}", trial.outcome())))
+    }
+
+    /// Names that are words stand for the numbers of the outputs too.
+    fn name_classes(&self, model: &mut Model, names: Option<Vec<String>>) {
+        if let Some(names) = names {
+            model.class_numbers = (!classes::are_numbers(&names)).then(|| self.given.classes.clone());
+            model.classes = names;
         }
     }
-    Ok((layers, order))
+
+    fn loaded(&self, model: Model, arrangement: usize, evidence: String) -> Loaded {
+        let (layers, Normalisation { mean, std }) =
+            (self.choices.all[arrangement].to_string(), model.normalisation);
+        let activation =
+            model.activation().map_or(String::new(), |activation| format!(" --activation {activation}"));
+        let order = match model.classes == self.given.classes {
+            true => String::new(),
+            false => format!(" --class-names {}", quoted(&model.classes.join(","))),
+        };
+        let mut notes = Notes::default();
+        notes.tell(format!(
+            "{} is a state dict, read with --layers {layers}{activation} --input-mean {mean} --input-std {std}{order}{evidence}",
+            self.path.display()
+        ));
+        // The shortest decimal that gives the same f32, so that 0.1307 is stored as that.
+        let [input_mean, input_std] = [mean, std].map(|value| value.to_string().parse().ok());
+        let reading =
+            ImportFlags { activation: model.activation(), layers: Some(layers), input_mean, input_std };
+        Loaded { model, reading: Some(reading), notes }
+    }
 }

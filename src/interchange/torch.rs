@@ -8,8 +8,8 @@ use std::path::Path;
 use safetensors::Dtype;
 use zip::ZipArchive;
 
+use super::part::is_bookkeeping;
 use super::pickle::{Id, Kind, Pickle};
-use super::state_dict::is_bookkeeping;
 use super::{FROM_KERAS, not_read};
 use crate::checkpoint::floats;
 use crate::formats::FETCH_AGAIN;
@@ -34,7 +34,11 @@ pub fn read(path: &Path) -> Result<Vec<NamedTensor>> {
     let named = |ending: &str| archive.file_names().find(|name| name.ends_with(ending)).map(String::from);
     let pickle = match (named("/data.pkl"), named("/constants.pkl")) {
         (Some(pickle), None) => pickle,
-        (Some(_), Some(_)) => return Err(not_read(path, "a TorchScript program", SAVE_STATE_DICT)),
+        (Some(_), Some(_)) => {
+            let fix =
+                "In PyTorch, save its state dict: torch.save(torch.jit.load(path).state_dict(), new_path).";
+            return Err(not_read(path, "a TorchScript program", fix));
+        }
         _ if named(".h5").is_some() => return Err(not_read(path, "a Keras model", FROM_KERAS)),
         _ => {
             return Err(Error::file(path, "is a zip archive, but not one that torch.save wrote").fix(
@@ -114,6 +118,8 @@ struct View<'a> {
     offset: usize,
     shape: Vec<usize>,
     strides: Vec<usize>,
+    /// PyTorch can negate a tensor by a flag, and leave its storage as it is.
+    is_negated: bool,
 }
 
 impl<'a> View<'a> {
@@ -124,7 +130,7 @@ impl<'a> View<'a> {
         };
         let (
             "torch._utils._rebuild_tensor_v2" | "torch._utils._rebuild_tensor",
-            &[storage, offset, shape, strides, ..],
+            &[storage, offset, shape, strides, ref rest @ ..],
         ) = pickle.call(id)?
         else {
             return None;
@@ -137,6 +143,7 @@ impl<'a> View<'a> {
             offset: pickle.size(offset)?,
             shape: sizes(shape)?,
             strides: sizes(strides)?,
+            is_negated: rest.iter().flat_map(|&id| pickle.entries(id)).any(|(flag, _)| flag == "neg"),
         })
     }
 
@@ -152,7 +159,7 @@ impl<'a> View<'a> {
                 at += position % side * stride;
                 position /= side;
             }
-            storage.get(at).copied()
+            storage.get(at).map(|&value| if self.is_negated { -value } else { value })
         };
         (self.shape.len() == self.strides.len()).then(|| (0..self.count()).map(value).collect())?
     }
@@ -160,7 +167,9 @@ impl<'a> View<'a> {
 
 /// The dicts that have a weight, each with the keys that lead to it.
 fn state_dicts(pickle: &Pickle) -> Vec<(String, Id)> {
-    let is_weight = |(name, value): (&str, Id)| name.ends_with("weight") && View::of(pickle, value).is_some();
+    let is_weight = |(name, value): (&str, Id)| {
+        name.ends_with("weight") && !is_bookkeeping(name) && View::of(pickle, value).is_some()
+    };
     let has_layers = |id: Id| {
         // A training checkpoint may keep one such tensor itself, like `pos_weight`, beside the model.
         pickle.entries(id).any(is_weight)
@@ -206,12 +215,15 @@ fn tensors(
     for (prefix, dict) in &dicts {
         for (name, value) in pickle.entries(*dict).filter(|(name, _)| !is_bookkeeping(name)) {
             // Such as the epoch's number, in a dict that is both checkpoint and state dict.
-            if pickle.call(value).is_none() {
+            let is_parameter = ["weight", "bias", "running_mean", "running_var"]
+                .contains(&name.rsplit('.').next().unwrap_or(name));
+            if pickle.call(value).is_none() && !is_parameter {
                 continue;
             }
             let not_floats = || {
-                Error::file(path, format!("holds `{name}`, which is not a plain tensor of floats"))
-                    .fix("Save the model before it is quantised or made sparse.")
+                Error::file(path, format!("holds `{name}`, which is not a plain tensor of floats")).fix(
+                    "Save tensors, not lists or arrays, and before the model is quantised or made sparse.",
+                )
             };
             let view = View::of(pickle, value).filter(|_| name.len() < 256).ok_or_else(not_floats)?;
             let (key, is_new) = (view.storage.key, !storages.contains_key(view.storage.key));

@@ -7,6 +7,7 @@ mod layer;
 mod logits;
 mod model;
 mod module;
+mod provenance;
 mod tensors;
 
 use std::fmt;
@@ -14,7 +15,8 @@ use std::fmt;
 pub use layer::Layer;
 pub use logits::{argmax, log_softmax};
 pub use model::Model;
-pub use module::{BurnModel, Pair};
+pub use module::{BurnModel, Pair, activate};
+pub use provenance::Provenance;
 pub use tensors::{NamedTensor, Tensors};
 
 use crate::config::{Activation, Config, ConvLayer, ConvLayers};

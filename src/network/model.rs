@@ -1,11 +1,10 @@
 //! A network with its weights, and all that is needed to use it.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::path::Path;
 
-use super::{NamedTensor, Network, Tensors};
+use super::{NamedTensor, Network, Provenance, Tensors};
 use crate::config::{Activation, Config, ConvLayer, Prepare};
-use crate::data::{Data, Normalisation, labels};
+use crate::data::{Classes, Data, Normalisation, classes};
 use crate::pictures::{MNIST_FILL, Preparation};
 use crate::{Error, Result, limits};
 
@@ -25,12 +24,13 @@ pub struct Model {
     pub(crate) preparation: Option<Preparation>,
     /// What the last layer has been divided by, if it is calibrated.
     pub(crate) temperature: Option<f32>,
+    pub(crate) provenance: Provenance,
 }
 
 impl Model {
     /// With classes that are numbered from 0, and no record of its training.
     pub(crate) fn new(network: Network, weights: Tensors, normalisation: Normalisation) -> Self {
-        let classes = (0..network.classes()).map(|class| class.to_string()).collect();
+        let classes = classes::numbered(network.classes());
         Self {
             network,
             weights,
@@ -39,6 +39,7 @@ impl Model {
             class_numbers: None,
             preparation: None,
             temperature: None,
+            provenance: Provenance::Unknown,
         }
     }
 
@@ -85,10 +86,31 @@ impl Model {
         Self { temperature, ..self }
     }
 
-    /// Reads data to train on with, as this model's own was read.
+    /// The folder of the run that made it, if it was opened from there.
+    pub(crate) fn run_folder(&self) -> Option<&Path> {
+        if let Provenance::Run(folder) = &self.provenance { Some(folder) } else { None }
+    }
+
+    pub(crate) fn class_list(&self) -> Classes<'_> {
+        Classes { names: &self.classes, numbers: self.class_numbers.as_deref() }
+    }
+
+    /// The argument of `--class-names` as it applies to data. Where it gave the order of a state dict's
+    /// numbered outputs, the data's labels mean what they say.
+    pub(crate) fn names_for_data<'a>(&self, class_names: Option<&'a str>) -> Option<&'a str> {
+        let is_shuffled =
+            classes::are_numbers(&self.classes) && classes::sorted(self.classes.clone()) != self.classes;
+        class_names.filter(|names| !is_shuffled || classes::given_names(names) != self.classes)
+    }
+
+    /// Reads data for fine-tuning, as this model's own was read.
     pub(crate) fn read_data(&self, config: &Config) -> Result<Data> {
         let preparation = self.preparation.map(|_| self.preparation(config.prepare.unwrap_or_default()));
-        self.fitted(Data::load_for(config, Some((self.image_size(), preparation)))?)
+        let class_names = self.names_for_data(config.class_names.as_deref()).map(String::from);
+        self.fitted(Data::load_for(
+            &Config { class_names, ..config.clone() },
+            Some((self.image_size(), preparation)),
+        )?)
     }
 
     /// Gives data this model's image size, and its classes too unless the data has others.
@@ -97,22 +119,11 @@ impl Model {
             Error::new(format!("the model to start from does not fit {}: {why}", data.origin))
                 .fix("Give data of its size, or train a new model.")
         })?;
-        let numbers = self.class_numbers.as_ref().filter(|_| data.class_numbers.is_none());
-        let outputs = [Some(&self.classes), numbers].into_iter().flatten().find_map(|known| {
-            let outputs: HashMap<&String, u32> = known.iter().zip(0..).collect();
-            data.train.classes.iter().map(|class| outputs.get(class).copied()).collect::<Option<Vec<u32>>>()
-        });
-        for set in [&mut data.train].into_iter().chain(&mut data.test) {
-            set.size = self.image_size();
-            if let Some(outputs) = &outputs {
-                set.labels = Arc::new(set.labels.iter().map(|&label| outputs[label as usize]).collect());
-                set.classes.clone_from(&self.classes);
-            }
+        [&mut data.train].into_iter().chain(&mut data.test).for_each(|set| set.size = self.image_size());
+        match data.take_classes(self.class_list()) {
+            Ok(()) => Ok(data),
+            Err(_) => data.with_two_classes(),
         }
-        if outputs.is_some() {
-            data.class_numbers.clone_from(&self.class_numbers);
-        }
-        data.with_two_classes()
     }
 
     /// Refuses what no checkpoint may hold. The error continues "it".
@@ -140,10 +151,15 @@ impl Model {
         Self { preparation: data.preparation, class_numbers: data.class_numbers.clone(), ..self }
     }
 
+    /// The mean brightness of its training set. A mean of exactly 0 or one half is a habit of PyTorch
+    /// tutorials, and no measurement.
+    pub(crate) fn measured_mean(&self) -> Option<f32> {
+        Some(self.normalisation.mean).filter(|mean| ![0.0, 0.5].contains(mean))
+    }
+
     /// How pictures become its samples. Without a record, the brightness of its training set decides.
     pub(crate) fn preparation(&self, wanted: Prepare) -> Preparation {
-        // A mean of exactly one half is a habit of PyTorch tutorials, not a measurement of the data.
-        let is_bright = self.normalisation.mean > STROKES_MEAN && self.normalisation.mean != 0.5;
+        let is_bright = self.measured_mean().is_some_and(|mean| mean > STROKES_MEAN);
         match (wanted, self.preparation) {
             (Prepare::Raw, _) => Preparation::Raw,
             (Prepare::Digits, None | Some(Preparation::Raw)) => Preparation::Digits { fill: MNIST_FILL },
@@ -156,7 +172,7 @@ impl Model {
     /// Takes the argument of `--class-names`.
     pub(crate) fn name_classes(&mut self, names: &str) -> Result<()> {
         let numbers = self.class_numbers.get_or_insert_with(|| self.classes.clone());
-        self.classes = labels::named(numbers, &labels::given_names(names))?;
+        self.classes = classes::named(numbers, &classes::given_names(names))?;
         Ok(())
     }
 

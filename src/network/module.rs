@@ -198,7 +198,7 @@ fn parameter<const D: usize>(tensor: Tensor<D>) -> Param<Tensor<D>> {
     Param::initialized(ParamId::new(), tensor)
 }
 
-fn activate<const D: usize>(kind: Activation, x: Tensor<D>) -> Tensor<D> {
+pub fn activate<const D: usize>(kind: Activation, x: Tensor<D>) -> Tensor<D> {
     match kind {
         Activation::Relu => activation::relu(x),
         // Burn's own GELU differentiates the tanh approximation on a GPU.

@@ -87,6 +87,12 @@ impl Tensors {
         self.0.iter().map(|tensor| (tensor.name.clone(), tensor.shape.clone())).eq(network.tensor_shapes())
     }
 
+    pub fn checksum(&self) -> u32 {
+        let mut crc = flate2::Crc::new();
+        self.values().for_each(|values| crc.update(bytemuck::cast_slice(values)));
+        crc.sum()
+    }
+
     pub fn is_finite(&self) -> bool {
         self.values().flatten().all(|value| value.is_finite())
     }

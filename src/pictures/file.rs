@@ -1,4 +1,4 @@
-//! Picture files: PNG, JPEG, BMP and WebP, upright and on an opaque background.
+//! Picture files: PNG, JPEG, BMP, WebP and PGM, upright and on an opaque background.
 
 use std::io::{Cursor, Read};
 use std::path::Path;
@@ -7,7 +7,7 @@ use image::imageops::{self, FilterType};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageReader, Pixel, Rgb, RgbImage, RgbaImage};
 
-use crate::formats::{FETCH_AGAIN, sniff};
+use crate::formats::{FETCH_AGAIN, refusal, sniff, unsupported};
 use crate::{Error, Result, limits};
 
 /// Larger pictures are shrunk at once. A hairline survives this, as a fainter line.
@@ -26,7 +26,14 @@ fn damaged(path: &Path, cause: impl std::fmt::Display) -> Error {
     })
 }
 
+fn is_readable(bytes: &[u8]) -> bool {
+    image::guess_format(bytes).is_ok_and(|format| format.reading_enabled())
+}
+
 fn decoder<'a>(path: &Path, bytes: &'a [u8]) -> Result<impl ImageDecoder + use<'a>> {
+    if let Some(format) = unsupported(bytes.get(..512).unwrap_or(bytes)).filter(|_| !is_readable(bytes)) {
+        return Err(refusal(path, format));
+    }
     let reader = ImageReader::new(Cursor::new(bytes))
         .with_guessed_format()
         .map_err(|cause| Error::reading(path, cause))?;
@@ -64,7 +71,7 @@ pub fn decode(path: &Path, bytes: &[u8]) -> Result<Picture> {
     let stored = DynamicImage::from_decoder(decoder).map_err(|cause| damaged(path, cause))?;
     let longest = stored.width().max(stored.height());
     let mut image: DynamicImage =
-        if stored.has_alpha() { flatten(&stored.into_rgba8()) } else { stored.into_rgb8() }.into();
+        if stored.has_alpha() { flatten(stored.into_rgba8()) } else { stored.into_rgb8() }.into();
     if longest > LONGEST_SIDE {
         image = image.thumbnail(LONGEST_SIDE, LONGEST_SIDE);
     }
@@ -87,7 +94,12 @@ fn is_cut_off_jpeg(bytes: &[u8]) -> bool {
 
 /// Ink on transparency becomes white on black, whatever its colour. A sheet with ink on it and
 /// transparency around it is continued to the edges instead.
-fn flatten(image: &RgbaImage) -> RgbImage {
+fn flatten(mut image: RgbaImage) -> RgbImage {
+    // A picture that is translucent all over is read as if it were not.
+    let densest = u32::from(image.pixels().map(|pixel| pixel[3]).max().unwrap_or(0).max(1));
+    if densest < 255 {
+        image.pixels_mut().for_each(|pixel| pixel[3] = (u32::from(pixel[3]) * 255 / densest) as u8);
+    }
     let mut greys = [0usize; 256];
     image
         .pixels()

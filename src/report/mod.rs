@@ -13,3 +13,4 @@ pub mod training;
 
 pub use overlay::overlay;
 pub use record::Record;
+pub use results::original_test;

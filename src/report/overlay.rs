@@ -4,7 +4,9 @@ use super::Record;
 use crate::checkpoint::History;
 use crate::config::differing;
 use crate::document::chart::{Chart, MOST_SERIES};
-use crate::document::{Block, Curve, Document, Table, climb, curves, figure, or_dash, percent};
+use crate::document::{
+    Block, Curve, Document, Table, accuracy, accuracy_or_dash, climb, curves, figure, or_dash,
+};
 
 fn validation_accuracy(record: &Record) -> Option<f64> {
     record.details.history.best().map(|(_, best)| best.accuracy())
@@ -20,8 +22,10 @@ fn table(records: &[Record]) -> Table {
     let rows = records.iter().zip(&facts).map(|(record, facts)| {
         let results = [
             name(record),
-            or_dash(validation_accuracy(record), percent),
-            or_dash(record.summary.as_ref().and_then(|summary| summary.test_accuracy), percent),
+            or_dash(record.details.history.best(), |(_, best)| accuracy(best.accuracy(), best.samples)),
+            or_dash(record.summary.as_ref(), |summary| {
+                accuracy_or_dash(summary.test_accuracy, summary.test_samples)
+            }),
             figure(record.details.history.seconds, 3),
         ];
         let value =

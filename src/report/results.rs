@@ -5,8 +5,9 @@ use std::path::Path;
 use base64::prelude::*;
 
 use super::pictures::{self, Captioned, one_line};
+use crate::checkpoint::results::OriginalTest;
 use crate::document::chart::{Chart, Grid, Guide, Lines, Plot, Series};
-use crate::document::{Table, or_dash, percent};
+use crate::document::{Table, accuracy, or_dash, percent};
 use crate::network::Model;
 use crate::scoring::{Confusion, Evaluation, Mistake};
 use crate::text::count;
@@ -20,11 +21,26 @@ const FEWEST_IN_A_BIN: usize = 5;
 /// Headline figures, each with what it is.
 pub fn figures(evaluation: &Evaluation) -> Vec<(String, &'static str)> {
     vec![
-        (percent(evaluation.accuracy), "accuracy"),
+        (accuracy(evaluation.accuracy, evaluation.samples), "accuracy"),
         (percent(evaluation.confusion.balanced_accuracy()), "balanced accuracy"),
         (format!("{:.4}", evaluation.loss), "loss"),
         (or_dash(evaluation.calibration_error, percent), "calibration error"),
     ]
+}
+
+/// What fine-tuning did to the accuracy on the data that the model first knew.
+pub fn original_test(scores: &OriginalTest) -> String {
+    let [before, after] =
+        [scores.accuracy_before, scores.accuracy_after].map(|share| accuracy(share, scores.samples));
+    format!("{before} before fine-tuning and {after} after, on {}{}", scores.data, left_out(scores.left_out))
+}
+
+/// Continues the name of a test set.
+pub fn left_out(samples: usize) -> String {
+    match samples {
+        0 => String::new(),
+        _ => format!(", leaving out {} that it was fine-tuned on", crate::text::counted(samples, "sample")),
+    }
 }
 
 pub fn confusion(classes: &[String], evaluation: &Evaluation) -> Chart {
@@ -73,7 +89,7 @@ pub fn write_classes(classes: &[String], confusion: &Confusion, path: &Path) -> 
         [classes[class].clone(), confusion.samples(class).to_string()].into_iter().chain(figures).collect()
     };
     let header = CLASS_COLUMNS.map(str::to_lowercase).into();
-    files::write_csv(path, std::iter::once(header).chain((0..classes.len()).map(row)))
+    files::write_csv(path, std::iter::once(header).chain((0..classes.len()).map(row))).map(drop)
 }
 
 pub fn mistakes(model: &Model, evaluation: &Evaluation) -> Vec<Captioned> {

@@ -8,7 +8,7 @@ use super::first_layer::{Choice, FirstLayer};
 use super::pictures::{Captioned, write_sheet};
 use super::{Record, results, training};
 use crate::Result;
-use crate::document::{Block, Document, Table, chart, figure, or_dash, percent};
+use crate::document::{Block, Document, Table, accuracy, accuracy_or_dash, chart, figure, or_dash, percent};
 use crate::network::Model;
 use crate::scoring::Evaluation;
 use crate::text::{count, counted};
@@ -49,10 +49,13 @@ impl<'a> Page<'a> {
 
     fn results(&mut self, set: &str, model: &'a Model, evaluation: &'a Evaluation) {
         let ([low, high], classes) = (evaluation.interval().map(percent), &model.classes);
-        let (accuracy, samples) = (percent(evaluation.accuracy), count(evaluation.samples));
+        let (right, samples) = (
+            count((evaluation.accuracy * evaluation.samples as f64).round() as usize),
+            count(evaluation.samples),
+        );
         self.blocks.extend([
             Block::Heading(format!("Results on the {set} set")),
-            Block::Text(format!("{accuracy} of {samples} samples are right (95% interval {low} to {high}).")),
+            Block::Text(format!("{right} of {samples} samples are right (95% interval {low} to {high}).")),
             Block::Figures(results::figures(evaluation)),
         ]);
         self.chart("confusion.png", results::confusion(classes, evaluation));
@@ -88,6 +91,11 @@ impl Record {
     pub fn write_page(&self, folder: &Path) -> Result<()> {
         let history = &self.details.history;
         let mut page = Page { folder, blocks: self.opening().into(), files: Vec::new() };
+        let original = self.summary.iter().flat_map(|summary| &summary.original_test);
+        page.blocks.extend(
+            original
+                .map(|scores| Block::Text(format!("The accuracy was {}.", results::original_test(scores)))),
+        );
         page.blocks.push(Block::Heading("Training".into()));
         page.blocks.extend(training::overfitting(history).map(Block::Text));
         page.blocks.extend([
@@ -117,8 +125,10 @@ impl Record {
 
     fn opening(&self) -> [Block; 2] {
         let (history, data) = (&self.details.history, self.data());
-        let validation =
-            (or_dash(history.best(), |(_, best)| percent(best.accuracy())), "validation accuracy");
+        let validation = (
+            or_dash(history.best(), |(_, best)| accuracy(best.accuracy(), best.samples)),
+            "validation accuracy",
+        );
         let time = (format!("{} s", figure(history.seconds, 3)), "training time");
         let Some((summary, model)) = self.summary.as_ref().zip(self.model.as_ref()) else {
             let epochs = (format!("{} of {}", history.epochs.len(), self.config.epochs), "epochs done");
@@ -129,13 +139,21 @@ impl Record {
             return [Block::Text(about), Block::Figures(vec![epochs, validation, time])];
         };
         let activation = model.activation().map_or(String::new(), |activation| format!(" with {activation}"));
-        let (network, samples, device) = (&model.network, count(summary.train_samples), &summary.device);
+        let (network, samples, device) = (
+            &model.network,
+            count(summary.train_samples.saturating_sub(summary.replayed_samples)),
+            &summary.device,
+        );
+        let replayed = match summary.replayed_samples {
+            0 => String::new(),
+            replayed => format!(" with {} replayed from the original data", count(replayed)),
+        };
         [
             Block::Text(format!(
-                "{network}{activation}, trained on {samples} samples of {data}, on {device}."
+                "{network}{activation}, trained on {samples} samples of {data}{replayed}, on {device}."
             )),
             Block::Figures(vec![
-                (or_dash(summary.test_accuracy, percent), "test accuracy"),
+                (accuracy_or_dash(summary.test_accuracy, summary.test_samples), "test accuracy"),
                 validation,
                 time,
                 (format!("{} of {}", summary.best_epoch, summary.epochs), "epoch kept"),

@@ -60,9 +60,9 @@ pub fn calibrated(device: &Device, trained: Mode, model: Model, held_out: &Datas
     Ok(model.at_temperature(Some(temperature(&logits, &set.labels) as f32)))
 }
 
-/// The one with the least cross-entropy. By the rule of succession, n samples vouch for their labels
+/// The temperature with the least cross-entropy. By the rule of succession, n samples vouch for their labels
 /// with no more than (n + 1) / (n + 2), so a few that are all right do not make a model certain.
-fn temperature(logits: &[f32], labels: &[u32]) -> f64 {
+pub fn temperature(logits: &[f32], labels: &[u32]) -> f64 {
     let (classes, doubt) = (logits.len() / labels.len(), 1.0 / (labels.len() + 2) as f64);
     // The derivative of the loss by 1 / temperature, which only rises.
     let slope = |temperature: f64| -> f64 {

@@ -7,7 +7,7 @@ pub mod predict;
 
 use serde::{Deserialize, Serialize};
 
-pub use calibration::{Reliability, calibrated};
+pub use calibration::{Reliability, calibrated, temperature};
 pub use confusion::Confusion;
 
 use crate::data::Dataset;
@@ -86,6 +86,11 @@ impl Evaluation {
         })
     }
 
+    pub fn on_cpu(model: &Model, set: &Dataset) -> Result<Self> {
+        let cpu = Device::cpu();
+        Self::of(&cpu, cpu.scoring_mode(None)?, model, set)
+    }
+
     pub fn after_training(device: &Device, trained: Mode, model: &Model, set: &Dataset) -> Result<Self> {
         let (device, mode) = after_training(device, trained, model, set)?;
         Self::of(&device, mode, model, set)
@@ -100,6 +105,13 @@ impl Evaluation {
     pub fn interval(&self) -> [f64; 2] {
         wilson_interval(self.accuracy, self.samples)
     }
+}
+
+/// Whether so many right answers show that a model knows a set: with 97.5% confidence, they close half
+/// the gap between always naming the commonest class and never erring.
+pub fn shows_skill(accuracy: f64, set: &Dataset) -> bool {
+    let commonest = set.class_counts().into_iter().max().unwrap_or(0) as f64 / set.len() as f64;
+    wilson_interval(accuracy, set.len())[0] > (1.0 + commonest) / 2.0
 }
 
 /// Wilson's 95% interval for a share, which unlike the normal one holds near 100%.

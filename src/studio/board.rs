@@ -1,4 +1,5 @@
-//! The studio's own runs, which live in memory until they are kept. At most the last is under way.
+//! The studio's own runs, which live in memory until they are kept. Only the last can be training
+//! on; any before it that are under way have been told to stop.
 
 use std::sync::{Arc, OnceLock};
 
@@ -12,7 +13,7 @@ use crate::engine::{Plan, State};
 use crate::train::Task;
 use crate::{Config, Error};
 
-/// The oldest runs make way beyond these. Each parameter is held six times, as f32.
+/// The oldest runs with a model make way beyond these. Each parameter is held six times, as f32.
 const MOST_RUNS: usize = 7;
 const MOST_PARAMETERS: usize = 32_000_000;
 
@@ -70,6 +71,15 @@ impl Run {
     }
 }
 
+/// Who starts a run.
+#[derive(Clone, Copy, Default)]
+pub struct Starter<'a> {
+    /// Empty for the studio itself.
+    pub tab: &'a str,
+    /// Whether the user has agreed that old runs are dropped.
+    pub may_drop: bool,
+}
+
 #[derive(Default)]
 pub struct Board {
     runs: Vec<Run>,
@@ -90,15 +100,26 @@ impl Board {
         self.runs.last_mut().filter(|run| run.is_under_way())
     }
 
-    /// A tab's new run takes the place of its own that is still under way, but not of another tab's.
-    pub fn add(&mut self, tab: &str, plan: &Plan, task: Arc<Task>) -> Reply<usize> {
+    /// A tab's new run stops its own that is still under way, but not another tab's. Unless the page has
+    /// asked, and so `may_drop` holds, a run is refused for which an unkept one would have to make way.
+    pub fn add(&mut self, Starter { tab, may_drop }: Starter, plan: &Plan, task: Arc<Task>) -> Reply<usize> {
+        let surplus = self.surplus(Some(plan.network.parameter_count()));
+        if let Some(run) =
+            self.runs.iter().find(|run| !may_drop && run.kept.is_none() && surplus.contains(&run.number))
+        {
+            let error = Error::new(format!(
+                "the studio holds no more runs, so this one would push out run {}, which has not been kept",
+                run.number
+            ));
+            return Err(Refusal::question(error.fix("Drop the oldest runs from now on?")));
+        }
         if let Some(run) = self.under_way() {
             if run.tab != tab {
                 let whose = if run.tab.is_empty() { "the first model" } else { "from another tab" };
                 let error = Error::new(format!("run {} ({whose}) is still training", run.number));
                 return Err(Refusal::busy(error.fix("Wait for it, or press Stop.")));
             }
-            self.runs.pop();
+            run.is_told_to_stop = true;
         }
         self.started += 1;
         self.runs.push(Run {
@@ -122,15 +143,30 @@ impl Board {
         Ok(self.started)
     }
 
-    /// Drops old runs once a new one has ended: first those that have no model, or are on the disk.
-    pub fn make_room(&mut self) {
-        let parameters = |runs: &[Run]| {
-            runs.iter().filter(|run| run.outcome.is_some()).map(|run| run.parameters).sum::<usize>()
+    /// The numbers of the runs that must make way, perhaps for a coming one of so many parameters. Those
+    /// on the disk go first. A failed run has no model, and pushes out none that has.
+    fn surplus(&self, coming: Option<usize>) -> Vec<usize> {
+        let mut held: Vec<&Run> = self.runs.iter().filter(|run| run.phase != Phase::Failed).collect();
+        let newest = coming.or_else(|| held.pop().map(|run| run.parameters));
+        held.sort_by_key(|run| run.kept.is_none());
+        let fits = |rest: &[&Run]| {
+            rest.len() < MOST_RUNS
+                && rest.iter().map(|run| run.parameters).chain(newest).sum::<usize>() <= MOST_PARAMETERS
         };
-        while self.runs.len() > MOST_RUNS || self.runs.len() > 1 && parameters(&self.runs) > MOST_PARAMETERS {
-            let earlier = &self.runs[..self.runs.len() - 1];
-            let dispensable = earlier.iter().position(|run| run.outcome.is_none() || run.kept.is_some());
-            self.runs.remove(dispensable.unwrap_or(0));
+        let count = (0..held.len()).find(|&count| fits(&held[count..])).unwrap_or(held.len());
+        held[..count].iter().map(|run| run.number).collect()
+    }
+
+    /// Drops old runs once a new one has ended. Of failed runs, the latest stays.
+    pub fn make_room(&mut self) {
+        if self.under_way().is_none() {
+            let surplus = self.surplus(None);
+            let last_failure = self.runs.iter().rfind(|run| run.phase == Phase::Failed).map(|run| run.number);
+            let is_crowded = self.runs.len() > MOST_RUNS;
+            self.runs.retain(|run| match run.phase {
+                Phase::Failed => !is_crowded || Some(run.number) == last_failure,
+                _ => !surplus.contains(&run.number),
+            });
         }
     }
 }

@@ -2,9 +2,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use serde_json::{Value, json};
 
+use super::lock;
 use super::models::Opened;
 use super::reading::{self, check_sample};
 use super::reply::{Refusal, Reply};
@@ -17,11 +19,15 @@ use crate::{Error, Result, data, files, runs};
 
 /// The newest so many are shown. All are trained on.
 const MOST_SHOWN: usize = 300;
+/// Deleted drawings go to this folder among the classes. It is hidden, so nothing trains on them.
+const TRASH: &str = ".deleted";
 
 pub struct Drawings {
     /// As it was given, and from the root.
     pub folder: PathBuf,
     absolute: PathBuf,
+    /// Held while files are moved, since requests arrive on several threads.
+    turn: Mutex<()>,
 }
 
 /// The names of its classes' folders. Names that were given to numbers, like T-shirt/top, are for people.
@@ -38,7 +44,7 @@ fn class_of(model: &Model, folder: &str) -> Option<usize> {
 impl Drawings {
     pub fn new(folder: &Path) -> Result<Self> {
         let absolute = std::path::absolute(folder).map_err(|cause| Error::reading(folder, cause))?;
-        Ok(Self { folder: folder.into(), absolute })
+        Ok(Self { folder: folder.into(), absolute, turn: Mutex::default() })
     }
 
     /// Whether a run's data is this folder.
@@ -49,7 +55,8 @@ impl Drawings {
     /// Each picture with the name of its class's folder, the newest first.
     fn all(&self) -> Result<Vec<(String, PathBuf)>> {
         let mut all = Vec::new();
-        for class in if self.folder.exists() { runs::folders_in(&self.folder)? } else { Vec::new() } {
+        let folders = if self.folder.exists() { runs::folders_in(&self.folder)? } else { Vec::new() };
+        for class in folders.into_iter().filter(|folder| !files::name_of(folder).starts_with('.')) {
             all.extend(
                 data::pictures_in(&class)?.into_iter().map(|picture| (files::name_of(&class), picture)),
             );
@@ -115,11 +122,10 @@ impl Drawings {
         check_sample(model, pixels)?;
         let name =
             folder_names(model).get(class).ok_or_else(|| Refusal::missing(format!("class {class}")))?;
+        let _turn = lock(&self.turn);
         let folder = self.class_folder(name)?;
-        let mut checksum = flate2::Crc::new();
-        checksum.update(pixels);
         let (path, png) = (
-            folder.join(format!("{:08x}.png", checksum.sum())),
+            folder.join(format!("{:08x}.png", files::checksum(pixels))),
             encode_png(&grey(pixels, model.image_size()))?,
         );
         files::write(&path, &png)?;
@@ -130,7 +136,7 @@ impl Drawings {
                 && fs::read(other).is_ok_and(|bytes| bytes == png)
         };
         let earlier: Vec<&PathBuf> = all.iter().map(|(_, other)| other).filter(is_same).collect();
-        earlier.iter().try_for_each(|other| delete(other))?;
+        earlier.iter().try_for_each(|other| move_file(other, &path))?;
         Ok(json!({ "file": path.display().to_string(), "count": all.len() - earlier.len() }))
     }
 
@@ -151,16 +157,32 @@ impl Drawings {
     }
 
     pub(super) fn remove(&self, name: &str) -> Reply {
+        let _turn = lock(&self.turn);
         let all = self.all()?;
         let found = all.iter().find(|(_, path)| self.name(path) == name);
-        delete(&found.ok_or_else(|| Refusal::missing(format!("drawing {name}")))?.1)?;
+        let (_, picture) = found.ok_or_else(|| Refusal::missing(format!("drawing {name}")))?;
+        move_file(picture, &self.folder.join(TRASH).join(name))?;
         Ok(json!({ "count": all.len() - 1 }))
+    }
+
+    /// Takes back a removal.
+    pub(super) fn restore(&self, name: &str) -> Reply {
+        let (_turn, trash) = (lock(&self.turn), self.folder.join(TRASH));
+        let deleted = data::pictures_in(&trash).unwrap_or_default();
+        let found =
+            deleted.iter().find(|path| path.strip_prefix(&trash).is_ok_and(|own| own.as_os_str() == name));
+        move_file(
+            found.ok_or_else(|| Refusal::missing(format!("deleted drawing {name}")))?,
+            &self.folder.join(name),
+        )?;
+        Ok(json!({ "count": self.all()?.len() }))
     }
 }
 
-/// With its class's folder, if nothing else is in that.
-fn delete(picture: &Path) -> Result<()> {
-    fs::remove_file(picture).map_err(|cause| Error::writing(picture, cause))?;
-    picture.parent().into_iter().for_each(|class| drop(fs::remove_dir(class)));
+/// Moves a picture, and removes the folder that it was in if that is then empty.
+fn move_file(from: &Path, to: &Path) -> Result<()> {
+    let moved = fs::create_dir_all(files::parent_of(to)).and_then(|()| fs::rename(from, to));
+    moved.map_err(|cause| Error::writing(to, cause))?;
+    drop(fs::remove_dir(files::parent_of(from)));
     Ok(())
 }

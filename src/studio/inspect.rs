@@ -8,8 +8,8 @@ use super::models::Opened;
 use super::reading::sample;
 use super::reply::{Reply, charts, pictures};
 use super::{Studio, lock};
+use crate::checkpoint::original::Unseen;
 use crate::data::Dataset;
-use crate::device::Device;
 use crate::document::chart::Grid;
 use crate::files::Folder;
 use crate::report::first_layer::{Choice, FirstLayer};
@@ -17,6 +17,7 @@ use crate::report::{Record, results, training};
 use crate::runs::{self, Kind};
 use crate::scoring::Evaluation;
 use crate::text::count;
+use crate::train::split;
 use crate::{Error, Result};
 
 const NEURONS_SHOWN: usize = 36;
@@ -25,9 +26,22 @@ const SAMPLES_AT_ONCE: usize = 48;
 impl Studio {
     /// The samples that a model can fairly be scored on, and their name. No other data is ever read.
     pub(super) fn test_set(&self, opened: &Opened) -> Result<(Dataset, String)> {
+        let (whole, name) = self.whole_test_set(opened)?;
+        if opened.trained_on.is_empty() {
+            return Ok((whole, name));
+        }
+        let Unseen { samples, left_out, .. } = Unseen::of(&whole, &name, &opened.trained_on);
+        if samples.is_empty() {
+            return Err(Error::new(format!("this model was fine-tuned on all of {name}")));
+        }
+        Ok((samples, name + &results::left_out(left_out)))
+    }
+
+    fn whole_test_set(&self, opened: &Opened) -> Result<(Dataset, String)> {
         let (data, model, config) =
             (&self.task.data, &opened.model, opened.config.as_ref().unwrap_or(&self.data));
-        let is_taught = self.drawings.are(config.data.as_deref());
+        let is_taught =
+            self.drawings.are(config.data.as_deref()) || config.replay.is_some_and(|count| count > 0);
         let is_alike = is_taught || (&config.data, &config.split) == (&self.data.data, &self.data.split);
         if !is_alike || model.classes != data.train.classes || model.image_size() != data.train.size {
             return Err(Error::new(format!(
@@ -42,7 +56,7 @@ impl Studio {
                 format!("{}, test set", data.test_origin.as_ref().unwrap_or(&data.origin)),
             ));
         }
-        let held_out = self.task.sets(if is_taught { &self.data } else { config })?.validation;
+        let held_out = split(data, if is_taught { &self.data } else { config })?.validation;
         let samples = held_out.ok_or_else(|| {
             Error::new("there is neither a test set nor a validation set")
                 .fix("Start the studio with --test-data.")
@@ -51,8 +65,8 @@ impl Studio {
     }
 
     fn evaluation(&self, opened: &Opened, set: &Dataset) -> Result<Arc<Evaluation>> {
-        let (mut known, cpu) = (lock(&opened.evaluation), Device::cpu());
-        let score = || Evaluation::of(&cpu, cpu.scoring_mode(None)?, &opened.model, set).map(Arc::new);
+        let mut known = lock(&opened.evaluation);
+        let score = || Evaluation::on_cpu(&opened.model, set).map(Arc::new);
         let evaluation = known.take().map_or_else(score, Ok)?;
         Ok(known.insert(evaluation).clone())
     }

@@ -87,10 +87,6 @@ impl Studio {
         Ok((studio, Worker::new(device, queue)))
     }
 
-    pub fn unkept_runs(&self) -> usize {
-        lock(&self.board).runs().iter().filter(|run| run.outcome.is_some() && run.kept.is_none()).count()
-    }
-
     /// What a page needs once.
     fn overview(&self) -> Result<Value> {
         let (data, (device, is_gpu)) = (&self.task.data, &self.device);

@@ -1,6 +1,7 @@
 //! The models that a page can name: `given`, `studio:N` for a run on the board, and `folder:NAME` for one
 //! in the runs folder.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
@@ -9,11 +10,12 @@ use serde_json::{Value, json};
 
 use super::reply::{Refusal, Reply};
 use super::{Studio, lock};
+use crate::checkpoint::original::Lineage;
 use crate::checkpoint::settings::stored_config;
-use crate::checkpoint::{self, CONFIG_FILE, MODEL_FILE};
+use crate::checkpoint::{self, MODEL_FILE};
 use crate::config::ImportFlags;
-use crate::eval::test_set::folder_of;
 use crate::files::{self, Folder};
+use crate::interchange::Loaded;
 use crate::network::Model;
 use crate::runs::{self, Entry};
 use crate::scoring::Evaluation;
@@ -23,16 +25,7 @@ use crate::{Config, Error, Result};
 /// The model of the command line.
 pub struct Given {
     pub path: PathBuf,
-    pub model: Model,
-    /// How it was read, if it is a state dict.
-    pub import: Option<ImportFlags>,
-}
-
-impl Given {
-    pub fn run_folder(&self) -> Option<&Path> {
-        Some(folder_of(&self.path))
-            .filter(|folder| self.import.is_none() && folder.join(CONFIG_FILE).exists())
-    }
+    pub loaded: Loaded,
 }
 
 /// A model that is ready to answer.
@@ -42,7 +35,10 @@ pub struct Opened {
     pub config: Option<Config>,
     /// What `--init` would name, if it is on the disk.
     pub path: Option<PathBuf>,
+    /// How it was read, if it is a state dict.
     pub import: Option<ImportFlags>,
+    /// The checksums of the test samples that it was fine-tuned on.
+    pub trained_on: BTreeSet<u32>,
     pub explainer: Explainer,
     /// On the studio's samples, once it is asked for.
     pub evaluation: Mutex<Option<Arc<Evaluation>>>,
@@ -52,6 +48,7 @@ impl Opened {
     pub fn new(model: Model, config: Option<Config>, path: Option<PathBuf>) -> Self {
         Self {
             explainer: Explainer::new(&model),
+            trained_on: Lineage::of(&model).trained_on,
             model,
             config,
             path,
@@ -70,12 +67,12 @@ pub struct Models {
 impl Models {
     pub fn new(given: Option<Given>) -> Result<Self> {
         let open = |given: Given| -> Result<_> {
-            let folder = given.run_folder().map(Path::to_owned);
+            let folder = given.loaded.model.run_folder().map(Path::to_owned);
             let config = folder.as_deref().map(stored_config).transpose()?;
             Ok((
                 Arc::new(Opened {
-                    import: given.import,
-                    ..Opened::new(given.model, config, Some(given.path))
+                    import: given.loaded.reading,
+                    ..Opened::new(given.loaded.model, config, Some(given.path))
                 }),
                 folder,
             ))

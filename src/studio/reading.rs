@@ -49,7 +49,7 @@ impl Opened {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = lock(&TURN);
         if image::guess_format(bytes).is_err() {
-            return Err(Error::new(format!("{name} is not a PNG, JPEG, BMP or WebP picture"))
+            return Err(Error::new(format!("{name} is not a PNG, JPEG, BMP, WebP or PGM picture"))
                 .fix("Save it as one of those."));
         }
         // The name is not a path here, so it is only put in front of the message.

@@ -20,6 +20,11 @@ impl Refusal {
         Self { status: StatusCode::NOT_FOUND, error: Error::new(format!("there is no {what}")) }
     }
 
+    /// The page asks the user, and may then repeat the request with the answer.
+    pub fn question(error: Error) -> Self {
+        Self { status: StatusCode::PRECONDITION_REQUIRED, error }
+    }
+
     pub fn busy(error: Error) -> Self {
         Self { status: StatusCode::CONFLICT, error }
     }

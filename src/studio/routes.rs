@@ -7,6 +7,7 @@ use std::str::FromStr;
 use oxhttp::model::{Body, Request, StatusCode};
 
 use super::Studio;
+use super::board::Starter;
 use super::reply::{Refusal, Reply};
 use crate::{Error, Result, limits};
 
@@ -53,6 +54,8 @@ pub fn answer(studio: &Studio, request: &mut Request<Body>) -> Reply {
     let (query, body) = (Query(query.into_owned().collect()), body(request)?);
     let text = |name: &str| query.get::<String>(name);
     let model = || studio.open(&text("model")?);
+    let tab = query.optional::<String>("tab")?.unwrap_or("no tab".into());
+    let starter = Starter { tab: &tab, may_drop: query.optional("may_drop")? == Some(true) };
     Ok(match (request.method().as_str(), request.uri().path()) {
         ("GET", "/api/studio") => studio.overview()?,
         ("GET", "/api/models") => studio.list()?,
@@ -70,18 +73,19 @@ pub fn answer(studio: &Studio, request: &mut Request<Body>) -> Reply {
             query.get("from")?,
         )?,
 
-        ("POST", "/api/train") => studio.train(&text("tab")?, flags(&body)?)?,
-        ("POST", "/api/teach") => studio.teach(&text("tab")?, model()?, flags(&body)?)?,
+        ("POST", "/api/train") => studio.train(starter, flags(&body)?)?,
+        ("POST", "/api/teach") => studio.teach(starter, model()?, flags(&body)?)?,
         ("POST", "/api/stop") => studio.stop(),
         ("POST", "/api/keep") => studio.keep(query.get("run")?)?,
-        ("POST", "/api/leave") => studio.leave(&text("tab")?),
-        ("GET", "/api/board") => studio.board(&text("tab")?),
+        ("POST", "/api/leave") => studio.leave(&tab),
+        ("GET", "/api/board") => studio.board(&tab),
         ("GET", "/api/curves") => studio.curves(query.get("run")?)?,
         ("GET", "/api/frame") => studio.frame(query.get("run")?, query.get("nth")?)?,
 
         ("GET", "/api/drawings") => studio.drawings.show(model()?.as_ref())?,
         ("POST", "/api/drawings") => studio.drawings.add(&model()?.model, query.get("class")?, &body)?,
         ("POST", "/api/drawings/remove") => studio.drawings.remove(&text("name")?)?,
+        ("POST", "/api/drawings/restore") => studio.drawings.restore(&text("name")?)?,
         (method, path) => return Err(Refusal::missing(format!("{method} {path}"))),
     })
 }

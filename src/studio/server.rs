@@ -31,13 +31,14 @@ const FILES: [(&str, &str, &str); 13] = [
     ("/watch.js", SCRIPT, include_str!("page/watch.js")),
 ];
 
-const HEADERS: [(&str, &str); 4] = [
+const HEADERS: [(&str, &str); 5] = [
     (
         "content-security-policy",
         "default-src 'self'; img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
     ),
     ("cross-origin-resource-policy", "same-origin"),
     ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
     ("cache-control", "no-store"),
 ];
 
@@ -59,20 +60,49 @@ impl Port {
         TcpListener::bind((Ipv4Addr::LOCALHOST, port)).map(Self).map_err(|cause| unusable(port, cause))
     }
 
-    /// Answers on other threads until the process ends, and gives the page's address.
+    /// Answers on other threads until the process ends, and gives the page's address with its token.
     pub fn serve(self, studio: Arc<Studio>) -> Result<String> {
         let address = self.0.local_addr().map_err(|cause| unusable(0, cause))?;
         // The server binds a socket of its own.
         drop(self);
-        let server = oxhttp::Server::new(move |request| respond(&studio, address.port(), request));
+        let token = new_token()?;
+        let page = format!("http://{address}/?token={token}");
+        let server = oxhttp::Server::new(move |request| respond(&studio, address.port(), &token, request));
         server.bind(address).spawn().map_err(|cause| unusable(address.port(), cause))?;
-        Ok(format!("http://{address}/"))
+        Ok(page)
     }
 }
 
-fn respond(studio: &Studio, port: u16, request: &mut Request<Body>) -> Response<Body> {
+fn new_token() -> Result<String> {
+    let mut bytes = [0u8; 24];
+    getrandom::fill(&mut bytes)
+        .map_err(|cause| Error::new(format!("the system gives no random numbers: {cause}")))?;
+    Ok(bytes.map(|byte| format!("{byte:02x}")).concat())
+}
+
+/// Every user of this computer can reach loopback, so a request must show the token that was printed.
+fn check_token(request: &Request<Body>, token: &str) -> Reply<()> {
+    // All bytes are compared, so that the time taken says nothing about the token.
+    let is_token = |shown: &str| {
+        shown.len() == token.len()
+            && shown.bytes().zip(token.bytes()).fold(0, |gap, (a, b)| gap | (a ^ b)) == 0
+    };
+    let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
+    if query.any(|(name, value)| name == "token" && is_token(&value)) {
+        return Ok(());
+    }
+    let error = Error::new("the address lacks this studio's token")
+        .fix("Open the whole address that `studio` printed.");
+    Err(Refusal { status: StatusCode::FORBIDDEN, error })
+}
+
+fn respond(studio: &Studio, port: u16, token: &str, request: &mut Request<Body>) -> Response<Body> {
     let file = FILES.iter().find(|file| request.method() == Method::GET && file.0 == request.uri().path());
-    let answer = check_sender(request, port, file.is_some()).and_then(|()| match file {
+    // Scripts and styles are the same for everyone, and the browser asks for them without the token.
+    let is_public = file.is_some_and(|&(_, kind, _)| kind != HTML);
+    let allowed = check_sender(request, port, file.is_some())
+        .and_then(|()| if is_public { Ok(()) } else { check_token(request, token) });
+    let answer = allowed.and_then(|()| match file {
         Some(&(_, kind, text)) => Ok((kind, text.to_owned())),
         None => routes::answer(studio, request).map(|json| ("application/json", json.to_string())),
     });
@@ -106,6 +136,7 @@ fn check_sender(request: &Request<Body>, port: u16, is_file: bool) -> Reply<()> 
     if is_own && (is_file || !is_embedded) {
         return Ok(());
     }
-    let error = Error::new("the studio answers only its own page").fix(format!("Open http://{}/.", own[0]));
+    let error =
+        Error::new("the studio answers only its own page").fix("Open the address that `studio` printed.");
     Err(Refusal { status: StatusCode::FORBIDDEN, error })
 }

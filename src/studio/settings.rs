@@ -4,6 +4,7 @@ use clap::ValueEnum;
 use serde_json::{Value, json};
 
 use super::{Drawings, Given};
+use crate::checkpoint::original::Lineage;
 use crate::checkpoint::settings::stored_config;
 use crate::config::{Augment, DataFlags, Optimizer, Overrides, Preset};
 use crate::text::{program, quoted};
@@ -33,12 +34,28 @@ const FORM: [(&str, &[&str]); 3] = [
     ("Device", &["backend"]),
 ];
 
-/// The default settings with the data that was named, or else with that of the given run.
+/// The default settings with the data that was named, or else with that of the given run. Of a fine-tuned
+/// run, that is the data that its model first knew.
 pub fn data_settings(flags: &DataFlags, given: Option<&Given>, drawings: &Drawings) -> Result<Config> {
-    let run = given.and_then(Given::run_folder).filter(|_| flags.data.is_none());
-    let own = run.map(stored_config).transpose()?.filter(|run| !drawings.are(run.data.as_deref()));
-    let Config { data, test_data, split, label_column, prepare, class_names, .. } = own.unwrap_or_default();
-    let base = Config { data, test_data, split, label_column, prepare, class_names, ..Config::default() };
+    let run = given.and_then(|given| given.loaded.model.run_folder()).filter(|_| flags.data.is_none());
+    let first_known =
+        |folder| match Lineage::read(folder)?.and_then(|lineage| lineage.sources.into_iter().next()) {
+            Some(original) => Ok(original),
+            None => stored_config(folder),
+        };
+    let own = run.map(first_known).transpose()?.filter(|run| !drawings.are(run.data.as_deref()));
+    let Config { data, test_data, split, label_column, label_case, prepare, class_names, .. } =
+        own.unwrap_or_default();
+    let base = Config {
+        data,
+        test_data,
+        split,
+        label_column,
+        label_case,
+        prepare,
+        class_names,
+        ..Config::default()
+    };
     Overrides { data: flags.clone(), ..Overrides::default() }.given()?.over(&base)?.with_absolute_paths()
 }
 

@@ -5,58 +5,58 @@ use std::sync::mpsc::channel;
 
 use serde_json::{Value, json};
 
+use super::board::Starter;
 use super::models::{Opened, folder_id};
 use super::reply::{Refusal, Reply};
 use super::worker::{Job, Order};
 use super::{Studio, lock, settings};
+use crate::checkpoint::original::{Lineage, Original};
 use crate::config::{DataFlags, InitFlags, Overrides};
-use crate::data::Dataset;
+use crate::interchange::Loaded;
 use crate::train::Task;
 use crate::{Config, Error, Result};
 
 impl Studio {
     pub(super) fn start_first(&self) -> Result<()> {
-        self.train("", settings::values(&settings::starter(self.device.1)))
+        self.train(Starter::default(), settings::values(&settings::starter(self.device.1)))
             .map(drop)
             .map_err(|refusal| refusal.error)
     }
 
-    pub(super) fn train(&self, tab: &str, flags: Vec<(String, String)>) -> Reply {
+    pub(super) fn train(&self, starter: Starter, flags: Vec<(String, String)>) -> Reply {
         let flags = settings::overrides(flags)?;
         let config = flags.over(&self.data.clone().suited_to(flags.optimizer.unwrap_or_default()))?;
-        self.start(tab, &config, self.task.clone(), None)
+        self.start(starter, &self.task.complete(config)?, self.task.clone())
     }
 
     /// Fine-tunes a model on the drawings, as `train --init` would.
-    pub(super) fn teach(&self, tab: &str, opened: Arc<Opened>, flags: Vec<(String, String)>) -> Reply {
+    pub(super) fn teach(&self, starter: Starter, opened: Arc<Opened>, flags: Vec<(String, String)>) -> Reply {
         self.drawings.check_fit(&opened.model)?;
         let path = opened.path.clone().ok_or_else(|| {
             Error::usage("this model is only in memory, so fine-tuning it could not be repeated")
                 .fix("Keep its run first.")
         })?;
-        let import = opened.import.clone().unwrap_or_default();
+        // A model without a run is taken to be of the data that the studio was started with.
+        let lineage = Lineage::of(&opened.model);
+        let replay_data = self.data.data.clone().filter(|_| lineage.sources.is_empty());
         let flags = Overrides {
-            init: InitFlags {
-                init: Some(path),
-                layers: import.layers,
-                input_mean: import.input_mean,
-                input_std: import.input_std,
-            },
-            activation: import.activation,
+            init: InitFlags { init: Some(path), replay_data, ..InitFlags::default() },
             data: DataFlags { data: Some(self.drawings.folder.clone()), ..DataFlags::default() },
             validation: Some(0),
             ..settings::overrides(flags)?
         };
-        let task = Task::load(&flags.resolve()?, None)?;
-        let config = task.settle(&flags)?;
-        self.start(tab, &config, Arc::new(task), self.test_set(&opened).ok().map(|(set, _)| set))
+        let (given, init) =
+            (flags.resolve()?, Loaded { reading: opened.import.clone(), ..opened.model.clone().into() });
+        let task = Task::fine_tuning(opened.model.read_data(&given)?, init, lineage, &given)?;
+        self.start(starter, &task.settle(&flags)?, Arc::new(task))
     }
 
-    fn start(&self, tab: &str, config: &Config, task: Arc<Task>, watched: Option<Dataset>) -> Reply {
+    fn start(&self, starter: Starter, config: &Config, task: Arc<Task>) -> Reply {
         let (plan, sets) = task.plan(config)?;
+        let watched = task.original().and_then(Original::unseen);
         // Jobs join the queue in the order of the board.
         let mut board = lock(&self.board);
-        let number = board.add(tab, &plan, task.clone())?;
+        let number = board.add(starter, &plan, task.clone())?;
         self.send(Job::Train(Box::new(Order { number, plan, sets, task, watched })))?;
         Ok(json!({ "run": number }))
     }

@@ -92,6 +92,13 @@ impl Studio {
                 "test_accuracy": run.outcome.as_ref().and_then(|outcome| outcome.test_accuracy),
                 "before": scores[0],
                 "after": scores[1],
+                "samples": {
+                    "drawings": run.task.data.train.len(),
+                    "test": run.task.data.test.as_ref().map(|test| test.len()),
+                    "validation": run.history.best().map(|(_, best)| best.samples),
+                },
+                "replayed": run.config.replay,
+                "left_out": run.task.original().map(|original| original.lineage.trained_on.len()),
                 "overfitting": overfitting(&run.history),
                 "problem": run.error.as_ref().map(problem),
                 "has_model": run.outcome.is_some(),

@@ -10,8 +10,8 @@ use super::frames::{self, Frame, Scores};
 use super::models::Opened;
 use super::{Studio, lock};
 use crate::checkpoint::History;
+use crate::checkpoint::original::Unseen;
 use crate::config::Backend;
-use crate::data::Dataset;
 use crate::device::Device;
 use crate::engine::{Plan, Resident, Sets, Start};
 use crate::error::Kind;
@@ -39,7 +39,7 @@ pub struct Order {
     pub sets: Sets,
     pub task: Arc<Task>,
     /// For fine-tuning: the test set whose accuracy is followed.
-    pub watched: Option<Dataset>,
+    pub watched: Option<Unseen>,
 }
 
 pub struct Worker {
@@ -60,8 +60,8 @@ impl Worker {
         Self { resident: Resident::new(&device), auto: device, queue }
     }
 
-    /// Works until `interrupt` wants it to stop.
-    pub fn run(mut self, studio: &Studio, interrupt: &dyn Watcher) {
+    /// Works until `interrupt` wants it to stop, and then keeps every run that is only in memory.
+    pub fn run(mut self, studio: &Studio, interrupt: &dyn Watcher) -> Result<()> {
         while !interrupt.wants_to_stop() {
             match self.queue.recv_timeout(Duration::from_millis(100)) {
                 Ok(Job::Train(order)) => {
@@ -76,6 +76,18 @@ impl Worker {
                 Err(_) => {}
             }
         }
+        let unkept: Vec<usize> = lock(&studio.board)
+            .runs()
+            .iter()
+            .filter(|run| run.outcome.is_some() && run.kept.is_none())
+            .map(|run| run.number)
+            .collect();
+        if !unkept.is_empty() {
+            (studio.notify)(
+                "\nThe runs that are only in memory are being kept. Press Ctrl-C again to drop them.",
+            );
+        }
+        unkept.into_iter().try_for_each(|number| self.keep(studio, number).map(drop))
     }
 
     fn device(&mut self, backend: Backend) -> Result<Device> {
@@ -91,16 +103,13 @@ impl Worker {
 
     fn train(&mut self, studio: &Studio, order: &Order, interrupt: &dyn Watcher) -> Result<()> {
         let Order { number, plan, sets, task, .. } = order;
-        if lock(&studio.board).run(*number).is_err() {
-            return Ok(());
-        }
         let device = self.device(plan.config.backend)?;
         let mode = train::checked_mode(&device, plan)?;
         let engine = self.resident.start(mode, sets, Start::afresh(plan))?;
         update(studio, *number, |run| run.phase = Phase::Training);
 
         let scored = task.data.test.as_ref().or(sets.validation.as_ref());
-        let gallery = frames::gallery(scored.unwrap_or(&sets.train));
+        let gallery = frames::gallery(scored.unwrap_or(&task.data.train));
         let (snapshots, to_draw) = sync_channel::<Snapshot>(2);
         let (is_complete, model, evaluation) = std::thread::scope(|scope| {
             let painter = scope.spawn(|| {
@@ -130,7 +139,9 @@ impl Worker {
         })?;
 
         let test_accuracy = task.data.test.as_ref().and(evaluation.as_ref()).map(|scored| scored.accuracy);
-        let opened = Opened::new(model, Some(plan.config.clone()), None);
+        let trained_on =
+            task.original().map(|original| original.lineage.trained_on.clone()).unwrap_or_default();
+        let opened = Opened { trained_on, ..Opened::new(model, Some(plan.config.clone()), None) };
         *lock(&opened.evaluation) = evaluation.map(Arc::new);
         let outcome = Arc::new(Outcome { opened: Arc::new(opened), test_accuracy, state: OnceLock::new() });
         let phase = if is_complete { Phase::Finished } else { Phase::Stopped };
@@ -156,7 +167,7 @@ impl Worker {
         // It builds an engine of its own, and there may be no room for two.
         self.resident = Resident::new(&device);
         let mut run = run::Run::new(&config, &task, &device, Place::New(None))?.standing_at(state, history);
-        match run.finish(&task.data, &device, Instant::now(), &mut NoFurther, |_| ()) {
+        match run.finish(&task, &device, Instant::now(), &mut NoFurther, |_| ()) {
             Err(error) if error.kind != Kind::Interrupted => return Err(error),
             _ => {}
         }
@@ -179,7 +190,7 @@ impl Watcher for NoFurther {
 /// A model after so many steps, on its way to becoming a frame.
 type Snapshot = (Model, usize, Option<Scores>);
 
-/// Shows a run on the board, and stops it when it is told to or has lost its place there.
+/// Shows a run on the board, and stops it when it is told to.
 struct Spectator<'a> {
     studio: &'a Studio,
     order: &'a Order,
@@ -210,8 +221,8 @@ impl<'a> Spectator<'a> {
         let accuracy =
             |set| Evaluation::after_training(self.device, mode, model, set).map(|scored| scored.accuracy);
         Ok(Scores {
-            drawings: accuracy(&self.order.sets.train)?,
-            test: self.order.watched.as_ref().map(accuracy).transpose()?,
+            drawings: accuracy(&self.order.task.data.train)?,
+            test: self.order.watched.as_ref().map(|watched| accuracy(&watched.samples)).transpose()?,
         })
     }
 }

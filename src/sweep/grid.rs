@@ -1,16 +1,19 @@
 //! From `--vary` to a list of settings.
 
+use std::collections::{BTreeMap, HashMap, HashSet};
+
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Config, Overrides};
 use crate::{Error, Result, limits};
 
 /// What cannot differ between the trials of one process and one load of the data.
-const FIXED: [&str; 10] = [
+const FIXED: [&str; 11] = [
     "data",
     "test-data",
     "split",
     "label-column",
+    "label-case",
     "prepare",
     "class-names",
     "backend",
@@ -56,6 +59,20 @@ pub fn settings(base: &Overrides, axes: &[String], seeds: usize) -> Result<Vec<S
                 "Use --seeds for seeds, and `compare` for backends. Run a sweep for each data set.",
             );
         }
+        if flag == "validation" {
+            return refuse(
+                "would rank the settings on different samples",
+                "Give one --validation for all, or vary --limit.",
+            );
+        }
+        if let Some(digits) = values.clone().find(|value| {
+            value.len() > 1 && value.starts_with('0') && value.bytes().all(|byte| byte.is_ascii_digit())
+        }) {
+            return refuse(
+                &format!("has the value `{digits}`, which looks like the end of a number with a comma in it"),
+                "Commas separate the values. Write numbers as in 0.01 and 1000.",
+            );
+        }
         if points[0].iter().any(|(earlier, _)| *earlier == flag) {
             return refuse("names a flag twice", "Put all its values in one --vary.");
         }
@@ -81,5 +98,43 @@ pub fn settings(base: &Overrides, axes: &[String], seeds: usize) -> Result<Vec<S
         })?;
         Ok(Setting { config: flags.over_other(&base)?.resolve()?.with_absolute_paths()?, values })
     };
-    points.into_iter().map(setting).collect()
+    let settings: Vec<Setting> = points.into_iter().map(setting).collect::<Result<_>>()?;
+    (0..axes.len()).try_for_each(|axis| check_effect(&settings, axis, &axes[axis]))?;
+    Ok(settings)
+}
+
+/// All that decides a setting's score.
+fn effective(Setting { config, .. }: &Setting) -> Vec<(String, String)> {
+    let idle = config.idle_flags();
+    let matters = |name: &str| name != "no-calibrate" && idle.iter().all(|(flag, _)| *flag != name);
+    config.settings().into_iter().filter(|(name, _)| matters(name)).collect()
+}
+
+/// Refuses an axis on which two values give the same trials, whatever the other axes have.
+fn check_effect(settings: &[Setting], axis: usize, argument: &str) -> Result<()> {
+    let refuse = |problem: String| Err(Error::usage(format!("--vary {argument} {problem}")));
+    let mut by_value: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+    settings
+        .iter()
+        .for_each(|setting| by_value.entry(&setting.values[axis].1).or_default().push(effective(setting)));
+    if by_value.len() < argument.split(',').count() {
+        return refuse("has a value twice".into());
+    }
+    let mut seen = HashMap::new();
+    for (value, trials) in &by_value {
+        if let Some(twin) = seen.insert(trials, value) {
+            let (flag, idle) = (&settings[0].values[axis].0, settings[0].config.idle_flags());
+            return match idle.iter().find(|(own, _)| own == flag) {
+                Some((_, reason)) => refuse(format!("has no effect: {reason}")),
+                None => refuse(format!("gives the same trials for {twin} and {value}")),
+            };
+        }
+    }
+    Ok(())
+}
+
+/// The names of the settings that an earlier one equals, because a varied flag has no effect on them.
+pub fn repeated_settings(settings: &[Setting]) -> Vec<String> {
+    let mut seen = HashSet::new();
+    settings.iter().filter(|setting| !seen.insert(effective(setting))).map(Setting::name).collect()
 }

@@ -30,7 +30,7 @@ pub fn groups(journal: &Journal, device: &Device, task: &Task) -> Result<Vec<Gro
     let mut groups = Vec::new();
     for places in shapes {
         let config = journal.config(places[0]);
-        let sets = task.sets(&config)?;
+        let sets = journal.sets(task, &config)?;
         if sets.validation.is_none() {
             return Err(Error::usage("a sweep ranks by validation accuracy, and there is no validation set")
                 .fix("Give --validation a number above 0."));

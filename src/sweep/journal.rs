@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Setting;
 use super::ranking::rank;
-use crate::checkpoint::{FORMAT_VERSION, Fingerprint, JOURNAL_FILE, format_version};
-use crate::engine::Tally;
+use crate::checkpoint::{FORMAT_VERSION, Fingerprint, JOURNAL_FILE, format_version, migration};
+use crate::engine::{Sets, Tally};
 use crate::files::{self, Folder};
+use crate::train::Task;
 use crate::{Config, Error, Result, limits};
 
 const LOG_FILE: &str = "trials.jsonl";
@@ -43,14 +44,16 @@ pub struct Journal {
     format_version: u32,
     pub settings: Vec<Setting>,
     pub seeds: usize,
-    data_fingerprint: Option<u32>,
+    /// The `--limit` beyond which all trials' validation samples are taken. Without one, each has its own.
+    pub(super) common_limit: Option<usize>,
     pub(super) trials: Vec<Trial>,
 }
 
 impl Journal {
     pub fn new(settings: Vec<Setting>, seeds: usize) -> Self {
         let format_version = format_version(settings.iter().any(|setting| !setting.config.conv.is_empty()));
-        Self { format_version, settings, seeds, data_fingerprint: None, trials: Vec::new() }
+        let common_limit = settings.iter().filter_map(|setting| setting.config.limit).max();
+        Self { format_version, settings, seeds, common_limit, trials: Vec::new() }
     }
 
     pub fn read(folder: &Path) -> Result<Self> {
@@ -59,7 +62,10 @@ impl Journal {
             return Err(Error::file(folder, format!("is not a sweep: it has no {JOURNAL_FILE}"))
                 .fix("Give the folder that `sweep` wrote. A single run goes on with `train --resume`."));
         }
-        let mut journal: Self = files::read_json(&path)?;
+        let mut stored = files::read_json(&path)?;
+        migration::complete_journal(&mut stored);
+        let mut journal: Self = serde_json::from_value(stored)
+            .map_err(|cause| Error::file(&path, format!("is damaged: {cause}")))?;
         if journal.format_version > FORMAT_VERSION {
             return Err(Error::file(&path, "is of a newer format").fix("Update mnist-gpu."));
         }
@@ -118,6 +124,29 @@ impl Journal {
         Config { seed: config.seed.wrapping_add((place % self.seeds) as u32), ..config.clone() }
     }
 
+    /// The samples of a setting. Those for validation are the same for all.
+    pub fn sets(&self, task: &Task, config: &Config) -> Result<Sets> {
+        let common = Config { limit: self.common_limit.or(config.limit), ..config.clone() };
+        let sets = task.sets(&common)?;
+        Ok(match config.limit.filter(|&limit| limit < sets.train.len()) {
+            Some(limit) => Sets { train: sets.train.select(0..limit), ..sets },
+            None => sets,
+        })
+    }
+
+    /// Refuses a new sweep that would rank its settings by a handful of samples, unless `--validation` asks for that.
+    pub fn check_validation(&self, task: &Task) -> Result<()> {
+        let config = Config { limit: self.common_limit, ..self.settings[0].config.clone() };
+        if config.validation.is_none() && task.complete(config)?.validation == Some(0) {
+            return Err(Error::usage(format!(
+                "a sweep ranks by validation accuracy, and fewer than {} samples would be held out",
+                limits::HANDFUL
+            ))
+            .fix("Give more data, lower --limit, or choose their number with --validation."));
+        }
+        Ok(())
+    }
+
     /// The places that have no trial yet.
     pub(super) fn pending(&self) -> impl Iterator<Item = usize> {
         let done: HashSet<usize> = self.trials.iter().filter_map(|trial| self.place(trial)).collect();
@@ -132,10 +161,9 @@ impl Journal {
     }
 
     /// Writes all of it, and clears the log.
-    pub(super) fn write(&mut self, folder: &Folder, fingerprint: &Fingerprint) -> Result<()> {
-        self.data_fingerprint = Some(fingerprint.train);
-        files::write_json(&folder.join(JOURNAL_FILE), self)?;
+    pub(super) fn write(&self, folder: &Folder, fingerprint: &Fingerprint) -> Result<()> {
         fingerprint.write(folder.path())?;
+        files::write_json(&folder.join(JOURNAL_FILE), self)?;
         let log = folder.join(LOG_FILE);
         if log.exists() {
             std::fs::remove_file(&log).map_err(|cause| Error::writing(&log, cause))

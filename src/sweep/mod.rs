@@ -10,7 +10,7 @@ mod results;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-pub use grid::{Setting, settings};
+pub use grid::{Setting, repeated_settings, settings};
 pub use journal::Journal;
 
 use crate::checkpoint::settings::write_config;
@@ -64,6 +64,9 @@ impl<'a> Sweep<'a> {
     /// Runs the trials that the journal lacks, then scores the winner alone on the test set.
     pub fn run(mut self, folder: &Folder, watcher: &mut dyn Watcher, notify: Notify) -> Result<Findings> {
         let model_file = folder.join(MODEL_FILE);
+        if model_file.exists() {
+            checkpoint::load(folder.path())?;
+        }
         if let Some(winner) = self.former_winner.filter(|_| model_file.exists()) {
             std::fs::rename(&model_file, trial_file(folder, winner))
                 .map_err(|cause| Error::writing(&model_file, cause))?;
@@ -83,7 +86,10 @@ impl<'a> Sweep<'a> {
         self.journal.write(folder, fingerprint)?;
         let winner = standing.contenders(&self.journal).first().copied();
         let test = winner.map(|winner| self.finish(winner, folder, watcher, notify)).transpose()?.flatten();
-        results::findings(&self.journal.sorted(), folder, self.device, &self.task.data, test.as_ref())
+        let journal = self.journal.sorted();
+        // A spreadsheet on Windows locks the file while it is open, and `sweep.json` holds the same.
+        results::write_trials(&journal, folder).err().iter().for_each(|problem| watcher.warn(problem));
+        results::findings(&journal, self.device, &self.task.data, test.as_ref())
     }
 
     fn interrupted(&self) -> Error {
@@ -120,7 +126,7 @@ impl<'a> Sweep<'a> {
         let (journal, config) = (&mut self.journal, &group.plan.config);
         let plans: Vec<Plan> =
             group.places.iter().map(|&place| group.plan.beside(journal.config(place))).collect();
-        let (mode, sets) = (self.device.mode_of(config)?, &self.task.sets(config)?);
+        let (mode, sets) = (self.device.mode_of(config)?, &journal.sets(self.task, config)?);
         let engine = self.resident.start(mode, sets, Start::Afresh(&plans))?;
         let mut histories = vec![History::default(); plans.len()];
         let endings = train::fit_group(engine, &plans, &mut histories, watcher, &mut |_, _| Ok(()))?;
@@ -165,7 +171,7 @@ impl<'a> Sweep<'a> {
     ) -> Result<Option<Evaluation>> {
         let (Trial { setting, seed, .. }, file) = (&self.journal.trials[winner], trial_file(folder, winner));
         let config = crate::Config { seed: *seed, ..self.journal.settings[*setting].config.clone() };
-        let (device, sets) = (self.device, self.task.sets(&config)?);
+        let (device, sets) = (self.device, self.journal.sets(self.task, &config)?);
         write_config(&config, &folder.join(CONFIG_FILE))?;
         let model = if !file.exists() && folder.join(MODEL_FILE).exists() {
             checkpoint::load(folder.path())?
@@ -186,6 +192,7 @@ impl<'a> Sweep<'a> {
             checkpoint::save(&model, &folder.join(MODEL_FILE))?;
             remove(&file).map(|()| model)?
         };
+        self.task.fingerprint().with_model(&model).write(folder.path())?;
         let mode = device.mode_of(&config)?;
         self.task
             .data

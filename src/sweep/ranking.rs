@@ -9,6 +9,9 @@ use statrs::statistics::Statistics;
 
 use super::{Journal, Trial};
 
+/// Seeds agree closely if the standard deviation of their accuracies is at most this.
+const STEADY_SPREAD: f64 = 0.01;
+
 #[derive(Clone, Debug, Serialize)]
 pub struct Rank {
     #[serde(skip)]
@@ -23,8 +26,10 @@ pub struct Rank {
     pub train_seconds: Option<f64>,
     pub seeds: usize,
     pub diverged: usize,
-    /// Whether the seeds are too few or too scattered to tell it from the winner.
+    /// Whether Welch's test cannot tell it from the winner, although the seeds of both agree closely.
     pub tied_with_winner: bool,
+    /// Whether that test fails because the seeds are too few or too scattered.
+    pub too_noisy: bool,
 }
 
 fn mean(values: &[f64]) -> Option<f64> {
@@ -59,6 +64,7 @@ impl Rank {
             seeds: trials.len(),
             diverged: trials.len() - accuracies.len(),
             tied_with_winner: false,
+            too_noisy: false,
         }
     }
 
@@ -89,7 +95,12 @@ pub fn rank(trials: &[Trial]) -> Vec<Rank> {
     ranks.sort_by(Rank::order);
     for index in 0..ranks.len() {
         ranks[index].rank = index + 1;
-        ranks[index].tied_with_winner = index > 0 && ranks[index].cannot_be_told_from(&ranks[0]);
+        let is_undecided = index > 0 && ranks[index].cannot_be_told_from(&ranks[0]);
+        let are_steady = [index, 0]
+            .iter()
+            .all(|&at| ranks[at].validation_accuracy_spread.is_some_and(|spread| spread <= STEADY_SPREAD));
+        ranks[index].tied_with_winner = is_undecided && are_steady;
+        ranks[index].too_noisy = is_undecided && !are_steady;
     }
     ranks
 }

@@ -9,7 +9,7 @@ use super::{Journal, charts};
 use crate::Result;
 use crate::data::Data;
 use crate::device::Device;
-use crate::document::{Block, Document, Findings, Table, figure, or_dash, percent};
+use crate::document::{Block, Document, Findings, Table, accuracy, figure, or_dash, percent};
 use crate::files::{self, Folder};
 use crate::network::Network;
 use crate::scoring::Evaluation;
@@ -29,8 +29,11 @@ fn verdict(journal: &Journal, ranks: &[Rank], test: Option<&Evaluation>) -> Stri
     if ranks[0].validation_accuracy.is_none() {
         return "Every trial diverged, so there is no winner. Lower --lr.".into();
     }
-    let tied: Vec<String> =
-        ranks.iter().filter(|rank| rank.tied_with_winner).map(|rank| rank.rank.to_string()).collect();
+    let tied: Vec<String> = ranks
+        .iter()
+        .filter(|rank| rank.tied_with_winner || rank.too_noisy)
+        .map(|rank| rank.rank.to_string())
+        .collect();
     let certainty = match tied.len() {
         _ if ranks.len() == 1 => String::new(),
         _ if journal.seeds == 1 => {
@@ -46,14 +49,18 @@ fn verdict(journal: &Journal, ranks: &[Rank], test: Option<&Evaluation>) -> Stri
     let test = test.map_or(" There is no test set to score it on.".into(), |test| {
         format!(
             " Its best seed, alone of all trials, was scored on the test set: {}.",
-            percent(test.accuracy)
+            accuracy(test.accuracy, test.samples)
         )
     });
     format!("The winner is {}.{certainty}{test}", journal.settings[ranks[0].setting].name())
 }
 
-fn write_trials(journal: &Journal, folder: &Folder, flags: &[&str]) -> Result<()> {
-    let header = flags
+fn flags(journal: &Journal) -> Vec<&str> {
+    journal.settings[0].values.iter().map(|(flag, _)| flag.as_str()).collect()
+}
+
+pub(super) fn write_trials(journal: &Journal, folder: &Folder) -> Result<()> {
+    let header = flags(journal)
         .iter()
         .chain(&[
             "seed",
@@ -77,21 +84,16 @@ fn write_trials(journal: &Journal, folder: &Folder, flags: &[&str]) -> Result<()
             .chain([trial.score.is_none().to_string(), train.unwrap_or_default()])
             .collect()
     });
-    files::write_csv(&folder.join("trials.csv"), std::iter::once(header).chain(rows))
+    files::write_csv(&folder.join("trials.csv"), std::iter::once(header).chain(rows)).map(drop)
 }
 
 pub(super) fn findings(
     journal: &Journal,
-    folder: &Folder,
     device: &Device,
     data: &Data,
     test: Option<&Evaluation>,
 ) -> Result<Findings> {
-    let (ranks, flags) = (
-        rank(&journal.trials),
-        journal.settings[0].values.iter().map(|(flag, _)| flag.as_str()).collect::<Vec<_>>(),
-    );
-    write_trials(journal, folder, &flags)?;
+    let (ranks, flags) = (rank(&journal.trials), flags(journal));
     let values = |rank: &Rank| &journal.settings[rank.setting].values;
     let parameters = |rank: &Rank| {
         let network =
@@ -100,7 +102,8 @@ pub(super) fn findings(
     };
     let cells = ranks.iter().map(|rank| {
         let note = match rank.diverged {
-            0 if rank.tied_with_winner && journal.seeds > 1 => "level with the winner".into(),
+            0 if rank.tied_with_winner => "level with the winner".into(),
+            0 if rank.too_noisy && journal.seeds > 1 => "too noisy to tell".into(),
             0 => String::new(),
             count => format!("{count} of {} diverged", rank.seeds),
         };

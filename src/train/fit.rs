@@ -15,6 +15,9 @@ const BURST: Duration = Duration::from_millis(100);
 pub trait Watcher {
     fn advanced(&mut self, _plan: &Plan, _history: &History) {}
 
+    /// Something went wrong that does not end the run.
+    fn warn(&self, _problem: &Error) {}
+
     fn wants_to_stop(&self) -> bool {
         false
     }

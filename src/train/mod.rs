@@ -2,12 +2,13 @@
 
 mod fit;
 mod live;
+mod replay;
 pub mod resume;
 pub mod run;
 mod task;
 
 pub use fit::{Ending, Watcher, fit, fit_group, sound_state};
-pub use task::{Task, split};
+pub use task::{Beginning, Task, split};
 
 use crate::checkpoint::History;
 use crate::device::{Device, Mode};
@@ -35,10 +36,10 @@ pub fn checked_mode(device: &Device, plan: &Plan) -> Result<Mode> {
     engine::check_fit(device, mode, plan).map(|()| mode)
 }
 
-/// A trained model, calibrated if the settings want that and there is a validation set.
+/// A trained model, calibrated if the settings want that and there are samples for it.
 pub fn calibrated(device: &Device, config: &Config, sets: &Sets, model: Model) -> Result<Model> {
-    match sets.validation.as_ref().filter(|_| !config.no_calibrate) {
-        Some(validation) => scoring::calibrated(device, device.mode_of(config)?, model, validation),
+    match sets.calibration.as_ref().filter(|_| !config.no_calibrate) {
+        Some(held_out) => scoring::calibrated(device, device.mode_of(config)?, model, held_out),
         None => Ok(model),
     }
 }

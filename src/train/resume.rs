@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Task;
+use super::{Beginning, Task};
 use crate::checkpoint::settings::{check_same, write_config};
 use crate::checkpoint::state::{self, Progress};
 use crate::checkpoint::{self, CONFIG_FILE, Change, Fingerprint, History, MODEL_FILE, STATE_FILE};
@@ -57,7 +57,7 @@ pub fn relocate(folder: &Path, config: &Config) -> Result<()> {
             Error::usage(format!("{} has no record to check other data against", folder.display())).fix(fix)
         );
     }
-    match Fingerprint::of(&Task::load(config, Some(folder))?.data).change_from(folder)? {
+    match Fingerprint::of(&Task::load(config, Beginning::Resumed(folder))?.data).change_from(folder)? {
         Some(change) => Err(change.error(folder).fix(fix)),
         None => write_config(config, &Folder::open(folder)?.join(CONFIG_FILE)),
     }

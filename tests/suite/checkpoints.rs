@@ -143,13 +143,15 @@ fn damaged_and_newer_checkpoints_are_refused() {
             Some(metadata(&ours).into_iter().chain([(key.into(), value.into())]).collect()),
         )
     };
+    let without_checksum = metadata(&ours).into_iter().filter(|(key, _)| key != "checksum").collect();
+    let unchecked = state_dict(&ours, ["layers.0", "layers.1"], Dtype::F32, Some(without_checksum));
     let zeros = [0; 80_000];
     let crowd = |shape| TensorView::new(Dtype::F32, shape, &zeros).unwrap();
     let cases = [
         (ours[..ours.len() - 9].to_vec(), "cut off"),
         (Vec::new(), "is empty"),
         (b"PK\x03\x04 a pickle".to_vec(), "torch.save"),
-        ([&ours[..ours.len() - 4], &f32::NAN.to_le_bytes()].concat(), "NaN"),
+        ([&unchecked[..unchecked.len() - 4], &f32::NAN.to_le_bytes()].concat(), "NaN"),
         (with("format_version", "3"), "format version 3"),
         (with("activation", "swish"), "`swish`"),
         (with("image_height", "7"), "image size"),

@@ -19,7 +19,7 @@ crate::tests! {
         textbook_settings_match_in_every_engine;
     Atomics: atomic_micro_batches_match_one_batch, a_large_batch_is_sliced_and_summed_atomically;
     TensorCores: mixed_precision_agrees;
-    F16: f16_agrees_as_bf16_does;
+    F16: f16_agrees_as_bf16_does, a_very_rare_class_is_balanced_in_f16;
     Graphs: graph_replay_equals_direct_launches;
     Hardware: the_benchmarks_workloads_agree, a_busy_device_repeats_itself_bit_for_bit, a_very_deep_network_agrees;
 }
@@ -194,6 +194,20 @@ fn f16_agrees_as_bf16_does() {
         Ran::of(compare.env("MNIST_GPU_DISABLE", "bf16,mma,async-copies")).expect(0, &[]).json()[0]["agrees"],
         true
     );
+}
+
+/// The one sample of class 1 weighs 1,500 times as much as an average one.
+fn a_very_rare_class_is_balanced_in_f16() {
+    let (sandbox, all) = (Sandbox::new(), patterns(6100, [6, 6], 2));
+    let is_kept = |&sample: &usize| sample == 1 || all.labels[sample] == 0;
+    sandbox.write_idx("data/train", &all.select((0..all.len()).filter(is_kept)));
+    sandbox.write_idx("data/t10k", &all.select(0..200));
+    let mut train = sandbox.command(&format!(
+        "train {} --backend GPU --precision mixed --balance --validation 0 --json",
+        crate::support::TINY
+    ));
+    let summary = Ran::of(train.env("MNIST_GPU_DISABLE", "bf16")).expect(0, &[]).json();
+    assert!(summary["operands"] == "f16" && summary["test_accuracy"].as_f64().unwrap() > 0.9, "{summary}");
 }
 
 fn eight_buffers_a_kernel_are_enough() {

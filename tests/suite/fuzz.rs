@@ -74,7 +74,7 @@ fn data_readers_never_panic() {
         npz(&[("x_train", x), ("y_train", y)]),
         table.split_once('\n').unwrap().1.into(),
         gzip(table.as_bytes()),
-        crate::data::arrays::parquet(&set, &set.classes),
+        crate::data::parquet::parquet(&set, &set.classes),
         table.into(),
     ] {
         for_damaged(&original, 600, read);

@@ -9,11 +9,14 @@ mod cli;
 mod convolutions;
 mod data;
 mod engines;
+mod fine_tuning;
 mod fuzz;
 mod groups;
 mod growth;
+mod imports;
 mod interchange;
 mod library;
+mod losses;
 mod machines;
 mod ops;
 mod pages;
@@ -24,6 +27,7 @@ mod runs;
 mod structure;
 mod studio;
 mod support;
+mod sweeps;
 mod terminal;
 mod training;
 
@@ -51,7 +55,11 @@ fn main() -> std::process::ExitCode {
         ops::TESTS,
         library::TESTS,
         training::TESTS,
+        fine_tuning::TESTS,
         interchange::TESTS,
+        imports::TESTS,
+        sweeps::TESTS,
+        losses::TESTS,
         structure::TESTS,
         cli::TESTS,
         runs::TESTS,
@@ -64,6 +72,8 @@ fn main() -> std::process::ExitCode {
         data::arrays::TESTS,
         data::tables::TESTS,
         data::folders::TESTS,
+        data::labelled::TESTS,
+        data::parquet::TESTS,
         data::doubts::TESTS,
         growth::TESTS,
         pictures::TESTS,

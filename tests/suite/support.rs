@@ -261,6 +261,14 @@ impl Sandbox {
         self.write(&format!("{prefix}-labels-idx1-ubyte"), labels);
     }
 
+    /// A sub-folder of pictures for each class.
+    pub fn write_classes(&self, folder: &str, set: &Dataset) {
+        for sample in 0..set.len() {
+            let class = &set.classes[set.labels[sample] as usize];
+            self.write(&format!("{folder}/{class}/{sample:03}.png"), png(set.image(sample), set.size));
+        }
+    }
+
     pub fn read(&self, name: &str) -> Vec<u8> {
         std::fs::read(self.path(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
     }

@@ -34,7 +34,7 @@ fn a_model_is_trained_on() {
         assert_close(&got.values, &wanted.values, 1e-3, &got.name);
     }
 
-    sandbox.write_idx("few/train", &patterns(200, [6, 6], 4));
+    sandbox.write_idx("few/train", &patterns(320, [6, 6], 4));
     let tuned = sandbox.json("train --init base --data few --backend cpu --out tuned");
     assert!(
         tuned["steps"].as_u64().unwrap() > 200
@@ -74,17 +74,18 @@ fn other_classes_get_a_new_last_layer() {
     assert_eq!(new.tensors()[2].shape, [7, 12]);
 
     sandbox.write_idx("one/train", &patterns(20, [6, 6], 1));
-    sandbox.fails("train --init base --data one --backend cpu --out kept -q", 0, &["will unlearn"]);
+    sandbox.succeeds("train --init base --data one --backend cpu --out kept");
     assert_eq!(model(&sandbox, "kept").classes(), base.classes());
 }
 
 fn a_fine_tuned_run_outlives_its_start() {
-    ["", "--validation 0"].into_iter().for_each(resumes_without_its_start);
+    ["", "--validation 0", "--limit 20 --epochs 60"].into_iter().for_each(resumes_without_its_start);
 }
 
 fn resumes_without_its_start(split: &str) {
     let sandbox = with_base();
-    let flags = format!("--init base --data data --backend cpu --deterministic --epochs 400 {split}");
+    let flags = format!("--init base --data data --backend cpu --deterministic {split}")
+        + if split.contains("epochs") { "" } else { " --epochs 400" };
     sandbox.succeeds(&format!("train {flags} --out unbroken"));
     let child = crate::runs::start(
         &sandbox,

@@ -5,10 +5,11 @@ mod readings;
 use std::path::{Path, PathBuf};
 
 use super::console::Console;
-use super::eval::{open, scoring_mode};
+use super::eval::{open_named, scoring_mode};
 use crate::config::{Backend, DataFlags, DeviceFlags, ImportFlags, Prepare};
 use crate::data::{Dataset, Notes};
 use crate::eval::input::{self, Input, Layout};
+use crate::files::Receipt;
 use crate::network::Model;
 use crate::pictures::Preparation;
 use crate::report::pictures;
@@ -36,7 +37,7 @@ pub struct Args {
     /// A run's folder, a checkpoint or a PyTorch state dict
     #[arg(value_name = "CHECKPOINT_OR_RUN")]
     checkpoint: PathBuf,
-    /// PNG, JPEG, BMP or WebP pictures, folders of them, or data files
+    /// PNG, JPEG, BMP, WebP or PGM pictures, folders of them, or data files
     #[arg(value_name = "FILE", required_unless_present_any = ["data", "test_data"])]
     files: Vec<PathBuf>,
     /// The same as naming it as a FILE
@@ -63,9 +64,6 @@ pub struct Args {
     /// Write Kaggle's ImageId,Label, with the table's ids or the files' names [without a name: submission.csv]
     #[arg(long, value_name = "FILE.csv", num_args = 0..=1, default_missing_value = "submission.csv")]
     csv: Option<PathBuf>,
-    /// The same as --prepare raw
-    #[arg(long, conflicts_with = "prepare")]
-    raw: bool,
     #[command(flatten)]
     device: DeviceFlags,
     #[command(flatten)]
@@ -76,7 +74,7 @@ impl Args {
     fn data_flags(&self) -> DataFlags {
         DataFlags {
             label_column: self.label_column.clone(),
-            prepare: self.prepare.or(self.raw.then_some(Prepare::Raw)),
+            prepare: self.prepare,
             class_names: self.class_names.clone(),
             ..DataFlags::default()
         }
@@ -85,13 +83,16 @@ impl Args {
 
 pub fn run(args: &Args, console: Console) -> Result<()> {
     args.csv.iter().try_for_each(|path| {
-        files::check_replaceable(path, "--csv", |bytes| bytes.starts_with(b"ImageId,Label"))
+        files::check_replaceable(path, "--csv", |bytes| Receipt::of(path).is_for(bytes))
     })?;
     args.preview
         .iter()
         .try_for_each(|path| files::check_replaceable(path, "--preview", preview::is_preview))?;
     let data_flags = args.data_flags();
-    let model = open(&args.checkpoint, &args.import, &data_flags, console)?.model;
+    // A state dict is tried on the input too, in case that has labels.
+    let first_input = args.test_data.iter().chain(&args.data).chain(&args.files).next().cloned();
+    let evidence = DataFlags { data: first_input, split: args.split.clone(), ..data_flags.clone() };
+    let model = open_named(&args.checkpoint, &args.import, &evidence)?.model;
     let mut read =
         input::read_all(&[args.files.as_slice(), args.data.as_slice()].concat(), &model, &data_flags);
     let with_split = DataFlags { split: args.split.clone(), ..data_flags };
@@ -140,7 +141,9 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     if let Some(path) = &args.csv {
         let mut lines = 0;
         let header = vec!["ImageId".into(), "Label".into()];
-        files::write_csv(path, std::iter::once(header).chain(readings.submission().inspect(|_| lines += 1)))?;
+        let rows = std::iter::once(header).chain(readings.submission().inspect(|_| lines += 1));
+        files::write_csv(path, rows)?.iter().for_each(Console::warn);
+        Receipt::keep(path);
         written = Some(format!("{} predictions written to {}", count(lines), path.display()));
     }
     if let Some(path) = &args.preview {

@@ -29,6 +29,11 @@ pub struct Columns {
     pub notes: Notes,
 }
 
+/// Whether a column's name, in lower case, says that it identifies the row.
+pub fn is_id(name: &str) -> bool {
+    ID_NAMES.contains(&name) || UNNAMED.contains(&name)
+}
+
 fn is_square(pixels: usize) -> bool {
     shape_of(pixels)[0] > 1
 }

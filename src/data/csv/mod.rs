@@ -12,9 +12,10 @@ use super::{Images, Labels, Options};
 use crate::text::TextFile;
 use crate::{Error, Result, limits};
 use columns::Columns;
-use rows::Rows;
+pub use columns::is_id;
+pub use rows::Rows;
 
-const MEND_THE_LINE: &str = "Mend or remove that line.";
+pub const MEND_THE_LINE: &str = "Mend or remove that line.";
 /// How programs write a missing value. Among words, the second kind may be classes.
 const MISSING: [&str; 6] = ["nan", "n/a", "#n/a", "<na>", "null", "\\n"];
 const MISSING_AMONG_NUMBERS: [&str; 7] = ["na", "none", "?", "-", ".", "inf", "missing"];
@@ -80,7 +81,8 @@ fn pixels(rows: &Rows, columns: &Columns, greys: &mut Greys) -> std::result::Res
     Ok(())
 }
 
-fn label(rows: &Rows, column: usize, labels: &mut Labels) -> std::result::Result<(), String> {
+/// Adds the label in a column of the current row. The error continues a sentence about the line.
+pub fn label(rows: &Rows, column: usize, labels: &mut Labels) -> std::result::Result<(), String> {
     match (rows.number(column), rows.text(column)) {
         (Some(number), _) => labels.push_number(number),
         (_, "") => Err("has no label".into()),

@@ -171,7 +171,7 @@ fn separator(head: &[u8]) -> u8 {
     let count = |wanted: u8| head.iter().filter(|&&byte| byte == wanted).count();
     let other = [b';', b'\t', b'|'].into_iter().max_by_key(|&separator| count(separator)).unwrap_or(b';');
     let gaps = head.windows(2).filter(|pair| pair[0].is_ascii_digit() && pair[1] == b' ').count();
-    if gaps > 2 * (count(other) + count(b',')) {
+    if gaps > 2 * (count(other) + count(b',')) || count(other) + count(b',') == 0 {
         b' '
     } else if count(other) * 2 > count(b',') {
         other

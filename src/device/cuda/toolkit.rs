@@ -16,7 +16,21 @@ const OLDEST: Version = Version(12, 0);
 /// The first that we know to take the instructions of TMA.
 const OLDEST_FOR_TMA: Version = Version(12, 4);
 
-const GET_TOOLKIT: &str = "Install the CUDA toolkit, 12 or 13, and point CUDA_PATH at it. Or use --backend wgpu, which needs only the driver.";
+const USE_WGPU: &str = "use --backend wgpu, which needs only the driver.";
+
+/// Advice to install a toolkit of one of some major versions. On Windows cudarc looks only for the DLL of
+/// CUDA 13, so no other is advised there.
+fn install_advice(majors: &[u32], is_windows: bool) -> String {
+    let usable = majors.iter().filter(|&&major| major == 13 || !is_windows);
+    match usable.map(u32::to_string).collect::<Vec<_>>().join(" or ") {
+        none if none.is_empty() => format!("With this card, {USE_WGPU}"),
+        versions => format!("Install CUDA {versions} and point CUDA_PATH at it, or {USE_WGPU}"),
+    }
+}
+
+fn get_toolkit() -> String {
+    install_advice(&[12, 13], cfg!(windows))
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub i32, pub i32);
@@ -39,7 +53,9 @@ pub struct Toolkit {
 impl Toolkit {
     pub fn find() -> Result<&'static Self> {
         static FOUND: LazyLock<Option<Toolkit>> = LazyLock::new(Toolkit::load);
-        FOUND.as_ref().ok_or_else(|| Error::new("CUDA's compiler (libnvrtc) was not found").fix(GET_TOOLKIT))
+        FOUND
+            .as_ref()
+            .ok_or_else(|| Error::new("CUDA's compiler (libnvrtc) was not found").fix(get_toolkit()))
     }
 
     fn load() -> Option<Self> {
@@ -77,37 +93,40 @@ impl Toolkit {
     }
 
     fn check_version(&self, architecture: u32, driver: Version) -> Result<()> {
-        let refuse = |problem: String, fix: &str| {
-            Err(Error::new(format!("CUDA {} {problem}", self.version))
-                .fix(format!("{fix}, or use --backend wgpu, which needs only the driver.")))
-        };
         let card = format!("this card (sm_{architecture})");
-        if self.version < OLDEST {
-            refuse("is too old".into(), "Install CUDA 12 or 13 and point CUDA_PATH at it")
+        let (problem, fix) = if self.version < OLDEST {
+            ("is too old".into(), get_toolkit())
         } else if self.architectures.iter().all(|&known| known > architecture) {
-            refuse(format!("no longer compiles for {card}"), "Install CUDA 12 and point CUDA_PATH at it")
+            (format!("no longer compiles for {card}"), install_advice(&[12], cfg!(windows)))
         } else if !self.architectures.contains(&architecture) {
-            refuse(format!("is too old for {card}"), "Install the newest CUDA and point CUDA_PATH at it")
+            (
+                format!("is too old for {card}"),
+                format!("Install the newest CUDA and point CUDA_PATH at it, or {USE_WGPU}"),
+            )
         } else if self.version < OLDEST_FOR_TMA && has_copy_engine(architecture) && !disabled::hides_tma() {
-            refuse(
+            (
                 format!("is too old for the TMA of {card}"),
-                &format!("Install CUDA {OLDEST_FOR_TMA} or newer, set {}=bulk-copies", disabled::VARIABLE),
+                format!(
+                    "Install CUDA {OLDEST_FOR_TMA} or newer, set {}=bulk-copies, or {USE_WGPU}",
+                    disabled::VARIABLE
+                ),
             )
         } else if self.version > driver {
-            refuse(
+            (
                 format!("is newer than the driver can run ({driver})"),
-                "Update NVIDIA's driver, install an older toolkit",
+                format!("Update NVIDIA's driver, or {USE_WGPU}"),
             )
         } else {
-            Ok(())
-        }
+            return Ok(());
+        };
+        Err(Error::new(format!("CUDA {} {problem}", self.version)).fix(fix))
     }
 
     fn check_headers(&self, architecture: u32) -> Result<()> {
         let root = self
             .root
             .as_deref()
-            .ok_or_else(|| Error::new("CUDA's headers were not found").fix(GET_TOOLKIT))?;
+            .ok_or_else(|| Error::new("CUDA's headers were not found").fix(get_toolkit()))?;
         if let Some(nested) = nested_root(root) {
             return Err(Error::new("CUDA's headers are not directly under CUDA_PATH")
                 .fix(format!("Set CUDA_PATH to {}.", nested.display())));
@@ -120,7 +139,7 @@ impl Toolkit {
         match needed.into_iter().find(|&(name, from)| architecture >= from && !found(name)) {
             Some((name, _)) => {
                 Err(Error::new(format!("CUDA's headers were not found: {} lacks {name}", root.display()))
-                    .fix(GET_TOOLKIT))
+                    .fix(get_toolkit()))
             }
             None => Ok(()),
         }
@@ -173,4 +192,16 @@ fn preload(root: &Path) -> Option<(PathBuf, Version)> {
         };
         Some((folder, version))
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::install_advice;
+
+    #[test]
+    fn windows_is_never_advised_to_install_cuda_12() {
+        assert!(install_advice(&[12, 13], false).starts_with("Install CUDA 12 or 13 and"));
+        assert!(install_advice(&[12, 13], true).starts_with("Install CUDA 13 and"));
+        assert!(install_advice(&[12], true).starts_with("With this card, use --backend wgpu"));
+    }
 }

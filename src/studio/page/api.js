@@ -29,6 +29,9 @@
  * @property {number | null} test_accuracy
  * @property {Scores | null} before
  * @property {Scores | null} after
+ * @property {{drawings: number, test: number | null, validation: number | null}} samples
+ * @property {number | null} replayed
+ * @property {number | null} left_out
  * @property {string | null} overfitting
  * @property {Problem | null} problem
  * @property {boolean} has_model
@@ -36,6 +39,10 @@
  */
 
 export const tab = crypto.randomUUID();
+const token = new URLSearchParams(location.search).get("token") ?? "";
+
+/** The server does what was asked only if the user says yes to this. */
+class Question extends Error {}
 
 /** @param {Problem} problem */
 export function sentence({ error, fix }) {
@@ -47,7 +54,7 @@ export function sentence({ error, fix }) {
  * @param {Query} query
  */
 export function url(path, query) {
-  const pairs = Object.entries({ ...query, tab }).map(([name, value]) => [name, String(value)]);
+  const pairs = Object.entries({ ...query, tab, token }).map(([name, value]) => [name, String(value)]);
   return `api/${path}?${new URLSearchParams(pairs)}`;
 }
 
@@ -62,6 +69,7 @@ async function call(address, options) {
     throw new Error("The studio does not answer.");
   });
   const answer = await response.json();
+  if (response.status === 428) throw new Question(sentence(answer));
   if (!response.ok) throw new Error(sentence(answer));
   return answer;
 }
@@ -85,6 +93,27 @@ export function get(path, query = {}) {
  */
 export function post(path, query = {}, body = null) {
   return call(url(path, query), { method: "POST", body });
+}
+
+let mayDrop = false;
+
+/**
+ * Starts a run with a form's settings. If an unkept run would have to make way, the user is asked, once.
+ * @param {string} path
+ * @param {Query} query
+ * @param {HTMLFormElement} form
+ * @returns {Promise<{run: number}>}
+ */
+export async function startRun(path, query, form) {
+  try {
+    const settings = JSON.stringify(Object.fromEntries(new FormData(form)));
+    return await post(path, { ...query, may_drop: String(mayDrop) }, settings);
+  } catch (error) {
+    if (!(error instanceof Question)) throw error;
+    mayDrop = confirm(error.message);
+    if (!mayDrop) throw new Error("Nothing was started. Keep a run to make room for another.");
+    return startRun(path, query, form);
+  }
 }
 
 /** @param {Sample} shown */

@@ -76,7 +76,7 @@ export function make(tag, properties = {}, ...children) {
 
 /**
  * @param {string} text
- * @param {() => void} onclick
+ * @param {(event: MouseEvent) => void} onclick
  */
 export function link(text, onclick) {
   const button = make("button", { type: "button", className: "link", onclick }, text);
@@ -108,9 +108,16 @@ export async function attempt(place, work) {
   }
 }
 
-/** @param {number | null | undefined} share */
-export function percent(share) {
-  return typeof share === "number" ? `${(share * 100).toFixed(2)}%` : "–";
+/** A percentage of fewer samples than this would claim too much. */
+const HANDFUL = 30;
+
+/**
+ * @param {number | null | undefined} share
+ * @param {number | null} [samples] How many samples it is a share of.
+ */
+export function percent(share, samples) {
+  if (typeof share !== "number") return "–";
+  return samples && samples < HANDFUL ? `${Math.round(share * samples)} of ${samples}` : `${(share * 100).toFixed(2)}%`;
 }
 
 /**

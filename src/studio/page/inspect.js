@@ -40,11 +40,11 @@ function showRuns() {
   const own = state.board
     .filter((run) => run.has_model && !run.kept)
     .reverse()
-    .map(({ id, number, network, phase, step, steps, validation_accuracy, test_accuracy, after }) => ({
+    .map(({ id, number, network, phase, step, steps, validation_accuracy, test_accuracy, after, samples }) => ({
       id,
       name: `run ${number}`,
       facts: [`${phase}, in memory`, `${step}/${steps} steps`, network],
-      accuracies: [validation_accuracy, test_accuracy ?? after?.test],
+      accuracies: [percent(validation_accuracy, samples.validation), percent(test_accuracy ?? after?.test, samples.test)],
       isOpenable: true,
     }));
   const stored = state.stored.map(({ id, name, has_model, run }) => ({
@@ -55,11 +55,11 @@ function showRuns() {
       run?.planned ? `${run.done}/${run.planned} ${run.kind === "run" ? "epochs" : "trials"}` : "–",
       run?.layers ?? "–",
     ],
-    accuracies: [run?.validation_accuracy, run?.test_accuracy],
+    accuracies: [percent(run?.validation_accuracy, run?.validation_samples), percent(run?.test_accuracy, run?.test_samples)],
     isOpenable: has_model || run?.kind === "run",
   }));
   const rows = [...own, ...stored].map(({ id, name, facts, accuracies, isOpenable }) => ({
-    cells: [isOpenable ? link(name, () => choose(id)) : name, ...facts, ...accuracies.map(percent)],
+    cells: [isOpenable ? link(name, () => choose(id)) : name, ...facts, ...accuracies],
     isCurrent: id === current,
   }));
   patch(byId("runs", HTMLElement), table(["run", "state", "done", "layers", "validation", "test"], rows));

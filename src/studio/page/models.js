@@ -11,7 +11,8 @@ import { byId, fill, make, percent, say } from "./dom.js";
  * @property {string} name
  * @property {boolean} has_model
  * @property {null | {kind: string, state: string, layers: string | null, done: number | null,
- *   planned: number | null, validation_accuracy: number | null, test_accuracy: number | null}} run
+ *   planned: number | null, validation_accuracy: number | null, test_accuracy: number | null,
+ *   validation_samples: number | null, test_samples: number | null}} run
  */
 
 /** Milliseconds between looks at the board: just after a start, during a run, and otherwise. */
@@ -52,14 +53,15 @@ function choices() {
       id: run.id,
       name: `run ${run.number}: ${run.network}${run.is_fine_tuning ? ", fine-tuned" : ""}`,
       accuracy: run.test_accuracy ?? run.after?.test,
+      samples: run.samples.test,
     })),
-    ...stored.map(({ id, name, run }) => ({ id, name, accuracy: run?.test_accuracy })),
+    ...stored.map(({ id, name, run }) => ({ id, name, accuracy: run?.test_accuracy, samples: run?.test_samples })),
   ];
 }
 
 function showChoice() {
-  const options = choices().map(({ id, name, accuracy }) =>
-    make("option", { value: id }, accuracy ? `${name} (${percent(accuracy)})` : name),
+  const options = choices().map(({ id, name, accuracy, samples }) =>
+    make("option", { value: id }, accuracy ? `${name} (${percent(accuracy, samples)})` : name),
   );
   if (!options.length) options.push(make("option", { value: "" }, "none yet"));
   // To rebuild it would close its list under the user's hand.

@@ -1,8 +1,8 @@
 // The Teach screen: the drawings that were collected, and fine-tuning on them.
 
 /** @import {Sample} from "./api.js" */
-import { get, oneAtATime, post } from "./api.js";
-import { attempt, byId, figure, fill, link, make } from "./dom.js";
+import { get, oneAtATime, post, startRun } from "./api.js";
+import { attempt, byId, figure, fill, link, make, say } from "./dom.js";
 import { changes, isUnderWay, refresh, state } from "./models.js";
 import { Watch } from "./watch.js";
 
@@ -17,10 +17,25 @@ function ownRun() {
   return state.board.find((run) => run.id === state.model);
 }
 
+/** @param {string} name */
+async function remove(name) {
+  const note = byId("deleted", HTMLElement);
+  const restore = async () => {
+    await post("drawings/restore", { name });
+    say(note, "");
+    await update();
+  };
+  await post("drawings/remove", { name });
+  await update();
+  fill(note, `${name} was deleted. `, link("Undo", () => attempt(problem, restore)));
+  note.hidden = false;
+}
+
 /** @param {Drawing} drawing */
 function removable(drawing) {
-  const remove = () => attempt(problem, () => post("drawings/remove", { name: drawing.name }).then(update));
-  const [shown, button] = [figure(drawing), link("Delete", remove)];
+  // By the second click of a double click, the next drawing may lie under the pointer.
+  const onclick = (/** @type {MouseEvent} */ { detail }) => detail > 1 || attempt(problem, () => remove(drawing.name));
+  const [shown, button] = [figure(drawing), link("Delete", onclick)];
   button.ariaLabel = `Delete ${drawing.name}`;
   shown.append(button);
   return shown;
@@ -51,8 +66,8 @@ function showForm() {
   const own = ownRun();
   const keeping = own && !own.kept ? ` Run ${own.number} is kept first, so that this can be repeated.` : "";
   byId("lesson-help", HTMLElement).textContent =
-    "Trains a copy of the chosen model on your drawings alone. It unlearns classes that have none, so add some " +
-    `of each, and watch the test accuracy.${keeping}`;
+    "Trains a copy of the chosen model on your drawings, mixed with samples of its own training data so that it " +
+    `keeps what it knew.${keeping}`;
   byId("stop-teaching", HTMLButtonElement).disabled = !isUnderWay();
 }
 
@@ -65,8 +80,7 @@ export function startTeaching() {
       const own = ownRun();
       /** @type {{model: string}} */
       const { model } = own ? await post("keep", { run: own.number }) : state;
-      /** @type {{run: number}} */
-      const { run } = await post("teach", { model }, JSON.stringify(Object.fromEntries(new FormData(form))));
+      const { run } = await startRun("teach", { model }, form);
       watch.follow(run);
       await refresh();
     });

@@ -1,6 +1,6 @@
 // The Train screen: a form of `train`'s flags, and the runs that it starts.
 
-import { post } from "./api.js";
+import { post, startRun } from "./api.js";
 import { attempt, byId, fill, make } from "./dom.js";
 import { changes, isUnderWay, refresh } from "./models.js";
 import { Watch } from "./watch.js";
@@ -70,8 +70,7 @@ export function startTraining({ parts, presets, optimizers }, where, isGpu) {
   const watch = new Watch(byId("train-watch", HTMLElement), false, "Press Train to watch a network learn.");
   const start = () =>
     attempt(problem, async () => {
-      /** @type {{run: number}} */
-      const { run } = await post("train", {}, JSON.stringify(Object.fromEntries(new FormData(form))));
+      const { run } = await startRun("train", {}, form);
       watch.follow(run);
       await refresh();
     });

@@ -45,8 +45,9 @@ function headline({ number, network, phase, step, steps, started_by, is_under_wa
  * @param {Run} run
  * @param {keyof Scores} set
  */
-function change({ before, after }, set) {
-  return typeof before?.[set] === "number" ? `${percent(before[set])} → ${percent(after?.[set])}` : "–";
+function change({ before, after, samples }, set) {
+  const show = (/** @type {Scores | null} */ scores) => percent(scores?.[set], samples[set]);
+  return typeof before?.[set] === "number" ? `${show(before)} → ${show(after)}` : "–";
 }
 
 /**
@@ -61,10 +62,17 @@ function results(run) {
     ];
   }
   return [
-    [percent(run.test_accuracy), "test accuracy"],
-    [percent(run.validation_accuracy), "validation accuracy"],
+    [percent(run.test_accuracy, run.samples.test), "test accuracy"],
+    [percent(run.validation_accuracy, run.samples.validation), "validation accuracy"],
     [`${Number(run.seconds.toPrecision(3))} s`, "training time"],
   ];
+}
+
+/** @param {Run} run */
+function fineTuningNote({ replayed, left_out }) {
+  const replay = replayed ? `${replayed.toLocaleString("en")} of the model's own training samples are mixed in.` : "";
+  const seen = left_out === 1 ? "1 test sample that it was" : `${left_out} test samples that it was`;
+  return left_out ? `${replay} The test score leaves out ${seen} fine-tuned on.` : replay;
 }
 
 /**
@@ -158,6 +166,7 @@ export class Watch {
       this.#summary,
       run.problem && make("p", { className: "problem", role: "alert" }, sentence(run.problem)),
       figures(results(run)),
+      run.is_fine_tuning && make("p", { className: "caption" }, fineTuningNote(run)),
       run.overfitting && make("p", { className: "note" }, run.overfitting),
       make("code", { title: "The command that repeats this run" }, ...words(run.command)),
       this.#actions(run),
@@ -191,7 +200,7 @@ export class Watch {
       isCurrent: run === shown,
     }));
     const header = ["run", "differs in", "state", ...results(shown).map(([, what]) => what)];
-    const about = "Only the last few stay here, and only until the studio ends. Keep those that you want.";
+    const about = "The last seven stay here, and are kept on the disk when the studio ends.";
     const caption = make("p", { className: "caption" }, about);
     patch(this.#list, make("h2", {}, "Runs of this studio"), caption, table(header, rows));
   }

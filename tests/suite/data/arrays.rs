@@ -1,20 +1,14 @@
-//! IDX, NumPy's files and Parquet.
-
-use std::sync::Arc;
+//! IDX and NumPy's files.
 
 use mnist_gpu::internal::Dataset;
-use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
-use parquet::file::metadata::KeyValue;
-use parquet::file::properties::WriterProperties;
-use parquet::file::writer::SerializedFileWriter;
 
 use super::{assert_refused, assert_told, digits, load, load_split, load_with};
-use crate::support::{MNIST, Sandbox, csv, gzip, idx, idx_pair, npy, npz, patterns, png};
+use crate::support::{MNIST, Sandbox, csv, gzip, idx, idx_pair, npy, npz, patterns};
 
 crate::tests! {
     Nothing: the_standard_four_files_are_read, idx_of_every_type, idx_however_it_was_unpacked, a_set_named_like_mnist_gets_its_own_statistics,
         emnist_is_upright_and_named, emnist_is_upright_in_every_format, qmnist_labels_are_read, keras_archives, arrays_in_pairs_of_files,
-        medmnist_archives, arrays_in_fortran_order, zeros_and_ones_are_black_and_white, hugging_faces_parquet, classes_can_be_named;
+        medmnist_archives, arrays_in_fortran_order, zeros_and_ones_are_black_and_white, odd_arrays_are_named_for_what_they_are, classes_can_be_named;
 }
 
 fn the_standard_four_files_are_read() {
@@ -278,52 +272,6 @@ fn zeros_and_ones_are_black_and_white() {
     assert!(load(&sandbox.path("idx")).train == wanted);
 }
 
-/// As the `datasets` library writes it.
-pub fn parquet(set: &Dataset, names: &[String]) -> Vec<u8> {
-    let schema = "message schema { optional group image { optional binary bytes; optional binary path (UTF8); } optional int64 label; }";
-    let about = serde_json::json!({"info": {"features": {"label": {"names": names, "_type": "ClassLabel"}}}});
-    let properties = WriterProperties::builder()
-        .set_compression(parquet::basic::Compression::SNAPPY)
-        .set_key_value_metadata(Some(vec![KeyValue::new("huggingface".into(), about.to_string())]));
-    let schema = Arc::new(parquet::schema::parser::parse_message_type(schema).unwrap());
-    let mut writer = SerializedFileWriter::new(Vec::new(), schema, Arc::new(properties.build())).unwrap();
-    let mut group = writer.next_row_group().unwrap();
-    let pictures: Vec<ByteArray> =
-        (0..set.len()).map(|sample| png(set.image(sample), set.size).into()).collect();
-    for (values, depth) in [(&pictures[..], 2), (&[], 1)] {
-        let mut column = group.next_column().unwrap().unwrap();
-        column.typed::<ByteArrayType>().write_batch(values, Some(&vec![depth; set.len()]), None).unwrap();
-        column.close().unwrap();
-    }
-    let (mut column, labels) =
-        (group.next_column().unwrap().unwrap(), set.labels.iter().map(|&label| label.into()));
-    column
-        .typed::<Int64Type>()
-        .write_batch(&labels.collect::<Vec<_>>(), Some(&vec![1; set.len()]), None)
-        .unwrap();
-    column.close().unwrap();
-    group.close().unwrap();
-    writer.into_inner().unwrap()
-}
-
-fn hugging_faces_parquet() {
-    let (sandbox, train, test) = (Sandbox::new(), MNIST.train.select(0..60), MNIST.train.select(60..90));
-    sandbox.write("mnist/train-00000-of-00002.parquet", parquet(&train.select(0..30), &train.classes));
-    sandbox.write("mnist/train-00001-of-00002.parquet", parquet(&train.select(30..60), &train.classes));
-    let file = sandbox.write("mnist/test-00000-of-00001.parquet", parquet(&test, &train.classes));
-    let data = load(&sandbox.path(""));
-    assert!(data.train == train && data.test.as_ref() == Some(&test));
-    assert_told(&load(&sandbox.path("mnist/train-00000-of-00002.parquet")).notes.warnings, "one of 2 shards");
-
-    let (set, names) = (patterns(9, [5, 7], 3), ["shirt", "bag", "coat"].map(String::from));
-    assert!(
-        load(&sandbox.write("named.parquet", parquet(&set, &names))).train
-            == Dataset { classes: names.into(), ..set }
-    );
-    std::fs::write(&file, &std::fs::read(&file).unwrap()[..900]).unwrap();
-    sandbox.fails("train --backend cpu --data mnist", 1, &["test-00000-of-00001.parquet", "cut-off"]);
-}
-
 fn classes_can_be_named() {
     let sandbox = Sandbox::with_data();
     sandbox.write_idx("ten/train", &digits());
@@ -350,4 +298,41 @@ fn classes_can_be_named() {
         sandbox.json(&format!("predict run data/train-images-idx3-ubyte {flags}"))[0]["label"].clone()
     };
     assert_eq!([first(""), first("--class-names a,b,c,d")], ["z", "a"]);
+}
+
+fn odd_arrays_are_named_for_what_they_are() {
+    let (sandbox, set) = (Sandbox::new(), MNIST.train.select(0..3000));
+    let labels = |shift: u32| {
+        npy("|u1", &[3000], &set.labels.iter().map(|label| (label + shift) as u8).collect::<Vec<_>>())
+    };
+    let write = |name: &str, kind: &str, shape: &[usize], pixels: &[u8], shift: u32| {
+        sandbox.write(name, npz(&[("x_train", npy(kind, shape, pixels)), ("y_train", labels(shift))]))
+    };
+    assert_refused(&write("signed.npz", "|i1", &[3000, 28, 28], &set.pixels, 0), &["int8", "uint8"]);
+    assert_refused(
+        &write("columns.npz", "|u1", &[784, 3000], &set.pixels, 0),
+        &["transposed", "[784, 3000]"],
+    );
+    assert_refused(
+        &write("planes.npz", "|u1", &[28, 28, 3000], &set.pixels, 0),
+        &["transposed", "[28, 28, 3000]"],
+    );
+
+    sandbox.succeeds("train --preset quick --limit 5000 --backend cpu --out run");
+    write("plain.npz", "|u1", &[3000, 28, 28], &set.pixels, 0);
+    write("from-one.npz", "|u1", &[3000, 28, 28], &set.pixels, 1);
+    write("turned.npz", "|u1", &[3000, 28, 28], &set.transposed().pixels, 0);
+    sandbox.fails("eval run --data turned.npz -q", 0, &["seem to be transposed"]);
+    sandbox.fails(
+        "eval run --data from-one.npz",
+        1,
+        &["from 1 to 10", "--class-names 0,1,2,3,4,5,6,7,8,9 if"],
+    );
+    let accuracy =
+        |flags: &str| sandbox.json(&format!("eval run --backend cpu --data {flags}"))[0]["accuracy"].clone();
+    assert_eq!(accuracy("from-one.npz --class-names 0,1,2,3,4,5,6,7,8,9"), accuracy("plain.npz"));
+
+    sandbox.write("one.npy", npy("|u1", &[28, 28], set.image(1)));
+    let answers = sandbox.json("predict run one.npy");
+    assert!(answers.as_array().unwrap().len() == 1 && answers[0]["label"] == "0");
 }

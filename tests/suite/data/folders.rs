@@ -1,12 +1,16 @@
 //! Folders of pictures.
 
+use std::io::Write;
+
+use mnist_gpu::LabelCase;
 use mnist_gpu::internal::{Dataset, Preparation};
 
-use super::{assert_refused, assert_told, load};
+use super::{assert_refused, assert_told, load, load_with};
 use crate::support::{MNIST, Sandbox, patterns, png};
 
 crate::tests! {
-    Nothing: folders_of_pictures, parts_are_told_from_classes_by_what_they_hold, mnist_as_pictures_is_mnist;
+    Nothing: folders_of_pictures, parts_are_told_from_classes_by_what_they_hold, mnist_as_pictures_is_mnist,
+        folders_that_differ_in_case_stay_apart, nested_folders_are_settled_by_the_flag, a_zip_file_is_its_folder, other_kinds_of_picture;
 }
 
 fn folders_of_pictures() {
@@ -34,13 +38,6 @@ fn folders_of_pictures() {
     assert_refused(&sandbox.path("flat"), &["c.jpg", "HTML"]);
 }
 
-fn write_classes(sandbox: &Sandbox, folder: &str, set: &Dataset) {
-    for sample in 0..set.len() {
-        let class = &set.classes[set.labels[sample] as usize];
-        sandbox.write(&format!("{folder}/{class}/{sample:03}.png"), png(set.image(sample), set.size));
-    }
-}
-
 fn parts_are_told_from_classes_by_what_they_hold() {
     let classes = ["boat", "car", "train"].map(String::from).into();
     let (train, sandbox) = (Dataset { classes, ..patterns(3, [5, 5], 3) }, Sandbox::new());
@@ -51,8 +48,8 @@ fn parts_are_told_from_classes_by_what_they_hold() {
     for (root, parts) in
         [("a", ["training_set", "test_set"]), ("b", ["seg_train/seg_train", "seg_test/seg_test"])]
     {
-        write_classes(&sandbox, &format!("{root}/{}", parts[0]), &train);
-        write_classes(&sandbox, &format!("{root}/{}", parts[1]), &test);
+        sandbox.write_classes(&format!("{root}/{}", parts[0]), &train);
+        sandbox.write_classes(&format!("{root}/{}", parts[1]), &test);
         let data = load(&sandbox.path(root));
         assert!(data.train == train && data.test.as_ref() == Some(&test), "{parts:?}");
     }
@@ -61,13 +58,13 @@ fn parts_are_told_from_classes_by_what_they_hold() {
 
     sandbox.write("b/seg_pred/1.png", png(train.image(0), train.size));
     assert_told(&load(&sandbox.path("b")).notes.notices, "left out: seg_pred");
-    ["c/monday", "c/tuesday"].iter().for_each(|part| write_classes(&sandbox, part, &train));
-    assert_refused(&sandbox.path("c"), &["monday, tuesday", "--test-data"]);
+    ["c/monday", "c/tuesday"].iter().for_each(|part| sandbox.write_classes(part, &train));
+    assert_refused(&sandbox.path("c"), &["monday, tuesday", "boat, car, train", "--label-column"]);
 }
 
 fn mnist_as_pictures_is_mnist() {
     let (sandbox, set) = (Sandbox::new(), MNIST.train.select(0..300));
-    write_classes(&sandbox, "digits", &set);
+    sandbox.write_classes("digits", &set);
     let data = load(&sandbox.path("digits"));
     let sorted = |set: &Dataset| {
         let mut samples: Vec<_> =
@@ -76,4 +73,62 @@ fn mnist_as_pictures_is_mnist() {
         samples
     };
     assert!(sorted(&data.train) == sorted(&set) && data.preparation == MNIST.preparation);
+}
+
+fn folders_that_differ_in_case_stay_apart() {
+    let (sandbox, classes) = (Sandbox::new(), ["Delta", "delta", "pi"].map(String::from).into());
+    let set = Dataset { classes, ..patterns(3, [5, 5], 3) };
+    sandbox.write_classes("greek", &set);
+    for case in [LabelCase::Auto, LabelCase::Fold] {
+        assert!(load_with(&sandbox.path("greek"), |config| config.label_case = case).unwrap().train == set);
+    }
+}
+
+fn nested_folders_are_settled_by_the_flag() {
+    let (sandbox, set) = (Sandbox::new(), patterns(4, [5, 5], 4));
+    for (writer, samples) in [("ann", 0..3), ("bob", 1..4), ("eve", 0..2)] {
+        sandbox.write_classes(&format!("writers/{writer}"), &set.select(samples));
+    }
+    assert_refused(&sandbox.path("writers"), &["ann, bob, eve", "0, 1, 2, 3", "--label-column last"]);
+    let by = |level: &str| {
+        load_with(&sandbox.path("writers"), |config| config.label_column = Some(level.into())).unwrap().train
+    };
+    assert!(by("first").class_counts() == [3, 3, 2] && by("last").class_counts() == [2, 3, 2, 1]);
+
+    sandbox.write_classes("repository/Dataset", &set);
+    sandbox.write("repository/Examples/1.png", png(set.image(0), set.size));
+    assert_refused(&sandbox.path("repository"), &["Dataset, Examples", "0, 1, 2, 3", "repository/Dataset"]);
+}
+
+fn a_zip_file_is_its_folder() {
+    let (sandbox, set) = (Sandbox::new(), patterns(3, [5, 7], 3));
+    let pack = |name: &str, extra: &str| {
+        let mut archive = zip::ZipWriter::new(std::fs::File::create(sandbox.path(name)).unwrap());
+        let pictures = (0..3).map(|class| (format!("set/{class}/a.png"), png(set.image(class), set.size)));
+        for (entry, bytes) in pictures.chain([(extra.into(), b"<html>".to_vec())]) {
+            archive.start_file(entry, zip::write::SimpleFileOptions::default()).unwrap();
+            archive.write_all(&bytes).unwrap();
+        }
+        archive.finish().unwrap();
+        sandbox.path(name)
+    };
+    let data = load(&pack("good.zip", "../outside.txt"));
+    assert!(data.train == set && data.origin.ends_with("good.zip/set"), "{}", data.origin);
+    assert_refused(&pack("bad.zip", "set/0/b.png"), &["bad.zip/set/0/b.png"]);
+}
+
+fn other_kinds_of_picture() {
+    let (sandbox, set) = (Sandbox::new(), patterns(2, [5, 7], 2));
+    sandbox.write("set/0/a.pgm", [b"P5\n7 5\n255\n", set.image(0)].concat());
+    let translucent =
+        image::GrayAlphaImage::from_fn(7, 5, |x, y| [set.image(1)[(y * 7 + x) as usize], 128].into());
+    translucent.save(sandbox.write("set/1/a.png", "")).unwrap();
+    assert!(load(&sandbox.path("set")).train == set);
+    for (name, start, format) in
+        [("b.gif", &b"GIF89a\x01\0\x01\0"[..], "GIF picture"), ("a.tif", b"II*\0\x08\0\0\0", "TIFF picture")]
+    {
+        let file = sandbox.write(&format!("set/1/{name}"), start);
+        assert_refused(&sandbox.path("set"), &[name, format, "PNG"]);
+        std::fs::remove_file(file).unwrap();
+    }
 }

@@ -3,6 +3,8 @@
 pub mod arrays;
 pub mod doubts;
 pub mod folders;
+pub mod labelled;
+pub mod parquet;
 pub mod tables;
 
 use std::io::Write;

@@ -233,10 +233,15 @@ fn spellings_of_one_class_are_merged() {
     let sandbox = Sandbox::new();
     for names in [["cat", "dog", "Cat"], ["caf\u{e9}", "tea", "cafe\u{301}"]] {
         let set = with_names(&names);
-        let data = load(&sandbox.write("data.csv", csv(&set)));
+        let file = sandbox.write("data.csv", csv(&set));
+        let data = super::load_with(&file, |config| config.label_case = mnist_gpu::LabelCase::Fold).unwrap();
         assert!(data.train.labels.iter().copied().eq(set.labels.iter().map(|label| label % 2)), "{names:?}");
         assert_told(&data.notes.warnings, "merged");
     }
+    let file = sandbox.write("data.csv", csv(&with_names(&["cat", "dog", "Cat"])));
+    assert_refused(&file, &["Cat, cat", "--label-case"]);
+    let kept = super::load_with(&file, |config| config.label_case = mnist_gpu::LabelCase::Keep).unwrap();
+    assert_eq!(kept.train.classes, ["Cat", "cat", "dog"]);
     assert_eq!(load(&sandbox.write("data.csv", csv(&with_names(&["A", "a"])))).train.classes, ["A", "a"]);
 }
 

@@ -9,8 +9,9 @@ crate::tests! {
     Toolkits: sm_61_compiles, sm_70_compiles, sm_75_compiles, sm_80_compiles, sm_86_compiles, sm_89_compiles, sm_90_compiles,
         sm_100_compiles, sm_120_compiles, a_toolkit_that_does_not_know_the_card_is_passed_over, source_without_a_driver_is_the_drivers,
         kernels_are_compiled_ahead_and_once;
-    StandIns: old_toolkits_and_missing_headers_are_passed_over, a_compilers_dump_goes_to_a_log, memory_that_others_hold_is_not_counted_on;
-    Nothing: source_needs_no_driver, inline_ptx_reaches_the_cuda_source;
+    StandIns: old_toolkits_and_missing_headers_are_passed_over, a_compilers_dump_goes_to_a_log, memory_that_others_hold_is_not_counted_on,
+        turing_cards_without_tensor_cores_train_in_f32;
+    Nothing: source_needs_no_driver, the_advice_for_an_old_toolkit_avoids_its_missing_instructions, inline_ptx_reaches_the_cuda_source;
 }
 
 pub const T4: &str = "75,40,64,8000";
@@ -202,6 +203,29 @@ fn memory_that_others_hold_is_not_counted_on() {
     run(&format!("train {TINY}"), "full").expect(1, &["ran out of memory", "--batch-size"]);
 }
 
+fn turing_cards_without_tensor_cores_train_in_f32() {
+    let machine = Machine::with_mock_toolkit(T4);
+    for (name, precision) in
+        [("NVIDIA GeForce GTX 1660 Ti", "f32"), ("NVIDIA T400", "f32"), ("Tesla T4", "mixed")]
+    {
+        let mut train = machine.command(&format!("train {TINY}"));
+        Ran::of(train.env("STAND_IN_NVRTC", "12.6").env("STAND_IN_NAME", name))
+            .expect(1, &[name, &format!("{precision} precision")]);
+    }
+}
+
+/// NVRTC 12.0 knows neither TMA nor the atomic addition of a vector.
+fn the_advice_for_an_old_toolkit_avoids_its_missing_instructions() {
+    let source = |disabled: &str| {
+        let sandbox = Sandbox::new();
+        let mut command = sandbox.command("source atomic-gradients --arch sm_90");
+        Ran::of(command.env("MNIST_GPU_DISABLE", disabled)).expect(0, &[]).stdout
+    };
+    assert!(source("").contains("red.global.add.v4"));
+    let portable = source("bulk-copies");
+    assert!(!portable.contains("red.global.add.v4") && !portable.contains("cp.async.bulk"));
+}
+
 fn source_needs_no_driver() {
     let sandbox = Sandbox::new();
     let source = |flags: &str| {
@@ -210,15 +234,16 @@ fn source_needs_no_driver() {
             .stdout
     };
     assert!(source("naive --backend cuda").contains("__global__"));
-    let (turing, hopper) = (source("forward --arch sm_75"), source("tensor-cores --backend cuda --arch 90"));
+    let (turing, hopper) =
+        (source("forward --arch sm_75"), source("training-mixed --backend cuda --arch 90"));
     assert!(turing.contains("wmma::mma_sync") && turing.contains("__half") && !turing.contains("bfloat16"));
     assert!(
         hopper.contains("cp.async.bulk.tensor")
-            && !source("tensor-cores --arch sm_120").contains("cp.async.bulk.tensor")
+            && !source("training-mixed --arch sm_120").contains("cp.async.bulk.tensor")
     );
     sandbox.fails("source naive --arch sm_35", 2, &["sm_61", "sm_120"]);
     sandbox.fails("source naive --arch sm_75 --backend wgpu", 2, &["--arch is for CUDA"]);
-    sandbox.fails("source tensor-cores --arch sm_61", 1, &["no tensor cores"]);
+    sandbox.fails("source training-mixed --arch sm_61", 1, &["no tensor cores"]);
 }
 
 /// kernels/src/ptx.rs explains what this relies on.
@@ -232,6 +257,7 @@ fn inline_ptx_reaches_the_cuda_source() {
     );
     let (statement, _) = after.split_once("#undef printf").unwrap();
     assert!(statement.contains("printf(\"\","), "CubeCL no longer writes a debug print as `printf`");
+    assert!(source.contains("fence.proxy.tensormap::generic.acquire.sys"));
     assert!(source.contains("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16"));
 }
 
@@ -245,7 +271,7 @@ fn source_without_a_driver_is_the_drivers() {
     for (card, architecture) in [(T4, 75), (H100, 90)] {
         let machine = Machine::new(card, 13);
         let source = |flags: &str| {
-            Ran::of(&mut machine.command(&format!("source tensor-cores {flags}"))).expect(0, &[]).stdout
+            Ran::of(&mut machine.command(&format!("source training-mixed {flags}"))).expect(0, &[]).stdout
         };
         assert!(
             lines(source("--backend cuda")) == lines(source(&format!("--arch {architecture}"))),

@@ -15,7 +15,8 @@ crate::tests! {
 fn browse(sandbox: &Sandbox, studio: &Served, scene: &str) {
     let mut command = Command::new(python().unwrap());
     command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/browse_studio.py")).current_dir(sandbox.path(""));
-    Ran::of(command.args([browser().unwrap(), &format!("http://{}/", studio.host), scene])).expect(0, &[]);
+    Ran::of(command.args([browser().unwrap(), &format!("http://{}/?{}", studio.host, studio.token), scene]))
+        .expect(0, &[]);
 }
 
 /// From an empty folder, on the built-in MNIST.

@@ -16,8 +16,19 @@ fn only_its_own_page_is_answered() {
     let studio = Served::ready(&sandbox);
     let (own, local) = (format!("Host: {}", studio.host), studio.host.replace("127.0.0.1", "localhost"));
     assert!(studio.host.starts_with("127.0.0.1:"));
-    let ask = |line: &str, headers: &str| {
+    let ask_as_it_is = |line: &str, headers: &str| {
         studio.exchange(format!("{line} HTTP/1.1\r\n{headers}\r\nConnection: close\r\n\r\n").as_bytes())
+    };
+    let guess = format!("POST /api/keep?run=1&token={}", "0".repeat(48));
+    for line in ["GET /", "GET /api/studio", "GET /api/models?token=", &guess] {
+        assert!(ask_as_it_is(line, &own).starts_with("HTTP/1.1 403"), "{line}");
+    }
+    assert_ne!(studio.token, Served::ready(&sandbox).token);
+    let ask = |line: &str, headers: &str| {
+        ask_as_it_is(
+            &format!("{line}{}{}", if line.contains('?') { '&' } else { '?' }, studio.token),
+            headers,
+        )
     };
     let page = ask("GET /", &format!("{own}\r\nSec-Fetch-Site: cross-site"));
     assert!(
@@ -96,8 +107,12 @@ fn bad_pictures_and_requests_are_refused() {
     studio.refuses("GET frame?run=1&nth=-1", &[], 400, "`nth` cannot be -1");
     studio.refuses("GET frame?run=1&nth=999", &[], 404, "frame 999");
     studio.refuses("GET curves", &[], 400, "no `run`");
-    let cut_off =
-        format!("POST /api/stop HTTP/1.1\r\nHost: {}\r\nContent-Length: {}\r\n\r\n", studio.host, u64::MAX);
+    let cut_off = format!(
+        "POST /api/stop?{} HTTP/1.1\r\nHost: {}\r\nContent-Length: {}\r\n\r\n",
+        studio.token,
+        studio.host,
+        u64::MAX
+    );
     for request in
         ["\0\u{1}\r\n\r\n", "GET / HTTP/1.1\r\n\r\n", "CONNECT a:1 HTTP/1.1\r\nHost: a\r\n\r\n", &cut_off]
     {
@@ -132,9 +147,10 @@ fn a_second_or_closed_tab_is_told() {
     let studio = Served::ready(&sandbox);
     studio.train(ENDLESS);
     studio.refuses("POST train?tab=b", &settings(SMALL), 409, "run 2 (from another tab) is still training");
-    // Its own tab may replace it.
+    // Its own tab may stop it for another, and its model stays.
     assert_eq!(studio.train(ENDLESS), 3);
-    let as_seen_by_b = || studio.ok("GET board?tab=b", &[])[1].clone();
+    assert!(studio.ended(2)["phase"] == "stopped" && studio.ended(2)["has_model"] == true);
+    let as_seen_by_b = || studio.ok("GET board?tab=b", &[])[2].clone();
     assert!(as_seen_by_b()["number"] == 3 && as_seen_by_b()["started_by"] == "other tab");
     studio.ok("POST leave?tab=a", &[]);
     let left_at = as_seen_by_b();
@@ -156,10 +172,16 @@ fn a_port_in_use_is_named() {
 fn old_runs_make_way() {
     let sandbox = Sandbox::with_data();
     let studio = Served::ready(&sandbox);
-    for seed in 0..9 {
-        studio.ended(studio.train(&format!("{SMALL} backend=cpu seed={seed}")));
-    }
-    assert!(studio.ok("GET board?tab=a", &[]).as_array().unwrap().len() <= 8);
+    let small = format!("{SMALL} backend=cpu");
+    (2..=7).for_each(|_| drop(studio.ended(studio.train(&small))));
+    studio.refuses("POST train?tab=a", &settings(&small), 428, "push out run 1");
+    let insist = |flags: &str| {
+        studio.ended(studio.ok("POST train?tab=a&may_drop=true", &settings(flags))["run"].as_u64().unwrap())
+    };
+    assert_eq!(insist(&format!("{small} optimizer=sgd lr=1e20"))["phase"], "failed");
+    studio.ok("POST explain?model=studio:1", &[0; 36]);
+    (0..3).for_each(|_| drop(insist(&small)));
+    assert!(studio.ok("GET board?tab=a", &[]).as_array().unwrap().len() <= 9);
     studio.refuses("POST explain?model=studio:1", &[0; 36], 404, "run 1 among the studio's last 7");
     studio.ok("POST explain?model=studio:5", &[0; 36]);
 }

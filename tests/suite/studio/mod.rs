@@ -18,7 +18,7 @@ use crate::support::{Ran, Sandbox, TINY, assert_close, backend, patterns, png};
 
 crate::tests! {
     Nothing: it_trains_a_first_model_and_answers_as_predict_does, attributions_add_up_to_the_answers_lead,
-        a_cell_holds_the_samples_that_it_counts, drawings_are_a_folder_of_classes_to_fine_tune_on;
+        a_cell_holds_the_samples_that_it_counts, drawings_are_a_folder_of_classes_to_fine_tune_on, a_drawing_is_never_lost;
     Unix: a_kept_run_is_the_one_that_its_command_makes, a_stopped_run_is_kept_and_resumed, another_process_is_watched_live;
     Gpu: a_gpu_run_is_the_one_that_its_command_makes;
 }
@@ -27,6 +27,8 @@ crate::tests! {
 pub struct Served {
     child: Child,
     pub host: String,
+    /// As in a query: `token=` and the token.
+    pub token: String,
 }
 
 impl Drop for Served {
@@ -41,11 +43,12 @@ impl Served {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut address = String::new();
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut address).unwrap();
-        let Some(host) = address.trim().strip_prefix("http://").and_then(|rest| rest.strip_suffix('/'))
+        let Some((host, token)) =
+            address.trim().strip_prefix("http://").and_then(|rest| rest.split_once("/?"))
         else {
             panic!("{}", Ran::from(child.wait_with_output().unwrap()).stderr)
         };
-        Self { host: host.into(), child }
+        Self { host: host.into(), token: token.into(), child }
     }
 
     /// On the data of `Sandbox::with_data`, once its first model is trained.
@@ -76,6 +79,7 @@ impl Served {
     /// The status and the JSON. `line` is a method and a path under /api.
     pub fn call(&self, line: &str, body: &[u8]) -> (u16, Value) {
         let (host, line, length) = (&self.host, line.replacen(' ', " /api/", 1), body.len());
+        let line = format!("{line}{}{}", if line.contains('?') { '&' } else { '?' }, self.token);
         let head = format!(
             "{line} HTTP/1.1\r\nHost: {host}\r\nContent-Length: {length}\r\nConnection: close\r\n\r\n"
         );
@@ -243,7 +247,10 @@ fn a_kept_run_is_the_one_that_its_command_makes() {
         );
     }
     assert_eq!(studio.keep(2), folder);
-    assert!(studio.end().contains("1 run that had not been kept"));
+    assert!(studio.end().contains("Run 1 is kept in"));
+    assert!(
+        sandbox.json("runs").as_array().unwrap().iter().map(|run| &run["state"]).eq(["finished"; 2].iter())
+    );
 }
 
 fn a_gpu_run_is_the_one_that_its_command_makes() {
@@ -322,7 +329,9 @@ fn a_cell_holds_the_samples_that_it_counts() {
 fn drawings_are_a_folder_of_classes_to_fine_tune_on() {
     let sandbox = Sandbox::with_data();
     sandbox.succeeds(&format!("train {TINY} --backend cpu --out run"));
-    let (studio, zero) = (Served::new(&sandbox, "run"), patterns(4, [6, 6], 4).image(0).to_vec());
+    let test = patterns(400, [6, 6], 4).select(300..400);
+    let zero = test.image(test.labels.iter().position(|&label| label == 0).unwrap()).to_vec();
+    let studio = Served::new(&sandbox, "run");
     let lesson = settings("lr=0.02 epochs=60 backend=cpu");
     studio.refuses("POST teach?tab=a&model=given", &lesson, 400, "no drawings");
     let [first, second] =
@@ -333,9 +342,16 @@ fn drawings_are_a_folder_of_classes_to_fine_tune_on() {
     let run = studio.ended(studio.ok("POST teach?tab=a&model=given", &lesson)["run"].as_u64().unwrap());
     let before = sandbox.json("eval run --backend cpu")[0]["accuracy"].clone();
     assert_eq!(run["before"], json!({ "drawings": 0.0, "test": before }), "{run}");
-    assert!(run["after"]["drawings"] == 1.0 && run["after"]["test"].as_f64() < before.as_f64(), "{run}");
+    assert!(
+        run["after"]["drawings"] == 1.0 && run["after"]["test"].as_f64() > Some(0.9) && run["left_out"] == 1,
+        "{run}"
+    );
     let folder = studio.keep(1);
     assert_eq!(sandbox.json(&format!("eval {folder} --backend cpu"))[0]["accuracy"], run["after"]["test"]);
+    for model in ["studio:1".into(), folder.replace("reports/runs/", "folder:")] {
+        let about = studio.ok(&format!("GET inspect?model={model}"), &[])["results"]["about"].to_string();
+        assert!(about.contains("99 samples") && about.contains("leaving out 1 sample"), "{about}");
+    }
     sandbox.succeeds(&(run["command"].as_str().unwrap().replacen("mnist-gpu ", "", 1) + " --out again"));
     assert!(sandbox.read("again/model.safetensors") == sandbox.read(&format!("{folder}/model.safetensors")));
 
@@ -346,4 +362,27 @@ fn drawings_are_a_folder_of_classes_to_fine_tune_on() {
         !sandbox.path("reports/drawings/cat").exists()
             && sandbox.path(second["file"].as_str().unwrap()).exists()
     );
+}
+
+fn a_drawing_is_never_lost() {
+    let sandbox = Sandbox::with_data();
+    let studio = Served::ready(&sandbox);
+    let count = || studio.ok("GET drawings?model=studio:1", &[])["count"].clone();
+    for _ in 0..20 {
+        std::thread::scope(|scope| {
+            for class in [0, 1] {
+                let studio = &studio;
+                scope.spawn(move || {
+                    studio.ok(&format!("POST drawings?model=studio:1&class={class}"), &[9; 36])
+                });
+            }
+        });
+        assert_eq!(count(), 1);
+    }
+    let name =
+        studio.ok("GET drawings?model=studio:1", &[])["drawings"][0]["name"].as_str().unwrap().to_owned();
+    studio.ok(&format!("POST drawings/remove?name={name}"), &[]);
+    assert_eq!(count(), 0);
+    studio.ok(&format!("POST drawings/restore?name={name}"), &[]);
+    assert_eq!(count(), 1);
 }

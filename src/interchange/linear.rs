@@ -1,0 +1,29 @@
+//! A `Linear` layer of a state dict.
+
+#[derive(Clone)]
+pub struct Linear {
+    /// [outputs, inputs].
+    pub weight: Vec<f32>,
+    pub bias: Vec<f32>,
+}
+
+impl Linear {
+    /// The one layer that does what `self` and then `next` do.
+    pub fn then(&self, next: &Self) -> Self {
+        let inputs = self.weight.len() / self.bias.len();
+        let (mut weight, mut bias) = (Vec::new(), Vec::new());
+        for (row, &own_bias) in next.weight.chunks(self.bias.len()).zip(&next.bias) {
+            let (mut sums, mut shift) = (vec![0.0; inputs], f64::from(own_bias));
+            for ((&factor, below), &below_bias) in row.iter().zip(self.weight.chunks(inputs)).zip(&self.bias)
+            {
+                sums.iter_mut()
+                    .zip(below)
+                    .for_each(|(sum, &value)| *sum += f64::from(factor) * f64::from(value));
+                shift += f64::from(factor) * f64::from(below_bias);
+            }
+            weight.extend(sums.into_iter().map(|sum: f64| sum as f32));
+            bias.push(shift as f32);
+        }
+        Self { weight, bias }
+    }
+}
