@@ -100,7 +100,7 @@ impl<'a> Trainer<'a> {
             }
             None => Task::new(samples.map_or_else(|| Data::load(given), Data::with_two_classes)?),
         };
-        let config = &task.complete(given.clone())?;
+        let config = &fitted_to_replay(task.complete(given.clone())?, &task)?;
         let (device, _) = Device::open(config.backend, config.device)?;
         let (plan, sets) = task.plan(config)?;
         let mode = train::checked_mode(&device, &plan)?;
@@ -123,6 +123,17 @@ impl<'a> Trainer<'a> {
         };
         Ok(Trained { model: Model { provenance, ..model }, history: caller.history, original_accuracy })
     }
+}
+
+/// [`Config::fine_tuning`] gives a few samples hundreds of epochs, which would take hours beside replayed ones.
+fn fitted_to_replay(config: Config, task: &Task) -> Result<Config> {
+    let pace = |config: &Config| (config.lr, config.batch_size, config.epochs);
+    if config.replay.unwrap_or(0) == 0 || pace(&config) != pace(&Config::fine_tuning(task.data.train.len())) {
+        return Ok(config);
+    }
+    let (lr, batch_size, epochs) =
+        pace(&Config::fine_tuning_recipe(task.sets(&config)?.train.len(), true, None));
+    Ok(Config { lr, batch_size, epochs, ..config })
 }
 
 struct Caller<'a> {

@@ -219,17 +219,23 @@ impl Config {
     }
 
     /// Settings for fine-tuning a model on so many samples: a lower learning rate, and for a small
-    /// set small batches and enough epochs for a few hundred steps.
+    /// set small batches and enough epochs for a few hundred steps. If original samples are replayed,
+    /// [`Trainer`](crate::Trainer) fits those three to the larger set, unless one of them has been changed.
     pub fn fine_tuning(samples: usize) -> Self {
-        let default = Self::default();
-        let batch_size = (samples / 8).clamp(16, default.batch_size).next_power_of_two();
-        Self { lr: default.lr / 4.0, ..default }.fine_tuning_in_batches(samples, batch_size)
+        Self::fine_tuning_recipe(samples, false, None)
     }
 
-    fn fine_tuning_in_batches(self, samples: usize, batch_size: usize) -> Self {
+    /// `samples` includes those that are replayed.
+    pub(crate) fn fine_tuning_recipe(samples: usize, has_replay: bool, batch_size: Option<usize>) -> Self {
         const LEAST_STEPS: usize = 300;
+        let default = Self::default();
+        let (lr, least_epochs, largest_batch) = match has_replay {
+            true => (5e-4, 3, 128),
+            false => (default.lr / 4.0, default.epochs, default.batch_size),
+        };
+        let batch_size = batch_size.unwrap_or((samples / 8).clamp(16, largest_batch).next_power_of_two());
         let epochs = LEAST_STEPS.div_ceil(samples.div_ceil(batch_size.max(1)).max(1));
-        Self { batch_size, epochs: epochs.max(self.epochs), ..self }
+        Self { lr, batch_size, epochs: epochs.max(least_epochs), ..default }
     }
 
     /// These settings of AdamW's, with the rate and the decay that suit an optimizer.

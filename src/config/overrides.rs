@@ -237,12 +237,7 @@ impl Overrides {
     /// Resolves the settings of `--init` on so many samples, where fine-tuning stands in for a preset.
     pub fn resolve_for_fine_tuning(&self, samples: usize, has_replay: bool) -> Result<Config> {
         let given = self.given()?;
-        let (recipe, epochs) = match has_replay {
-            true => (Config { lr: 5e-4, ..Config::fine_tuning(samples.min(1024)) }, 3),
-            false => (Config::fine_tuning(samples), Config::default().epochs),
-        };
-        let batch_size = given.batch_size.unwrap_or(recipe.batch_size);
-        let recipe = Config { epochs, ..recipe }.fine_tuning_in_batches(samples, batch_size);
+        let recipe = Config::fine_tuning_recipe(samples, has_replay, given.batch_size);
         given.over_recipe(given.preset.map_or(recipe, Config::preset))
     }
 
