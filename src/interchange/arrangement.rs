@@ -166,7 +166,7 @@ impl Chain {
             _ => vec![Vec::new(), open_norms.clone()],
         };
         let mut all: Vec<Arrangement> = moved.iter().map(|norms| usual.with_norms_last(norms)).collect();
-        if self.words.is_none() {
+        if self.words.is_none() && activation.is_none() {
             // A `forward` may leave out one activation, or all.
             let gaps: Vec<usize> =
                 (0..last_linear).filter(|&at| !parts[at].is_norm() && !parts[at + 1].is_norm()).collect();
