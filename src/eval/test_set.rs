@@ -49,7 +49,8 @@ impl TestSet {
         Ok(set)
     }
 
-    /// The run's own test set, or its validation set, or the test set of the model that it fine-tuned.
+    /// The run's own test set, or its validation set, or the test set of the model that it fine-tuned, or else
+    /// its training set.
     fn of_run(
         checkpoint: &Path,
         folder: &Path,
@@ -57,20 +58,14 @@ impl TestSet {
         config: &Config,
         flags: &DataFlags,
     ) -> Result<Self> {
-        let nothing = || {
-            Error::file(checkpoint, "has neither a test set nor a validation set")
-                .fix("Name samples to score with --data.")
-        };
         let read = if config.init.is_some() { model.read_data(config) } else { Data::load(config) };
         let has_own_test_set = Fingerprint::read(folder)?
             .map_or(read.as_ref().is_ok_and(|data| data.test.is_some()), |stored| stored.test.is_some());
         if config.init.is_some() && config.validation == Some(0) && !has_own_test_set {
             let original = Original::find(model, Lineage::before(folder)?, None);
-            return original
-                .ok()
-                .and_then(|original| original.unseen())
-                .map(Self::of_original)
-                .ok_or_else(nothing);
+            if let Some(unseen) = original.ok().and_then(|original| original.unseen()) {
+                return Ok(Self::of_original(unseen));
+            }
         }
         let mut data = read?;
         if let Some(change) = Fingerprint::of(&data).change_from(folder)? {
@@ -85,16 +80,18 @@ impl TestSet {
             None => {
                 let held = held_out(&data.train, config)?;
                 let places: Vec<usize> = (0..held.len()).filter(|&place| held[place]).collect();
-                (
-                    data.train.select(places.iter().copied()),
-                    places,
-                    format!("{}, validation set", data.origin),
-                )
+                if places.is_empty() {
+                    data.notes.warn(format!(
+                        "{} has neither a test set nor a validation set, so it is scored on what it was trained on; name other samples with --data",
+                        checkpoint.display()
+                    ));
+                    (data.train, (0..held.len()).collect(), format!("{}, training set", data.origin))
+                } else {
+                    let name = format!("{}, validation set", data.origin);
+                    (data.train.select(places.iter().copied()), places, name)
+                }
             }
         };
-        if samples.is_empty() {
-            return Err(nothing());
-        }
         model.check_image_size(samples.size).map_err(|why| misfit(checkpoint, why))?;
         if samples.classes != model.classes
             && data.class_numbers.as_ref().unwrap_or(&samples.classes)

@@ -85,8 +85,9 @@ fn a_set_named_like_mnist_gets_its_own_statistics() {
         "{}",
         ran.stderr
     );
-    assert!(ran.stdout.contains("no test set") && ran.stdout.contains("validation"));
-    assert_eq!(sandbox.json("eval run --backend cpu")[0]["samples"], 6);
+    assert!(ran.stdout.contains("no test set"), "{}", ran.stdout);
+    let scored = sandbox.fails("eval run --backend cpu --json", 0, &["scored on what it was trained on"]);
+    assert_eq!(scored.json()[0]["samples"], 60);
 }
 
 fn emnist_is_upright_and_named() {

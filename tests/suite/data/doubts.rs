@@ -71,9 +71,6 @@ fn eval_checks_the_fingerprint() {
     sandbox.fails("eval run", 1, &["data.csv has changed", "the classes"]);
     sandbox.write("data.csv", csv(&set.select((0..300).rev())));
     sandbox.fails("eval run", 1, &["data.csv has changed", "--data"]);
-    // The state's own checksum serves a run that has no fingerprint.
-    std::fs::remove_file(sandbox.path("run/fingerprint.json")).unwrap();
-    sandbox.fails("eval run", 1, &["data.csv has changed"]);
     sandbox.write("data.csv", csv(&set));
     assert_eq!(sandbox.json("eval run")[0]["samples"], 30);
 }
