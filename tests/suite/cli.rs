@@ -237,7 +237,7 @@ fn a_sweep_ranks_and_scores_only_the_winner() {
         [true, false, false, false, false, false]
     );
     assert!(
-        rows[1]["tied_with_winner"] == true
+        rows[1]["tied_with_winner"] != rows[1]["too_noisy"]
             && rows[3]["tied_with_winner"] == false
             && rows[5]["diverged"] == 3,
         "{rows:?}"

@@ -132,8 +132,10 @@ fn checkpoint_readers_never_panic() {
         &include_bytes!("../fixtures/pytorch/tiny-legacy.pth")[..],
         include_bytes!("../fixtures/pytorch/tiny.pth"),
     ] {
-        assert!(Model::load(sandbox.write("file", pickled)).is_ok());
-        for_damaged(pickled, 1500, |bytes| drop(Model::load(sandbox.write("file", bytes))));
+        let mut given = Config::default();
+        (given.input_mean, given.input_std) = (Some(0.0), Some(1.0));
+        assert!(Model::import(sandbox.write("file", pickled), &given).is_ok());
+        for_damaged(pickled, 1500, |bytes| drop(Model::import(sandbox.write("file", bytes), &given)));
     }
     sandbox.succeeds("train --data data --backend cpu --hidden 1 --epochs 1 --out run");
     for_damaged(&sandbox.read("run/model.safetensors"), 1500, |bytes| {

@@ -124,7 +124,10 @@ fn folders_sorted_as_text_are_recognised() {
     assert_eq!(ran.json()[0]["accuracy"], 1.0);
     let given = format!("--activation relu --input-mean 0 --input-std 1 {order}");
     assert_eq!(sandbox.json(&format!("eval theirs --data twelve --backend cpu {given}"))[0]["accuracy"], 1.0);
-    assert_eq!(sandbox.json(&format!("predict theirs twelve/10/002.png {given}"))[0]["label"], "10");
+    assert_eq!(
+        sandbox.json(&format!("predict theirs twelve/10/002.png --prepare raw {given}"))[0]["label"],
+        "10"
+    );
 }
 
 /// The first layer is split into one that negates each pixel and one that undoes that. A ReLU between them

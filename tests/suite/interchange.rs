@@ -80,10 +80,11 @@ fn an_open_order_is_refused() {
         ("named.pth --layers input,output,middle", "cannot have `middle`"),
         ("named.pth --layers input,hidden,output", "no layer `hidden`"),
     ] {
-        sandbox.fails(&format!("eval {arguments} --data small"), 2, &[phrase, "--layers"]);
+        let line = format!("export {arguments} out.onnx --activation relu --input-mean 0 --input-std 1");
+        sandbox.fails(&line, 2, &[phrase, "--layers"]);
     }
     sandbox.fails(
-        "eval named.pth --layers input,output --data small --backend cpu -q",
+        "eval named.pth --layers input,output --activation relu --input-mean 0 --input-std 1 --data small --backend cpu -q",
         0,
         &["leaves out", "last_hidden, middle"],
     );
@@ -91,7 +92,7 @@ fn an_open_order_is_refused() {
 
 fn other_formats_are_named() {
     let sandbox = sandbox();
-    sandbox.succeeds("export linear.pth model.onnx");
+    sandbox.succeeds("export linear.pth model.onnx --data small");
     sandbox.write("model.h5", b"\x89HDF\r\n\x1a\n\0\0\0\0");
     sandbox.write("model.mpk", b"\x82\xa8metadata\x85\xa5float\xa3f32");
     sandbox.write("half.pth", &sandbox.read("named.pth")[..3000]);
@@ -136,11 +137,11 @@ fn a_state_dict_is_trained_on() {
 
 fn export_overwrites_only_its_own() {
     let sandbox = sandbox();
-    sandbox.succeeds("export linear.pth model.onnx");
-    sandbox.succeeds("export legacy.pth model.onnx");
+    sandbox.succeeds("export linear.pth model.onnx --data small");
+    sandbox.succeeds("export legacy.pth model.onnx --data small");
     sandbox.write("theirs.onnx", "precious");
-    sandbox.fails("export linear.pth theirs.onnx", 2, &["exists"]);
-    sandbox.fails("export linear.pth legacy.pth", 2, &[".onnx"]);
+    sandbox.fails("export linear.pth theirs.onnx --data small", 2, &["exists"]);
+    sandbox.fails("export linear.pth legacy.pth --data small", 2, &[".onnx"]);
     assert_eq!(sandbox.text("theirs.onnx"), "precious");
 }
 

@@ -22,7 +22,7 @@ fn hostile() -> Sandbox {
         }),
     );
     for (run, flags) in [("<script>", "--lr 1e-9"), ("=1+1", "--batch-size 8")] {
-        sandbox.succeeds(&format!("train --data data.csv --test-data data.csv --backend cpu --hidden 8 --augment none {flags} --out {run}"));
+        sandbox.succeeds(&format!("train --data data.csv --test-data data.csv --validation 30 --backend cpu --hidden 8 --augment none {flags} --out {run}"));
     }
     sandbox.succeeds("report <script> =1+1 --out both");
     sandbox

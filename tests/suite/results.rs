@@ -122,7 +122,7 @@ fn overfitting_is_pointed_out() {
     noise.labels = (0..200).map(|at| at / 2 % 4).collect::<Vec<_>>().into();
     sandbox.write_idx("noise/train", &noise);
     let ran = sandbox.succeeds(
-        "train --data noise --hidden 128 --epochs 60 --batch-size 32 --augment none --backend cpu --out run",
+        "train --data noise --validation 30 --hidden 128 --epochs 60 --batch-size 32 --augment none --backend cpu --out run",
     );
     assert!(ran.stderr.contains("It over-fits") && sandbox.text("run/report.html").contains("It over-fits"));
     assert!(!sandbox.succeeds(&format!("train {TINY} --backend cpu")).stderr.contains("over-fits"));

@@ -308,7 +308,7 @@ fn a_cell_holds_the_samples_that_it_counts() {
     }
 
     // A run of other data is not scored on the studio's, though it would fit.
-    sandbox.write_idx("other/train", &patterns(200, [6, 6], 4));
+    sandbox.write_idx("other/train", &patterns(320, [6, 6], 4));
     sandbox.succeeds(&format!(
         "train {} --backend cpu --out reports/runs/other",
         TINY.replace("data data", "data other")
