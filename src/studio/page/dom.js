@@ -117,7 +117,9 @@ const HANDFUL = 30;
  */
 export function percent(share, samples) {
   if (typeof share !== "number") return "–";
-  return samples && samples < HANDFUL ? `${Math.round(share * samples)} of ${samples}` : `${(share * 100).toFixed(2)}%`;
+  return samples && samples < HANDFUL
+    ? `${Math.round(share * samples)} of ${samples}`
+    : `${(share * 100).toFixed(2)}%`;
 }
 
 /**

@@ -40,13 +40,18 @@ function showRuns() {
   const own = state.board
     .filter((run) => run.has_model && !run.kept)
     .reverse()
-    .map(({ id, number, network, phase, step, steps, validation_accuracy, test_accuracy, after, samples }) => ({
-      id,
-      name: `run ${number}`,
-      facts: [`${phase}, in memory`, `${step}/${steps} steps`, network],
-      accuracies: [percent(validation_accuracy, samples.validation), percent(test_accuracy ?? after?.test, samples.test)],
-      isOpenable: true,
-    }));
+    .map(
+      ({ id, number, network, phase, step, steps, validation_accuracy, test_accuracy, after, samples }) => ({
+        id,
+        name: `run ${number}`,
+        facts: [`${phase}, in memory`, `${step}/${steps} steps`, network],
+        accuracies: [
+          percent(validation_accuracy, samples.validation),
+          percent(test_accuracy ?? after?.test, samples.test),
+        ],
+        isOpenable: true,
+      }),
+    );
   const stored = state.stored.map(({ id, name, has_model, run }) => ({
     id,
     name,
@@ -55,7 +60,10 @@ function showRuns() {
       run?.planned ? `${run.done}/${run.planned} ${run.kind === "run" ? "epochs" : "trials"}` : "–",
       run?.layers ?? "–",
     ],
-    accuracies: [percent(run?.validation_accuracy, run?.validation_samples), percent(run?.test_accuracy, run?.test_samples)],
+    accuracies: [
+      percent(run?.validation_accuracy, run?.validation_samples),
+      percent(run?.test_accuracy, run?.test_samples),
+    ],
     isOpenable: has_model || run?.kind === "run",
   }));
   const rows = [...own, ...stored].map(({ id, name, facts, accuracies, isOpenable }) => ({

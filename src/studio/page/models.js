@@ -55,7 +55,12 @@ function choices() {
       accuracy: run.test_accuracy ?? run.after?.test,
       samples: run.samples.test,
     })),
-    ...stored.map(({ id, name, run }) => ({ id, name, accuracy: run?.test_accuracy, samples: run?.test_samples })),
+    ...stored.map(({ id, name, run }) => ({
+      id,
+      name,
+      accuracy: run?.test_accuracy,
+      samples: run?.test_samples,
+    })),
   ];
 }
 

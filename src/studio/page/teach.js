@@ -27,14 +27,19 @@ async function remove(name) {
   };
   await post("drawings/remove", { name });
   await update();
-  fill(note, `${name} was deleted. `, link("Undo", () => attempt(problem, restore)));
+  fill(
+    note,
+    `${name} was deleted. `,
+    link("Undo", () => attempt(problem, restore)),
+  );
   note.hidden = false;
 }
 
 /** @param {Drawing} drawing */
 function removable(drawing) {
   // By the second click of a double click, the next drawing may lie under the pointer.
-  const onclick = (/** @type {MouseEvent} */ { detail }) => detail > 1 || attempt(problem, () => remove(drawing.name));
+  const onclick = (/** @type {MouseEvent} */ { detail }) =>
+    detail > 1 || attempt(problem, () => remove(drawing.name));
   const [shown, button] = [figure(drawing), link("Delete", onclick)];
   button.ariaLabel = `Delete ${drawing.name}`;
   shown.append(button);

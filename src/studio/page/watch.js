@@ -70,7 +70,9 @@ function results(run) {
 
 /** @param {Run} run */
 function fineTuningNote({ replayed, left_out }) {
-  const replay = replayed ? `${replayed.toLocaleString("en")} of the model's own training samples are mixed in.` : "";
+  const replay = replayed
+    ? `${replayed.toLocaleString("en")} of the model's own training samples are mixed in.`
+    : "";
   const seen = left_out === 1 ? "1 test sample that it was" : `${left_out} test samples that it was`;
   return left_out ? `${replay} The test score leaves out ${seen} fine-tuned on.` : replay;
 }
