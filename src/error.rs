@@ -30,6 +30,11 @@ pub(crate) enum Kind {
 }
 
 impl Error {
+    /// For a cause that continues a sentence which this name begins.
+    pub(crate) fn about(self, name: impl std::fmt::Display) -> Self {
+        Self { cause: format!("{name} {}", self.cause), ..self }
+    }
+
     pub(crate) fn new(cause: impl Display) -> Self {
         Self { cause: cause.to_string(), fix: None, kind: Kind::Failure, report: None }
     }

@@ -34,9 +34,9 @@ struct StateDict<'a> {
 }
 
 pub fn read(path: &Path, tensors: Vec<NamedTensor>, flags: &ImportFlags, data: &DataFlags) -> Result<Loaded> {
-    let chain =
-        Chain::of(part::modules(tensors), flags.layers.as_deref()).map_err(|error| in_file(path, error))?;
-    let choices = chain.choices(flags.activation).map_err(|error| in_file(path, error))?;
+    let chain = Chain::of(part::modules(tensors), flags.layers.as_deref())
+        .map_err(|error| error.about(path.display()))?;
+    let choices = chain.choices(flags.activation).map_err(|error| error.about(path.display()))?;
     let normalisation = Normalisation {
         mean: flags.input_mean.unwrap_or(0.0) as f32,
         std: flags.input_std.unwrap_or(1.0) as f32,
@@ -56,10 +56,6 @@ pub fn read(path: &Path, tensors: Vec<NamedTensor>, flags: &ImportFlags, data: &
         ));
     }
     Ok(loaded)
-}
-
-fn in_file(path: &Path, error: Error) -> Error {
-    Error { cause: format!("{} {}", path.display(), error.cause), ..error }
 }
 
 fn model(
@@ -122,7 +118,7 @@ impl StateDict<'_> {
             return Ok(self.loaded(model, 0, String::new()));
         }
         if let Some(doubt) = self.choices.doubt.clone().filter(|_| self.open_flags().is_empty()) {
-            return Err(in_file(self.path, doubt));
+            return Err(doubt.about(self.path.display()));
         }
         let reason = match (best, problem) {
             (Some(trial), _) => format!("no usual reading fits: the best {}", trial.outcome()),
