@@ -42,6 +42,7 @@ pub use config::{
 };
 pub use data::Normalisation;
 pub use error::{Error, Result};
+pub use eval::transcript::TextRow;
 pub use network::{BurnModel, Model, NamedTensor};
 pub use scoring::predict::Prediction;
 

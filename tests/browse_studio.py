@@ -74,11 +74,37 @@ def drawing_and_teaching(page):
     draw(page, *ONE_AND_SEVEN)
     expect(page.locator("#digits figcaption")).to_have_text([re.compile("^1 "), re.compile("^7 ")])
     expect(answer).to_have_text("1")
-    page.locator("#digits button").nth(1).click()
+    page.locator("#digits figure button").nth(1).click()
     expect(answer).to_have_text("7")
+    expect(page.locator("#question")).to_have_text("Wrong? Digit 2 of row 1, read as 7, is")
+    rows = page.locator("#digits code")
+    expect(rows).to_have_text(["17"])
 
     page.set_input_files("#photo", {"name": "<b>.txt", "mimeType": "text/plain", "buffer": b"text"})
     expect(page.locator("#draw-problem")).to_contain_text("<b>.txt is not a PNG")
+    expect(rows).to_have_text(["17"])
+    two = [{"name": name, "mimeType": "image/png", "buffer": photo} for name in ["a.png", "b.png"]]
+    page.set_input_files("#photo", two)
+    expect(rows).to_have_text(["7", "7"])
+    page.locator("#pad").click()
+    expect(page.locator("#digits h2")).to_have_count(0)
+    page.locator("#take-back").click()
+    expect(rows).to_have_text(["7", "7"])
+    page.locator("#take-back").click()
+    expect(rows).to_have_text(["17"])
+
+    # An answer that comes after the pad was cleared is dropped.
+    held = []
+    page.route("**/read?*", lambda route: held.append(route))
+    with page.expect_request("**/read?*"):
+        page.set_input_files("#photo", two[0])
+    button(page, "Clear").click()
+    with page.expect_response("**/read?*"):
+        held[0].continue_()
+    page.unroute("**/read?*")
+    page.wait_for_timeout(300)
+    expect(rows).to_have_count(0)
+
     carrying = (
         "bytes => { const all = new DataTransfer(); all.items.add(new File([bytes], 'a.png')); return all; }"
     )

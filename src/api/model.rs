@@ -7,7 +7,8 @@ use burn::tensor::{Device, Tensor};
 
 use super::{Predictor, class_names};
 use crate::config::{Activation, Backend, Config, DataFlags};
-use crate::eval::input::Input;
+use crate::eval::input::{Input, Layout};
+use crate::eval::transcript::{TextRow, Transcript};
 use crate::network::{BurnModel, Network, Tensors};
 use crate::{Error, Model, Normalisation, Prediction, Result, checkpoint, interchange};
 
@@ -122,5 +123,19 @@ impl Model {
     /// If the file cannot be read, does not fit the model, or shows no digit.
     pub fn predict_file(&self, path: impl AsRef<Path>) -> Result<Vec<Prediction>> {
         self.predict(&Input::read(path.as_ref(), self, &DataFlags::default())?.pixels)
+    }
+
+    /// Reads a picture as text, from the top row down, with a space for each wide gap.
+    ///
+    /// # Errors
+    ///
+    /// If the file is not a picture that can be read, or shows no digit.
+    pub fn read_text(&self, path: impl AsRef<Path>) -> Result<Vec<TextRow>> {
+        let Input { path, pixels, layout, .. } = Input::read(path.as_ref(), self, &DataFlags::default())?;
+        let Layout::Picture { places, .. } = layout else {
+            return Err(Error::file(&path, "is not a picture"));
+        };
+        let answers = Predictor::new(self, Backend::Cpu)?.answers(&pixels)?;
+        Ok(Transcript { classes: &self.classes, answers: &answers }.rows(&places))
     }
 }

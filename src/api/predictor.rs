@@ -34,15 +34,16 @@ impl Predictor {
     ///
     /// If `pixels` is not one or more whole images, or the device fails.
     pub fn predict(&self, pixels: &[u8]) -> Result<Vec<Prediction>> {
-        count_images(pixels, self.image_size)?;
-        let set = predict::as_set(self.image_size, pixels.to_vec());
         let prediction = |answer: Answer| Prediction {
             label: self.classes[answer.class].clone(),
             probabilities: answer.probabilities,
         };
-        Ok(predict::classify(self.resident.as_ref(), self.classes.len(), &set, true)?
-            .into_iter()
-            .map(prediction)
-            .collect())
+        Ok(self.answers(pixels)?.into_iter().map(prediction).collect())
+    }
+
+    pub(super) fn answers(&self, pixels: &[u8]) -> Result<Vec<Answer>> {
+        count_images(pixels, self.image_size)?;
+        let set = predict::as_set(self.image_size, pixels.to_vec());
+        predict::classify(self.resident.as_ref(), self.classes.len(), &set, true)
     }
 }

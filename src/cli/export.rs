@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use super::console::Console;
 use super::eval::open_named;
-use crate::config::{DataFlags, ImportFlags};
+use crate::config::{DataFlags, ImportFlags, Prepare};
 use crate::interchange::onnx;
+use crate::pictures::Preparation;
 use crate::{Error, Result};
 
 /// Write a model as ONNX
@@ -44,6 +45,11 @@ pub fn run(Args { model, file, import, data }: &Args, console: Console) -> Resul
     let model = open_named(model, import, data)?.model;
     onnx::write(&model, file)?;
     let ([height, width], classes, name) = (model.image_size(), model.classes(), file.display().to_string());
+    if model.preparation(Prepare::Auto) != Preparation::Raw {
+        console.notice(format!(
+            "{name} does not hold the page reader: a photo's digits must be cut out, made light on black and centred first. `predict --crops DIR` saves them so."
+        ));
+    }
     let json = serde_json::json!({ "file": name, "image_size": [height, width], "classes": classes });
     console.result(&json, |_| {
         format!(

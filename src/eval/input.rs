@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 
 use super::describe_preparation;
+use super::transcript::{self, Place};
 use crate::config::DataFlags;
 use crate::data::{self, Notes, Options, Wanted, warnings};
 use crate::formats::{Format, sniff};
 use crate::network::Model;
+use crate::pictures::Page;
 use crate::pictures::file::{self, Picture};
-use crate::pictures::{Page, Patch};
-use crate::text::counted;
 use crate::{Error, Result};
 
 /// The samples of one file.
@@ -28,16 +28,6 @@ pub enum Layout {
     Samples { ids: Option<Vec<String>> },
     /// The digits of one picture, which has this name among the others.
     Picture { name: String, places: Vec<Place> },
-}
-
-/// Where a digit stands in its picture.
-pub struct Place {
-    /// From 1.
-    pub row: usize,
-    /// Left, top, width and height, in the upright picture's pixels.
-    pub bounds: [u32; 4],
-    /// Whether it may be a part of a digit, or more than one.
-    pub doubtful: bool,
 }
 
 /// Reads files and folders. Each file stands or falls alone.
@@ -84,23 +74,11 @@ impl Input {
         }
         let mut notes = Notes::default();
         notes.tell(describe_preparation(model, flags.prepare.unwrap_or_default()));
-        if !page.marks.is_empty() {
-            notes.warn(format!(
-                "{} has ink that is left out: {}, such as a point or a minus; --preview shows where",
-                path.display(),
-                counted(page.marks.len(), "mark")
-            ));
+        if let Some(remark) = transcript::left_out(&page) {
+            notes.warn(format!("{} {remark}; --preview shows where", path.display()));
         }
-        let bounds = |patch: &Patch| {
-            [patch.from[0] as f32, patch.from[1] as f32, patch.width(), patch.height()]
-                .map(|length| (length * picture.shrunk_by).round() as u32)
-        };
-        let places = page.digits.iter().map(|digit| Place {
-            row: digit.row + 1,
-            bounds: bounds(&digit.patch),
-            doubtful: digit.doubtful,
-        });
-        let layout = Layout::Picture { name: path.display().to_string(), places: places.collect() };
+        let places = transcript::places(&page, picture.shrunk_by);
+        let layout = Layout::Picture { name: path.display().to_string(), places };
         let pixels = page.digits.into_iter().flat_map(|digit| digit.sample).collect();
         Ok(Self { path: path.into(), pixels, layout, notes })
     }

@@ -4,6 +4,7 @@ pub mod diagnosis;
 pub mod input;
 pub mod mistakes;
 pub mod test_set;
+pub mod transcript;
 
 use crate::config::Prepare;
 use crate::network::Model;

@@ -42,8 +42,13 @@ impl Preparation {
             Self::DigitsUnlessDark if fit().is_none() => page::read(picture, size, MNIST_FILL),
             _ => {
                 let whole = Patch::new(vec![[0, 0], [picture.width() - 1, picture.height() - 1]]);
-                let digit =
-                    Digit { sample: file::scaled(picture, size), row: 0, patch: whole, doubtful: false };
+                let digit = Digit {
+                    sample: file::scaled(picture, size),
+                    row: 0,
+                    word: 0,
+                    patch: whole,
+                    doubtful: false,
+                };
                 Page { digits: vec![digit], ..Page::default() }
             }
         }

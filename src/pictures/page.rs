@@ -22,8 +22,10 @@ pub struct Digit {
     pub sample: Vec<u8>,
     /// From 0.
     pub row: usize,
+    /// The group within the row, from 0.
+    pub word: usize,
     pub patch: Patch,
-    /// Whether it may be a part of a digit, or more than one.
+    /// Whether it may be a part of a digit, or more than one, or its row has ink that is not read.
     pub doubtful: bool,
 }
 
@@ -50,11 +52,14 @@ fn read_ink(mut ink: Ink, to_picture: Projection, size: [usize; 2], fill: f32) -
     let (found, marks) = digits::group(&ink);
     let mut digits = Vec::new();
     for (row, found) in rows::arrange(found).into_iter().enumerate() {
-        digits.extend(found.into_iter().map(|digits::Found { patch, doubtful }| Digit {
+        let is_beside = |mark: &Patch| found.iter().any(|digit| rows::is_beside(mark, &digit.patch));
+        let (words, has_marks) = (rows::words(&found, &marks), marks.iter().any(is_beside));
+        digits.extend(found.into_iter().zip(words).map(|(digits::Found { patch, doubtful }, word)| Digit {
             sample: frame::sample(&patch.cropped(&ink), size, fill),
             row,
+            word,
             patch: Patch::new(in_picture(&patch.pixels)),
-            doubtful,
+            doubtful: doubtful || has_marks,
         }));
     }
     let marks = marks.iter().map(|mark| Patch::new(in_picture(&mark.pixels))).collect();

@@ -1,7 +1,7 @@
-//! Puts digits in reading order.
+//! Puts digits in reading order: in rows, and within a row in words.
 
 use super::digits::Found;
-use super::filters::median;
+use super::filters::{median, quantile};
 use super::strokes::{Patch, X, Y};
 
 /// A digit is held against this many before it in its row, so that a row may bend.
@@ -33,6 +33,33 @@ pub fn arrange(mut digits: Vec<Found>) -> Vec<Vec<Found>> {
     let row_level = |row: &Vec<Found>| median(row.iter().map(|digit| level(&digit.patch)));
     rows.sort_by(|a, b| row_level(a).total_cmp(&row_level(b)));
     rows
+}
+
+/// The word of each digit of a row. A word ends at a gap that is wide for its row, and holds no mark.
+pub fn words(row: &[Found], marks: &[Patch]) -> Vec<usize> {
+    let height = median(row.iter().map(|digit| digit.patch.height()));
+    // A 1 is given the room of any other digit.
+    let half_width = |digit: &Found| digit.patch.width().max(0.6 * height) / 2.0;
+    let gap = |pair: &[Found]| {
+        (pair[1].patch.middle(X) - pair[0].patch.middle(X) - half_width(&pair[0]) - half_width(&pair[1]))
+            / height
+    };
+    let widest = (quantile(row.windows(2).map(gap), 0.2) + 0.45).clamp(0.55, 1.2);
+    let is_break = |pair: &[Found]| {
+        let between = pair[0].patch.middle(X)..pair[1].patch.middle(X);
+        let is_between = |mark: &Patch| {
+            between.contains(&mark.middle(X)) && pair.iter().all(|digit| is_beside(mark, &digit.patch))
+        };
+        gap(pair) > widest && !marks.iter().any(is_between)
+    };
+    let mut words = vec![0];
+    row.windows(2).for_each(|pair| words.push(words[words.len() - 1] + usize::from(is_break(pair))));
+    words
+}
+
+/// Whether a mark is near enough to a digit to belong to its number.
+pub fn is_beside(mark: &Patch, digit: &Patch) -> bool {
+    mark.gap(digit, X) < 1.5 * digit.height() && mark.gap(digit, Y) < 0.3 * digit.height()
 }
 
 fn is_stacked(a: &Patch, b: &Patch) -> bool {

@@ -10,6 +10,7 @@ use super::lock;
 use super::models::Opened;
 use super::reply::{picture, pictures};
 use crate::config::Prepare;
+use crate::eval::transcript::{self, Place, TextRow, Transcript};
 use crate::network::Model;
 use crate::pictures::{Page, file};
 use crate::report::activity;
@@ -58,34 +59,41 @@ impl Opened {
         Ok(self.model.preparation(Prepare::Auto).read(&picture.image, self.model.image_size()))
     }
 
-    /// Every digit in a picture, and the first one explained.
+    /// Every row of a picture as text and as samples, and its first digit explained.
     pub fn read(&self, name: &str, bytes: &[u8]) -> Result<Value> {
-        let Page { mut digits, marks, .. } = self.page(name, bytes)?;
-        let Some(first) = digits.first() else {
+        let page = self.page(name, bytes)?;
+        let Some(first) = page.digits.first() else {
             return Err(Error::new(format!("no digit found in {name}"))
                 .fix("Write larger or darker, or crop the picture."));
         };
-        let (explained, mut notes) = (self.explain(&first.sample)?, Vec::new());
-        if digits.len() > MOST_DIGITS {
+        let explained = self.explain(&first.sample)?;
+        let mut notes: Vec<String> =
+            transcript::left_out(&page).iter().map(|remark| format!("It {remark}.")).collect();
+        if page.digits.len() > MOST_DIGITS {
             notes.push(format!(
-                "These are the first {MOST_DIGITS} of {} digits; `predict` reads them all.",
-                count(digits.len())
+                "The first {MOST_DIGITS} of its {} digits are pictured.",
+                count(page.digits.len())
             ));
-            digits.truncate(MOST_DIGITS);
-        }
-        if !marks.is_empty() {
-            notes.push(format!("Left out: {}, such as a point or a minus.", counted(marks.len(), "mark")));
-        }
-        if digits.iter().any(|digit| digit.doubtful) {
-            notes.push("Some ink may be more or less than one digit.".into());
         }
         let answers =
-            self.explainer.answers(digits.iter().flat_map(|digit| digit.sample.clone()).collect())?;
-        let mut rows = vec![Vec::new(); digits[digits.len() - 1].row + 1];
-        for (digit, answer) in digits.iter().zip(&answers) {
-            rows[digit.row].push(sample(&self.model, &digit.sample, caption(&self.model, answer))?);
-        }
-        Ok(json!({ "rows": rows, "notes": notes, "first": explained }))
+            self.explainer.answers(page.digits.iter().flat_map(|digit| digit.sample.clone()).collect())?;
+        let (transcript, places) =
+            (Transcript { classes: &self.model.classes, answers: &answers }, transcript::places(&page, 1.0));
+        let pictured = |place: &Place| {
+            let caption = caption(&self.model, &answers[place.digit]);
+            let shown = sample(&self.model, &page.digits[place.digit].sample, caption);
+            shown.map(|sample| json!({ "sample": sample, "uncertain": transcript.is_uncertain(place) }))
+        };
+        let row = |(TextRow { text, uncertain }, places): (TextRow, &[Place])| {
+            let digits: Vec<Value> = places
+                .iter()
+                .filter(|place| place.digit < MOST_DIGITS)
+                .map(pictured)
+                .collect::<Result<_>>()?;
+            Ok(json!({ "text": text, "uncertain": uncertain, "digits": digits }))
+        };
+        let rows = transcript.rows(&places).into_iter().zip(places.chunk_by(|a, b| a.row == b.row));
+        Ok(json!({ "rows": rows.map(row).collect::<Result<Vec<_>>>()?, "notes": notes, "first": explained }))
     }
 
     pub fn explain(&self, pixels: &[u8]) -> Result<Value> {

@@ -1,5 +1,6 @@
 //! `predict`.
 
+mod crops;
 mod readings;
 
 use std::path::{Path, PathBuf};
@@ -64,6 +65,9 @@ pub struct Args {
     /// Write Kaggle's ImageId,Label, with the table's ids or the files' names [without a name: submission.csv]
     #[arg(long, value_name = "FILE.csv", num_args = 0..=1, default_missing_value = "submission.csv")]
     csv: Option<PathBuf>,
+    /// Save each sample that the network was given as a PNG, in a folder for each answer
+    #[arg(long, value_name = "DIR")]
+    crops: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceFlags,
     #[command(flatten)]
@@ -88,6 +92,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     args.preview
         .iter()
         .try_for_each(|path| files::check_replaceable(path, "--preview", preview::is_preview))?;
+    args.crops.iter().try_for_each(|folder| crops::check_folder(folder))?;
     let data_flags = args.data_flags();
     // A state dict is tried on the input too, in case that has labels.
     let first_input = args.test_data.iter().chain(&args.data).chain(&args.files).next().cloned();
@@ -140,11 +145,13 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let mut written = None;
     if let Some(path) = &args.csv {
         let mut lines = 0;
-        let header = vec!["ImageId".into(), "Label".into()];
-        let rows = std::iter::once(header).chain(readings.submission().inspect(|_| lines += 1));
-        files::write_csv(path, rows)?.iter().for_each(Console::warn);
+        files::write_csv(path, readings.submission().inspect(|_| lines += 1))?.iter().for_each(Console::warn);
         Receipt::keep(path);
-        written = Some(format!("{} predictions written to {}", count(lines), path.display()));
+        written = Some(format!("{} predictions written to {}", count(lines - 1), path.display()));
+    }
+    if let Some(folder) = &args.crops {
+        crops::write(folder, &readings, &set)?;
+        console.notice(format!("crops    {}", folder.display()));
     }
     if let Some(path) = &args.preview {
         write_preview(path, args, &model, &readings, &set, console)?;
@@ -171,8 +178,8 @@ fn write_preview(
         let answers = file.rows().map(|row| (row.label.into(), row.uncertain)).collect();
         Ok(Photo { image: picture.image, page, answers, caption: file.name().into() })
     };
-    let rows = readings.files.iter().flat_map(|file| file.rows()).take(PREVIEWED_SAMPLES).enumerate();
-    let samples = rows.map(|(sample, row)| {
+    let rows = readings.files.iter().flat_map(|file| file.rows());
+    let samples = rows.take(PREVIEWED_SAMPLES).enumerate().map(|(sample, row)| {
         (
             pictures::grey(set.image(sample), set.size),
             format!("{} {:.0}%", pictures::one_line(row.label), row.confidence * 100.0),

@@ -3,7 +3,8 @@
 use serde::{Serialize, Serializer};
 
 use crate::document::{Table, percent};
-use crate::eval::input::{Input, Layout, Place};
+use crate::eval::input::{Input, Layout};
+use crate::eval::transcript::{Place, Transcript};
 use crate::scoring::predict::Answer;
 
 pub struct Readings<'a> {
@@ -13,18 +14,20 @@ pub struct Readings<'a> {
 pub struct Reading<'a> {
     pub input: &'a Input,
     source: String,
-    classes: &'a [String],
-    answers: &'a [Answer],
+    transcript: Transcript<'a>,
 }
 
 #[derive(Serialize)]
 pub struct Row<'a> {
     source: &'a str,
     /// Which digit of the picture, in reading order, or which sample of the file; from 1.
-    position: usize,
+    pub position: usize,
     row: Option<usize>,
+    word: Option<usize>,
     #[serde(rename = "box")]
     bounds: Option<[u32; 4]>,
+    #[serde(skip)]
+    pub class: usize,
     pub label: &'a str,
     pub confidence: f64,
     pub uncertain: bool,
@@ -48,17 +51,20 @@ impl Reading<'_> {
     }
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
-        self.answers.iter().enumerate().map(|(sample, answer)| {
+        let Transcript { classes, answers } = self.transcript;
+        answers.iter().enumerate().map(move |(sample, answer)| {
             let place = self.places().map(|places| &places[sample]);
             Row {
                 source: &self.source,
                 position: sample + 1,
                 row: place.map(|place| place.row),
+                word: place.map(|place| place.word),
                 bounds: place.map(|place| place.bounds),
-                label: &self.classes[answer.class],
+                class: answer.class,
+                label: &classes[answer.class],
                 confidence: answer.confidence,
-                uncertain: answer.is_weak() || place.is_some_and(|place| place.doubtful),
-                runner_up: &self.classes[answer.runner_up],
+                uncertain: place.map_or(answer.is_weak(), |place| self.transcript.is_uncertain(place)),
+                runner_up: &classes[answer.runner_up],
                 runner_up_confidence: answer.runner_up_confidence,
                 probabilities: &answer.probabilities,
             }
@@ -67,10 +73,7 @@ impl Reading<'_> {
 
     /// What a picture says, row by row.
     fn lines(&self) -> Vec<String> {
-        let rows: Vec<Row> = self.rows().collect();
-        let gap = if rows.iter().all(|row| row.label.chars().count() == 1) { "" } else { " " };
-        let line = |digits: &[Row]| digits.iter().map(|digit| digit.label).collect::<Vec<_>>().join(gap);
-        rows.chunk_by(|a, b| a.row == b.row).map(line).collect()
+        self.transcript.rows(self.places().unwrap_or_default()).into_iter().map(|row| row.text).collect()
     }
 
     fn sentence(&self) -> String {
@@ -96,22 +99,26 @@ impl<'a> Readings<'a> {
         let file = |(input, &length): (&'a Input, &usize)| Reading {
             input,
             source: input.path.display().to_string(),
-            classes,
-            answers: answers.split_off(..length).unwrap_or_default(),
+            transcript: Transcript { classes, answers: answers.split_off(..length).unwrap_or_default() },
         };
         Self { files: inputs.iter().zip(lengths).map(file).collect() }
     }
 
-    /// An id and a label for each picture or sample. Samples without ids are counted from 1.
+    /// A header, and an id and a label for each picture or sample. Samples without ids are counted from 1.
+    /// If there are pictures, a third column says which lines are uncertain.
     pub fn submission(&self) -> impl Iterator<Item = Vec<String>> {
+        let columns = if self.files.iter().any(|file| file.places().is_some()) { 3 } else { 2 };
         let lines = self.files.iter().flat_map(|file| {
-            let picture = file.places().map(|_| (Some(file.name()), file.lines().join(" ")));
+            let whole = |_| (Some(file.name()), file.lines().join(" "), file.rows().any(|row| row.uncertain));
             let samples = file.rows().filter(|row| row.row.is_none());
-            picture.into_iter().chain(samples.map(|row| (file.id(row.position - 1), row.label.into())))
+            let samples = samples.map(|row| (file.id(row.position - 1), row.label.into(), row.uncertain));
+            file.places().map(whole).into_iter().chain(samples)
         });
-        lines
-            .zip(1usize..)
-            .map(|((id, label), number)| vec![id.map_or_else(|| number.to_string(), String::from), label])
+        let lines = lines.zip(1usize..).map(|((id, label, uncertain), number)| {
+            [id.map_or_else(|| number.to_string(), String::from), label, uncertain.to_string()]
+        });
+        let header = ["ImageId", "Label", "Uncertain"].map(String::from);
+        std::iter::once(header).chain(lines).map(move |cells| cells.into_iter().take(columns).collect())
     }
 
     pub fn text(&self, width: Option<usize>) -> String {

@@ -9,19 +9,24 @@ import { Pad } from "./pad.js";
 /**
  * @typedef {{classes: string[], probabilities: number[], answer: number, uncertain: boolean, given: Sample,
  *   evidence: Picture, layers: Picture[]}} Explanation
- * @typedef {{rows: Sample[][], notes: string[], first: Explanation}} Reading
+ * @typedef {{sample: Sample, uncertain: boolean}} Digit
+ * @typedef {{text: string, uncertain: boolean, digits: Digit[]}} Row
+ * @typedef {{rows: Row[], notes: string[], first: Explanation}} Reading
+ * @typedef {File[] | Sample | null} Source
  */
 
 const [problem, digits, added] = ["draw-problem", "digits", "added"].map((id) => byId(id, HTMLElement));
 const truth = byId("truth", HTMLSelectElement);
+const undoButton = byId("take-back", HTMLButtonElement);
 const update = oneAtATime(() => attempt(problem, read));
-const pad = new Pad(byId("pad", HTMLCanvasElement), () => {
-  source = null;
-  update();
-});
+const pad = new Pad(byId("pad", HTMLCanvasElement), () => replaceSource(null), update);
 
-/** What is read, unless that is the pad. @type {File | Sample | null} */
+/** What is read, unless that is the pad. @type {Source} */
 let source = null;
+/** Counts the changes after which an answer that is still on its way is out of date. */
+let edition = 0;
+/** For each edit, what takes it back. @type {(() => void)[]} */
+const undoing = [];
 /** @type {Explanation | null} */
 let shown = null;
 
@@ -47,8 +52,34 @@ function showProbabilities({ classes, probabilities, answer }) {
   fill(list, ...bars);
 }
 
-/** @param {Explanation | null} explanation */
-function show(explanation) {
+/**
+ * Begins an edit that can be taken back.
+ * @param {Source} next
+ */
+function replaceSource(next) {
+  const [earlier, restorePad] = [source, pad.snapshot()];
+  undoing.push(() => {
+    source = earlier;
+    restorePad();
+  });
+  undoButton.disabled = false;
+  source = next;
+  edition++;
+}
+
+function undo() {
+  undoing.pop()?.();
+  undoButton.disabled = undoing.length === 0;
+  edition++;
+  update();
+}
+
+/**
+ * @param {Explanation | null} explanation
+ * @param {string} subject What the correction calls the digit.
+ * @param {boolean} isDisputed Whether the page reader has doubts of its own.
+ */
+function show(explanation, subject = "This digit", isDisputed = false) {
   shown = explanation;
   say(added, "");
   byId("reading", HTMLElement).hidden = !explanation;
@@ -57,7 +88,12 @@ function show(explanation) {
   const { classes, probabilities, answer, uncertain, given, evidence, layers } = explanation;
   const name = make("strong", { className: classes[answer].length > 2 ? "word" : "" }, classes[answer]);
   const confidence = `${(100 * probabilities[answer]).toFixed(1)}%`;
-  fill(byId("answer", HTMLElement), name, uncertain ? `uncertain, at ${confidence}` : `${confidence} sure`);
+  fill(
+    byId("answer", HTMLElement),
+    name,
+    uncertain || isDisputed ? `uncertain, at ${confidence}` : `${confidence} sure`,
+  );
+  fill(byId("question", HTMLElement), `Wrong? ${subject}, read as ${classes[answer]}, is`);
   fill(byId("seen", HTMLElement), figure(given), figure(evidence));
   showProbabilities(explanation);
   const options = classes.map((each, index) => make("option", { value: String(index) }, each));
@@ -70,51 +106,103 @@ function show(explanation) {
   fill(byId("activity", HTMLElement), heading, caption, pictures(layers, "layers"));
 }
 
-/** @param {Sample} sample */
-async function explain(sample) {
-  show(await post("explain", { model: state.model }, bytesOf(sample)));
+/**
+ * @param {Digit} digit
+ * @param {string} [subject]
+ */
+async function explain({ sample, uncertain }, subject) {
+  const asked = ++edition;
+  const explanation = await post("explain", { model: state.model }, bytesOf(sample));
+  if (asked === edition) show(explanation, subject, uncertain);
 }
 
-/** @param {Reading} reading */
-function showDigits({ rows, notes }) {
-  const choice = (/** @type {Sample} */ sample) =>
-    figure(sample, (pressed) => {
-      for (const button of digits.querySelectorAll("button")) button.ariaPressed = String(button === pressed);
-      attempt(problem, () => explain(sample));
-    });
-  const several = rows.flat().length > 1 ? rows : [];
-  const texts = several.length
-    ? [`It found ${rows.flat().length} digits; choose one to see why.`, ...notes]
-    : notes;
-  fill(
-    digits,
-    texts.length > 0 && make("p", { className: "note" }, texts.join(" ")),
-    ...several.map((row) => make("div", { className: "pictures small" }, ...row.map(choice))),
+/**
+ * One row as text that can be copied, above its digits.
+ * @param {Row} row
+ * @param {string} name
+ * @param {boolean} isPictured
+ */
+function rowOf({ text, uncertain, digits: found }, name, isPictured) {
+  const choice = (/** @type {Digit} */ digit, /** @type {number} */ nth) =>
+    figure(
+      { ...digit.sample, caption: `${digit.sample.caption}${digit.uncertain ? " ?" : ""}` },
+      (pressed) => {
+        for (const button of digits.querySelectorAll("button[aria-pressed]")) button.ariaPressed = "false";
+        pressed.ariaPressed = "true";
+        attempt(problem, () => explain(digit, `Digit ${nth + 1} of ${name}`));
+      },
+    );
+  const copy = make("button", { type: "button", className: "link", ariaLabel: `Copy ${name}` }, "Copy");
+  copy.onclick = () => attempt(problem, () => navigator.clipboard.writeText(text));
+  return make(
+    "div",
+    { className: "written-row" },
+    make(
+      "p",
+      {},
+      make("code", {}, text),
+      uncertain && make("span", { className: "caption" }, "uncertain"),
+      copy,
+    ),
+    isPictured && make("div", { className: "pictures small" }, ...found.map(choice)),
   );
-  digits.querySelector("button")?.setAttribute("aria-pressed", "true");
+}
+
+/** @param {{name: string, reading: Reading}[]} pages */
+function showPages(pages) {
+  const count = pages.flatMap(({ reading }) => reading.rows).flatMap((row) => row.digits).length;
+  const nameOf = (/** @type {string} */ page, /** @type {number} */ row) =>
+    `row ${row + 1}${pages.length > 1 ? ` in ${page}` : ""}`;
+  const parts = pages.flatMap(({ name, reading: { rows, notes } }) => [
+    pages.length > 1 && make("h2", {}, name),
+    notes.length > 0 && make("p", { className: "note" }, notes.join(" ")),
+    ...rows.map((row, nth) => rowOf(row, nameOf(name, nth), count > 1)),
+  ]);
+  const hint = make("p", { className: "caption" }, `It found ${count} digits; choose one to see why.`);
+  fill(digits, ...parts, count > 1 && hint);
+  digits.querySelector("figure button")?.setAttribute("aria-pressed", "true");
+  const [{ name, reading }] = pages;
+  const subject = count > 1 ? `Digit 1 of ${nameOf(name, 0)}` : undefined;
+  show(reading.first, subject, reading.rows[0].digits[0].uncertain);
+}
+
+/**
+ * Reads each picture, and gives the reasons why some could not be read.
+ * @param {{name: string, body: Blob | Uint8Array<ArrayBuffer>}[]} all
+ */
+async function readPages(all) {
+  /** @type {{pages: {name: string, file: Blob | null, reading: Reading}[], problems: string[]}} */
+  const { pages, problems } = { pages: [], problems: [] };
+  for (const { name, body } of all) {
+    try {
+      const reading = await post("read", { model: state.model, name }, body);
+      pages.push({ name, file: body instanceof Blob ? body : null, reading });
+    } catch (error) {
+      problems.push(error instanceof Error ? error.message : String(error));
+    }
+  }
+  return { pages, problems };
+}
+
+function showNothing() {
+  fill(digits);
+  show(null);
 }
 
 async function read() {
-  try {
-    if (!state.model || (!source && pad.isEmpty)) {
-      fill(digits);
-      show(null);
-    } else if (source && !(source instanceof File)) {
-      fill(digits, make("p", { className: "note" }, source.caption));
-      await explain(source);
-    } else {
-      const query = { model: state.model, name: source?.name ?? "the drawing" };
-      /** @type {Reading} */
-      const reading = await post("read", query, source ?? pad.picture());
-      showDigits(reading);
-      show(reading.first);
-    }
-  } catch (error) {
-    fill(digits);
-    show(null);
-    // The start of a stroke is no digit yet.
-    if (!pad.isDrawing) throw error;
+  if (!state.model || (!source && pad.isEmpty)) return showNothing();
+  if (source && !Array.isArray(source)) {
+    fill(digits, make("p", { className: "note" }, source.caption));
+    return explain({ sample: source, uncertain: false });
   }
+  const asked = edition;
+  const files = source?.map((file) => ({ name: file.name, body: file }));
+  const { pages, problems } = await readPages(files ?? [{ name: "the drawing", body: pad.picture() }]);
+  if (asked !== edition) return;
+  if (pages.length) showPages(pages);
+  else showNothing();
+  // The start of a stroke is no digit yet.
+  if (problems.length && !pad.isDrawing) throw new Error(problems.join("\n"));
 }
 
 /**
@@ -124,28 +212,35 @@ async function read() {
 export async function openSample(sample) {
   const image = make("img", { src: sample.src });
   await image.decode();
-  source = sample;
+  replaceSource(sample);
   pad.clear(image);
   await update();
 }
 
 /**
- * @param {File | undefined} file
+ * The pad keeps what it has unless at least one of the files can be read.
+ * @param {FileList | null | undefined} list
  * @param {number} limit
  */
-async function openPhoto(file, limit) {
-  if (!file) return;
+async function openPhotos(list, limit) {
+  const files = [...(list ?? [])];
+  if (!files.length || !state.model) return;
   location.hash = "draw";
-  source = null;
-  pad.clear();
-  await update();
-  if (file.size > limit)
-    return say(problem, `${file.name} is over the limit of ${limit >> 20} MiB. Scale it down.`);
-  source = file;
-  await update();
+  const asked = ++edition;
+  const fitting = files.filter((file) => file.size <= limit);
+  const { pages, problems } = await readPages(fitting.map((file) => ({ name: file.name, body: file })));
+  for (const { name } of files.filter((file) => file.size > limit))
+    problems.push(`${name} is over the limit of ${limit >> 20} MiB. Scale it down.`);
   // Only what the server has taken is unpacked here.
-  const bitmap = shown && (await createImageBitmap(file).catch(() => null));
-  if (source === file) pad.clear(bitmap);
+  const first = pages[0]?.file;
+  const bitmap = first ? await createImageBitmap(first).catch(() => null) : null;
+  if (asked !== edition) return;
+  if (pages.length) {
+    replaceSource(fitting.filter((file) => pages.some((page) => page.file === file)));
+    pad.clear(bitmap);
+    showPages(pages);
+  }
+  say(problem, problems.join("\n"));
 }
 
 async function addDrawing() {
@@ -167,13 +262,15 @@ export function startDrawing(limit) {
   let nth = 0;
   pad.clear();
   byId("clear", HTMLElement).onclick = () => {
-    source = null;
+    replaceSource(null);
     pad.clear();
+    showNothing();
     update();
   };
+  undoButton.onclick = undo;
   byId("choose", HTMLElement).onclick = () => photo.click();
   photo.onchange = () => {
-    openPhoto(photo.files?.[0], limit);
+    openPhotos(photo.files, limit);
     photo.value = "";
   };
   byId("example", HTMLElement).onclick = () =>
@@ -188,8 +285,8 @@ export function startDrawing(limit) {
   document.ondragover = (event) => event.preventDefault();
   document.ondrop = (event) => {
     event.preventDefault();
-    openPhoto(event.dataTransfer?.files[0], limit);
+    openPhotos(event.dataTransfer?.files, limit);
   };
-  document.onpaste = (event) => openPhoto(event.clipboardData?.files[0], limit);
+  document.onpaste = (event) => openPhotos(event.clipboardData?.files, limit);
   changes.addEventListener("model", update);
 }

@@ -20,13 +20,16 @@ export class Pad {
   #canvas;
   /** @type {() => void} */
   #onChange;
+  /** @type {() => void} */
+  #beforeEdit;
 
   /**
    * @param {HTMLCanvasElement} canvas
+   * @param {() => void} beforeEdit Is called before a stroke begins, or a key clears the pad.
    * @param {() => void} onChange
    */
-  constructor(canvas, onChange) {
-    [this.#canvas, this.#onChange] = [canvas, onChange];
+  constructor(canvas, beforeEdit, onChange) {
+    [this.#canvas, this.#beforeEdit, this.#onChange] = [canvas, beforeEdit, onChange];
     canvas.onpointerdown = (event) => {
       if (event.button !== 0 || !event.isPrimary) return;
       canvas.setPointerCapture(event.pointerId);
@@ -54,6 +57,15 @@ export class Pad {
     this.#paint();
   }
 
+  /** A function that puts back what the pad shows now. */
+  snapshot() {
+    const [strokes, backdrop] = [[...this.#strokes], this.#backdrop];
+    return () => {
+      [this.#strokes, this.#stroke, this.#backdrop] = [strokes, null, backdrop];
+      this.#paint();
+    };
+  }
+
   /** The strokes alone, as a PNG. `toBlob` would wait for the browser to be idle. */
   picture() {
     const copy = document.createElement("canvas");
@@ -76,6 +88,7 @@ export class Pad {
 
   /** @param {Point} point */
   #begin(point) {
+    this.#beforeEdit();
     [this.#stroke, this.#backdrop] = [[point], null];
     this.#strokes.push(this.#stroke);
     this.#extend(point);
@@ -105,7 +118,10 @@ export class Pad {
     if (arrow) this.#extend(this.#cursor);
     else if (event.key === " " && !this.#stroke) this.#begin(this.#cursor);
     else {
-      if (event.key !== " ") this.clear();
+      if (event.key !== " ") {
+        this.#beforeEdit();
+        this.clear();
+      }
       this.#lift();
     }
     this.#paint();

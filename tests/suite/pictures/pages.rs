@@ -14,7 +14,7 @@ use crate::support::{Ran, Sandbox};
 crate::tests! {
     Nothing: rows_are_read_in_order, the_sheet_is_found_on_a_desk, lines_edges_and_frames_are_removed, uneven_and_broken_digits_are_read,
         touching_digits_are_parted_and_marked, ink_that_is_left_out_is_mentioned, a_weak_answer_is_marked, cut_off_and_damaged_pictures_are_errors,
-        a_submission_has_the_files_names_in_natural_order;
+        a_submission_has_the_files_names_in_natural_order, crops_are_what_the_model_saw;
 }
 
 const INK: Luma<u8> = Luma([255]);
@@ -74,8 +74,13 @@ fn rows_are_read_in_order() {
         digits[6]
     );
 
+    let words: Vec<_> = digits[8..].iter().map(|digit| digit["word"].as_u64().unwrap()).collect();
+    assert_eq!(words, [1, 1, 1, 2, 2]);
+
     let (sandbox, ran) = predict(&photo, "--preview seen.png");
-    assert!(ran.stdout.ends_with("\n  314159\n  26\n  87045\n"), "{}", ran.stdout);
+    let rows = MODEL.read_text(sandbox.path("page.jpg")).unwrap();
+    assert_eq!(rows.iter().map(|row| row.text.as_str()).collect::<Vec<_>>(), ["314159", "26", "870 45"]);
+    assert!(ran.stdout.ends_with("\n  314159\n  26\n  870 45\n"), "{}", ran.stdout);
     let preview = image::open(sandbox.path("seen.png")).unwrap().into_rgb8();
     assert!(preview.pixels().filter(|pixel| pixel.0 == [70, 200, 140]).count() > 13 * 400);
 }
@@ -155,6 +160,8 @@ fn ink_that_is_left_out_is_mentioned() {
     );
     let preview = image::open(sandbox.path("seen.png")).unwrap().into_rgb8();
     assert!(preview.pixels().filter(|pixel| pixel.0 == [225, 30, 90]).count() > 400);
+    sandbox.succeeds("predict model.safetensors page.jpg --csv out.csv");
+    assert_eq!(sandbox.text("out.csv"), "ImageId,Label,Uncertain\npage.jpg,61418,true\n");
 }
 
 /// A network can be sure of any one doodle, so this draws several grids.
@@ -196,6 +203,22 @@ fn cut_off_and_damaged_pictures_are_errors() {
     );
 }
 
+fn crops_are_what_the_model_saw() {
+    let (sandbox, ran) = predict(&photographed(&page(&["372"]), 7), "--crops crops --json");
+    for (nth, name) in ["3/00001-page-1", "7/00002-page-2", "2/00003-page-3"].iter().enumerate() {
+        let crop = image::open(sandbox.path(&format!("crops/{name}.png"))).unwrap().into_luma8();
+        let (own, wanted) = (MODEL.predict(&crop).unwrap().remove(0), &ran.json()[nth]["probabilities"]);
+        assert!(
+            own.probabilities
+                .iter()
+                .enumerate()
+                .all(|(class, own)| (own - wanted[class].as_f64().unwrap()).abs() < 1e-5)
+        );
+    }
+    sandbox.fails("predict model.safetensors page.jpg --crops crops", 2, &["crops exists"]);
+    assert!(sandbox.succeeds("export model.safetensors model.onnx").stderr.contains("predict --crops"));
+}
+
 fn a_submission_has_the_files_names_in_natural_order() {
     let sandbox = Sandbox::new();
     MODEL.save(sandbox.path("model.safetensors")).unwrap();
@@ -204,5 +227,8 @@ fn a_submission_has_the_files_names_in_natural_order() {
     }
     sandbox.write("in/3.jpg", "");
     sandbox.fails("predict model.safetensors in --csv out.csv", 1, &["3.jpg is empty"]);
-    assert_eq!(sandbox.text("out.csv"), "ImageId,Label\n1.jpg,4\n2.jpg,07\n10.jpg,3\n12.jpg,6\n");
+    assert_eq!(
+        sandbox.text("out.csv"),
+        "ImageId,Label,Uncertain\n1.jpg,4,false\n2.jpg,07,false\n10.jpg,3,false\n12.jpg,6,false\n"
+    );
 }
