@@ -19,7 +19,7 @@ crate::tests! {
 fn share_predicted(sandbox: &Sandbox, model: &str, folder: &str) -> f64 {
     sandbox.succeeds(&format!("predict {model} {folder} --csv out.csv"));
     let table = sandbox.text("out.csv");
-    let is_right = |line: &&str| line.split(['/', '\\']).next() == line.rsplit(',').next();
+    let is_right = |line: &&str| line.split(['/', '\\']).next() == line.split(',').nth(1);
     table.lines().skip(1).filter(is_right).count() as f64 / (table.lines().count() - 1) as f64
 }
 
