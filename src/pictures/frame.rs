@@ -38,6 +38,20 @@ pub fn sample(digit: &Image, [height, width]: [usize; 2], fill: f32) -> Vec<u8> 
     framed.iter().map(|value| (value / peak * 255.0).round() as u8).collect()
 }
 
+/// Squeezes a figure until its width is at most this share of its height.
+pub fn narrowed(figure: Image, share: f32) -> Image {
+    let widest = (share * figure.height() as f32).ceil() as u32;
+    if figure.width() <= widest {
+        return figure;
+    }
+    let mut narrow = Image::new(widest, figure.height());
+    for (x, y, ink) in figure.enumerate_pixels() {
+        let most = &mut narrow[(x * widest / figure.width(), y)][0];
+        *most = most.max(ink[0]);
+    }
+    narrow
+}
+
 fn centre_of_mass(ink: &Image) -> [f32; 2] {
     let mass = ink.iter().sum::<f32>().max(f32::MIN_POSITIVE);
     let moment =
@@ -69,7 +83,7 @@ fn thickened(digit: &Image) -> Image {
     let squared = euclidean_squared_distance_transform(&above(&padded, 0.5));
     let inked = squared.enumerate_pixels().filter(|(.., squared)| squared[0] <= f64::from(radius * radius));
     let drawn = Patch::new(inked.map(|(x, y, _)| [x, y]).collect());
-    if drawn.pixels.is_empty() { digit.clone() } else { drawn.painted(0, |_, _| 1.0) }
+    if drawn.pixels.is_empty() { digit.clone() } else { drawn.painted(|_, _| 1.0) }
 }
 
 /// How a sample of light strokes on black sits in its frame.
