@@ -46,7 +46,7 @@ pub use eval::transcript::TextRow;
 pub use network::{BurnModel, Model, NamedTensor};
 pub use scoring::predict::Prediction;
 
-/// For this package's own binary, tests and `my_kernel` example. Nothing here is promised to stay.
+/// For this package's own binary, tests and examples. Nothing here is promised to stay.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::bench::agreement;
@@ -56,7 +56,11 @@ pub mod internal {
     pub use crate::data::{Data, Dataset};
     pub use crate::device::{Device, Mode, Runtime, corrected_cuda_path};
     pub use crate::engine::{Accumulation, Plan, Resident, Sets, Start, State, host_input, predictor, start};
-    pub use crate::pictures::{MNIST_FILL, Preparation, file as picture};
+    pub mod pictures {
+        pub use crate::pictures::{
+            Alphabet, Ink, MNIST_FILL, Patch, Preparation, Strokes, file, finder, scene,
+        };
+    }
     pub use crate::scoring::explain::Explainer;
     pub use crate::{
         checkpoint::History,

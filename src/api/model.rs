@@ -125,7 +125,7 @@ impl Model {
         self.predict(&Input::read(path.as_ref(), self, &DataFlags::default())?.pixels)
     }
 
-    /// Reads a picture as text, from the top row down, with a space for each wide gap.
+    /// Reads a picture as text, from the top row down, with its decimal points, minus signs and gaps.
     ///
     /// # Errors
     ///

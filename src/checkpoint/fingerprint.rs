@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::migration;
 use crate::data::Data;
 use crate::network::Model;
+use crate::pictures::finder;
 use crate::{Error, Result, files};
 
 const FILE: &str = "fingerprint.json";
@@ -18,6 +19,8 @@ pub struct Fingerprint {
     pub test: Option<u32>,
     /// Of the names. Where this is unknown, so is `test`.
     pub classes: Option<u32>,
+    /// If the samples were cut from photos, the checksum of the finder that cut them.
+    pub finder: Option<u32>,
     /// The checksum of the final model's weights, once there is one.
     pub model: Option<u32>,
 }
@@ -47,6 +50,7 @@ impl Fingerprint {
             train: data.train.fingerprint(),
             test: data.test.as_ref().map(|test| test.fingerprint()),
             classes: Some(files::checksum(data.train.classes.join("\0").as_bytes())),
+            finder: data.has_photos.then(|| files::checksum(finder::WEIGHTS)),
             model: None,
         }
     }
@@ -60,6 +64,7 @@ impl Fingerprint {
             train,
             test: None,
             classes: None,
+            finder: None,
             model: None,
         }))
     }
@@ -81,10 +86,12 @@ impl Fingerprint {
     /// How this departs from the record in a folder.
     pub fn change_from(&self, folder: &Path) -> Result<Option<Change>> {
         let Some(stored) = Self::read(folder)? else { return Ok(None) };
+        // Another release's page reader cuts slightly different samples from the same photos.
+        let are_comparable = self.finder.is_none() || self.finder == stored.finder;
         let changes = [
             (stored.classes.is_some() && stored.classes != self.classes, Change::Classes),
-            (stored.train != self.train, Change::Train),
-            (stored.classes.is_some() && stored.test != self.test, Change::Test),
+            (are_comparable && stored.train != self.train, Change::Train),
+            (are_comparable && stored.classes.is_some() && stored.test != self.test, Change::Test),
         ];
         Ok(changes.into_iter().find_map(|(changed, part)| changed.then_some(part)))
     }

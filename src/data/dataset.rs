@@ -24,6 +24,8 @@ pub struct Images {
     pub unclear_labels: Option<Error>,
     /// What the file calls each sample.
     pub ids: Option<Vec<String>>,
+    /// Whether the page reader made some of them.
+    pub has_photos: bool,
     pub notes: Notes,
 }
 
@@ -41,6 +43,7 @@ impl Images {
             labels,
             unclear_labels: None,
             ids: None,
+            has_photos: false,
             notes: Notes::default(),
         }
     }

@@ -6,7 +6,7 @@ use super::Images;
 use super::names::Part;
 use super::picture_set::PictureSet;
 use crate::config::{DataFlags, LabelCase};
-use crate::pictures::Preparation;
+use crate::pictures::{Alphabet, Preparation};
 use crate::{Error, Result};
 
 /// What a reader decided, and what it finds doubtful. Warnings are shown even with `--quiet`.
@@ -96,11 +96,20 @@ impl Samples {
         if let Self::Pictures(pictures) = self { Some(pictures) } else { None }
     }
 
+    /// What the labels are.
+    pub fn alphabet(&self) -> Alphabet {
+        let labels = match self {
+            Self::Arrays(images) => &images.labels,
+            Self::Pictures(pictures) => &pictures.labels,
+        };
+        labels.as_ref().map_or(Alphabet::Other, |labels| Alphabet::of(&labels.names))
+    }
+
     /// `size` is that of the samples made from pictures.
-    pub fn prepare(self, preparation: Preparation, size: [usize; 2]) -> Result<Images> {
+    pub fn prepare(self, preparation: Preparation, size: [usize; 2], alphabet: Alphabet) -> Result<Images> {
         match self {
             Self::Arrays(images) => Ok(images),
-            Self::Pictures(pictures) => pictures.prepare(preparation, size),
+            Self::Pictures(pictures) => pictures.prepare(preparation, size, alphabet),
         }
     }
 }

@@ -64,6 +64,8 @@ pub struct Data {
     pub ids: Option<Vec<String>>,
     /// How pictures are prepared for a model of this data, if the settings record that.
     pub preparation: Option<Preparation>,
+    /// Whether the page reader made some of the samples.
+    pub has_photos: bool,
     /// The numbers by which the files know the classes, if those have been given names.
     pub class_numbers: Option<Vec<String>>,
     pub notes: Notes,
@@ -94,6 +96,7 @@ impl Data {
             test_origin: None,
             ids: None,
             preparation,
+            has_photos: false,
             class_numbers: None,
             notes,
         }
@@ -122,8 +125,9 @@ impl Data {
         }
         options.report_unused(&mut notes);
 
-        let train = train.prepare(preparation, size)?;
-        let mut test = test.map(|test| test.prepare(preparation, size)).transpose()?;
+        let alphabet = train.alphabet();
+        let train = train.prepare(preparation, size, alphabet)?;
+        let mut test = test.map(|test| test.prepare(preparation, size, alphabet)).transpose()?;
         if let Some(unlabelled) = test.take_if(|test| test.labels.is_none() && config.test_data.is_none()) {
             notes.tell(format!(
                 "{} has no labels, so it is no test set; `predict` reads it",
@@ -158,6 +162,7 @@ impl Data {
         .filter(|names| *names != found);
 
         let (origin, test_origin) = (train.origin.clone(), test.as_ref().map(|test| test.origin.clone()));
+        let has_photos = [&train].into_iter().chain(&test).any(|images| images.has_photos);
         let ids = test.as_mut().unwrap_or(&mut train).ids.take();
         let settle = |images: Images| {
             images
@@ -166,7 +171,17 @@ impl Data {
         };
         let (train, test) = (settle(train)?, test.map(settle).transpose()?);
         let class_numbers = names.map(|_| found);
-        Ok(Self { train, test, origin, test_origin, ids, preparation: None, class_numbers, notes })
+        Ok(Self {
+            train,
+            test,
+            origin,
+            test_origin,
+            ids,
+            preparation: None,
+            has_photos,
+            class_numbers,
+            notes,
+        })
     }
 
     /// Numbers the labels as a model with these classes does. If the data has classes that the model

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 
 use super::{Images, Labels, Notes};
 use crate::config::Prepare;
-use crate::pictures::{Digit, Fit, MNIST_FILL, Preparation, common_fill, file};
+use crate::pictures::{Alphabet, Digit, Fit, MNIST_FILL, Preparation, common_fill, file};
 use crate::text::{counted, list};
 use crate::{Error, Result, limits};
 
@@ -90,13 +90,22 @@ impl PictureSet {
                 |digit: &Digit| Fit::of(&digit.sample, COMMON_SIZE).is_some_and(|fit| fit.is_strokes());
             picture.width().min(picture.height()) as usize >= SMALLEST_PHOTO
                 && (are_characters || is_on_paper())
-                && matches!(&Preparation::Digits { fill: MNIST_FILL }.read(picture, COMMON_SIZE).digits[..], [only] if is_strokes(only))
+                && Preparation::Digits { fill: MNIST_FILL }
+                    .read(picture, COMMON_SIZE, Alphabet::Other)
+                    .is_ok_and(|page| {
+                        matches!(&page.digits[..], [only] if is_strokes(only)) && page.left_out.is_empty()
+                    })
         };
         probed.par_iter().filter(is_written).count() * 10 >= probed.len() * 7
     }
 
     /// One sample for each picture.
-    pub fn prepare(mut self, preparation: Preparation, size: [usize; 2]) -> Result<Images> {
+    pub fn prepare(
+        mut self,
+        preparation: Preparation,
+        size: [usize; 2],
+        alphabet: Alphabet,
+    ) -> Result<Images> {
         let most = limits::SAMPLES.min(limits::UNPACKED_BYTES / (size[0] * size[1]));
         if self.pictures.len() > most {
             return Err(Error::file(
@@ -106,13 +115,14 @@ impl PictureSet {
             .fix("Use fewer or smaller pictures."));
         }
         let sample = |stored: &Stored| {
-            let digits = preparation.read(&stored.decode()?, size).digits;
-            let found = digits.len();
-            let largest = digits.into_iter().max_by_key(|digit| digit.patch.pixels.len());
-            Ok((largest.map_or_else(|| vec![0; size[0] * size[1]], |digit| digit.sample), found))
+            let picture = stored.decode()?;
+            let page =
+                preparation.read(&picture, size, alphabet).map_err(|why| why.about(stored.path.display()))?;
+            let (found, was_searched) = (page.digits.len(), !page.is_whole);
+            Ok((page.largest().unwrap_or_else(|| vec![0; size[0] * size[1]]), found, was_searched))
         };
-        let (samples, found): (Vec<Vec<u8>>, Vec<usize>) =
-            self.pictures.par_iter().map(sample).collect::<Result<Vec<_>>>()?.into_iter().unzip();
+        let (samples, found, searched): (Vec<Vec<u8>>, Vec<usize>, Vec<bool>) =
+            self.pictures.par_iter().map(sample).collect::<Result<Vec<_>>>()?.into_iter().collect();
         for (odd, outcome) in [
             (0..1, "no digits, so they count as blank"),
             (2..usize::MAX, "several digits, of which the largest is taken"),
@@ -133,6 +143,7 @@ impl PictureSet {
         }
         Ok(Images {
             ids: self.ids,
+            has_photos: searched.contains(&true),
             notes: self.notes,
             ..Images::new(self.origin.display(), size, samples.concat(), self.labels)
         })

@@ -26,7 +26,7 @@ pub struct Input {
 pub enum Layout {
     /// The samples of a data set, with what it calls them.
     Samples { ids: Option<Vec<String>> },
-    /// The digits of one picture, which has this name among the others.
+    /// The glyphs of one picture, which has this name among the others.
     Picture { name: String, places: Vec<Place> },
 }
 
@@ -58,8 +58,8 @@ pub fn read_all(paths: &[PathBuf], model: &Model, flags: &DataFlags) -> Vec<Resu
 /// A picture, and what is found in it.
 pub fn read_page(path: &Path, model: &Model, flags: &DataFlags) -> Result<(Picture, Page)> {
     let picture = file::decode(path, &file::read(path)?)?;
-    let page = model.preparation(flags.prepare.unwrap_or_default()).read(&picture.image, model.image_size());
-    Ok((picture, page))
+    let page = model.read_page(&picture.image, flags.prepare.unwrap_or_default());
+    Ok((picture, page.map_err(|why| why.about(path.display()))?))
 }
 
 impl Input {
@@ -74,8 +74,8 @@ impl Input {
         }
         let mut notes = Notes::default();
         notes.tell(describe_preparation(model, flags.prepare.unwrap_or_default()));
-        if let Some(remark) = transcript::left_out(&page) {
-            notes.warn(format!("{} {remark}; --preview shows where", path.display()));
+        for remark in transcript::remarks(&page) {
+            notes.warn(format!("{} {remark}; --preview shows more", path.display()));
         }
         let places = transcript::places(&page, picture.shrunk_by);
         let layout = Layout::Picture { name: path.display().to_string(), places };
@@ -93,7 +93,7 @@ impl Input {
             None if flags.prepare.is_some() => notes.warn("--prepare is ignored for tables and arrays"),
             None => {}
         }
-        let mut images = samples.prepare(model.preparation(wanted), model.image_size())?;
+        let mut images = samples.prepare(model.preparation(wanted), model.image_size(), model.alphabet())?;
         notes.gather(&mut images.notes);
         // An array of [height, width] looks like a table with a row for each image.
         if [images.count(), images.size[0] * images.size[1]] == model.image_size() && images.labels.is_none()

@@ -128,7 +128,7 @@ impl TestSet {
             None if flags.prepare.is_some() => notes.warn("--prepare is ignored: it is for pictures"),
             None => {}
         }
-        let mut images = samples.prepare(model.preparation(wanted), model.image_size())?;
+        let mut images = samples.prepare(model.preparation(wanted), model.image_size(), model.alphabet())?;
         let is_numbered = classes::are_numbers(&images.labels()?.names);
         model.check_image_size(images.size).map_err(|why| misfit(checkpoint, why))?;
         images.size = model.image_size();

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::{NamedTensor, Network, Provenance, Tensors};
 use crate::config::{Activation, Config, ConvLayer, Prepare};
 use crate::data::{Classes, Data, Normalisation, classes};
-use crate::pictures::{MNIST_FILL, Preparation};
+use crate::pictures::{Alphabet, MNIST_FILL, Page, Preparation};
 use crate::{Error, Result, limits};
 
 /// Sets of strokes on black are darker than this on average: MNIST 0.13, Fashion-MNIST 0.29.
@@ -167,6 +167,15 @@ impl Model {
             (_, None) if is_bright => Preparation::Raw,
             (_, None) => Preparation::DigitsUnlessDark,
         }
+    }
+
+    pub(crate) fn alphabet(&self) -> Alphabet {
+        Alphabet::of(&self.classes)
+    }
+
+    /// The error continues a sentence that the picture's name begins.
+    pub(crate) fn read_page(&self, picture: &image::RgbImage, wanted: Prepare) -> Result<Page> {
+        self.preparation(wanted).read(picture, self.image_size(), self.alphabet())
     }
 
     /// Takes the argument of `--class-names`.

@@ -12,7 +12,9 @@ pub const MNIST_FILL: f32 = 20.0 / 28.0;
 /// ...with strokes of about 2.3 of those 20.
 const STROKE_SHARE: f32 = 2.3 / 20.0;
 /// From this share of the pen's contrast, a pixel belongs to its stroke.
-const SOLID: f32 = 0.35;
+const SOLID: f32 = 0.47;
+/// From this brightness, a pixel of a sample counts when the width of its strokes is measured.
+const LIT: f32 = 0.35;
 /// Ink that is anywhere thicker, as a share of the figure's span, is a solid shape. The median is 0.12
 /// in MNIST and 0.31 in Fashion-MNIST.
 const WIDEST_STROKE: f32 = 0.25;
@@ -36,6 +38,20 @@ pub fn sample(digit: &Image, [height, width]: [usize; 2], fill: f32) -> Vec<u8> 
     imageops::replace(&mut framed, &fitted, left as i64, top as i64);
     let peak = framed.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
     framed.iter().map(|value| (value / peak * 255.0).round() as u8).collect()
+}
+
+/// Squeezes a figure until its width is at most this share of its height.
+pub fn narrowed(figure: Image, share: f32) -> Image {
+    let widest = (share * figure.height() as f32).ceil() as u32;
+    if figure.width() <= widest {
+        return figure;
+    }
+    let mut narrow = Image::new(widest, figure.height());
+    for (x, y, ink) in figure.enumerate_pixels() {
+        let most = &mut narrow[(x * widest / figure.width(), y)][0];
+        *most = most.max(ink[0]);
+    }
+    narrow
 }
 
 fn centre_of_mass(ink: &Image) -> [f32; 2] {
@@ -69,7 +85,7 @@ fn thickened(digit: &Image) -> Image {
     let squared = euclidean_squared_distance_transform(&above(&padded, 0.5));
     let inked = squared.enumerate_pixels().filter(|(.., squared)| squared[0] <= f64::from(radius * radius));
     let drawn = Patch::new(inked.map(|(x, y, _)| [x, y]).collect());
-    if drawn.pixels.is_empty() { digit.clone() } else { drawn.painted(0, |_, _| 1.0) }
+    if drawn.pixels.is_empty() { digit.clone() } else { drawn.painted(|_, _| 1.0) }
 }
 
 /// How a sample of light strokes on black sits in its frame.
@@ -121,7 +137,7 @@ impl Fit {
 fn greatest_width(ink: &Image) -> f32 {
     let ground = GrayImage::from_fn(ink.width() + 2, ink.height() + 2, |x, y| {
         let pixel = ink.get_pixel_checked(x.wrapping_sub(1), y.wrapping_sub(1));
-        Luma([u8::from(pixel.is_none_or(|ink| ink[0] <= SOLID))])
+        Luma([u8::from(pixel.is_none_or(|ink| ink[0] <= LIT))])
     });
     let squared_radius = euclidean_squared_distance_transform(&ground).iter().copied().fold(1.0, f64::max);
     2.0 * (squared_radius.sqrt() as f32 - 1.0)

@@ -1,54 +1,48 @@
-//! Erases ruled lines, grids, frames and scanners' edges, and keeps the strokes that cross them.
+//! Proposes every long, nearly straight stroke as a ruled line, and erases those that the judge takes for one.
+//! Strokes that cross a line or run along it are kept.
 
 use image::{GrayImage, Luma};
 use imageproc::distance_transform::Norm;
 use imageproc::morphology::dilate;
+use rayon::prelude::*;
 
-use super::filters::{above, median};
+use super::filters::{above, quantile};
+use super::finder::Judge;
 use super::ink::Ink;
+use super::scene::Scene;
 use super::strokes::{Patch, X, Y, connected};
 
 /// A line may step aside once in this many pixels, which allows a slant of 11°, and bends.
 const STRAIGHTNESS: usize = 5;
-/// A line from edge to edge covers at least this share of the picture.
-const SPANNING: f32 = 0.88;
-/// A line of a frame or a table covers at least this share of the whole.
-const FRAMING: f32 = 0.6;
-/// A patch this many times as wide as tall is no digit, nor two that touch.
-const FLAT: f32 = 3.5;
+/// The largest so many are judged along each axis.
+const MOST_PROPOSALS: usize = 500;
 
 /// Erases the lines, and gives their pixels.
-pub fn erase(ink: &mut Ink) -> Vec<[u32; 2]> {
-    let Some(pen) = ink.pen() else { return Vec::new() };
+pub fn erase(ink: &mut Ink, pen: f32, scene: &Scene, judge: &dyn Judge) -> Vec<[u32; 2]> {
     // Printed lines are often faint, and must be seen whole.
     let mask = above(&ink.contrast, (ink.blank(pen) + ink.faint(pen)) / 2.0);
-    let (size, patches) = ([mask.width() as f32, mask.height() as f32], connected(&mask));
-    let is_notable =
-        |patch: &&Patch| patch.height() > 0.03 * size[X].min(size[Y]) && patch.pen(ink) > 0.4 * pen;
-    let notable: Vec<&Patch> = patches.iter().filter(is_notable).take(200).collect();
+    let lines_along = |axis: usize| -> Vec<(Patch, Patch)> {
+        let paths = connected(&on_long_paths(&mask, axis)).into_par_iter().take(MOST_PROPOSALS);
+        let proposals = paths.map(|path| (bare(&path, axis, &mask, ink), path));
+        proposals.filter(|(bare, _)| judge.judge(scene, &[bare]).is_a_line()).collect()
+    };
+    let (mut level, mut upright) = rayon::join(|| lines_along(X), || lines_along(Y));
+    if level.len() + upright.len() > 0 {
+        spare_digits([&mut level, &mut upright], &mask, scene, judge);
+    }
 
-    let mut erased = Vec::new();
-    for patch in
-        patches.iter().filter(|patch| patch.width() > 0.1 * size[X] || patch.height() > SPANNING * size[Y])
-    {
-        let others = || notable.iter().filter(|other| !std::ptr::eq(**other, patch));
-        let is_frame = others().any(|other| patch.encloses(other) && other.height() > 0.05 * patch.height());
-        let shortest = |axis: usize| match is_frame || axis == X && patch.width() > FLAT * patch.height() {
-            true => FRAMING * patch.side(axis),
-            false => SPANNING * size[axis],
-        };
-        let lines = [X, Y].map(|axis| lines_along(patch, axis, shortest(axis), ink));
-        let found = lines.concat();
-        let is_bare_dash = patch.width() < 0.3 * size[X]
-            && patch.height() < 0.3 * patch.width()
-            && found.len() * 10 > patch.pixels.len() * 9;
-        if !found.is_empty() && !is_bare_dash && !is_writing(patch, &lines, others().copied(), ink) {
-            erased.extend(found);
+    // Where two lines cross, neither is bare.
+    let mut gone = GrayImage::new(mask.width(), mask.height());
+    for (lines, half) in [(&level, 1), (&upright, 2)] {
+        for (bare, path) in lines {
+            bare.pixels.iter().for_each(|&[x, y]| gone[(x, y)][0] |= 3);
+            path.pixels.iter().for_each(|&[x, y]| gone[(x, y)][0] |= half);
         }
     }
+    gone.iter_mut().for_each(|gone| *gone = u8::from(*gone == 3));
+    let erased: Vec<[u32; 2]> =
+        gone.enumerate_pixels().filter(|pixel| pixel.2[0] > 0).map(|(x, y, _)| [x, y]).collect();
     // The soft edges of a line go with it.
-    let mut gone = GrayImage::new(mask.width(), mask.height());
-    erased.iter().for_each(|&[x, y]| gone[(x, y)] = Luma([255]));
     if !erased.is_empty() {
         let near = dilate(&gone, Norm::LInf, 2);
         for (((contrast, gone), near), mask) in
@@ -62,92 +56,81 @@ pub fn erase(ink: &mut Ink) -> Vec<[u32; 2]> {
     erased
 }
 
-/// In a picture cropped to the writing, the stem of a 1 or the bar of a 7 runs from edge to edge too.
-fn is_writing<'a>(
-    patch: &Patch,
-    lines: &[Vec<[u32; 2]>; 2],
-    others: impl Iterator<Item = &'a Patch>,
-    ink: &Ink,
-) -> bool {
-    let others: Vec<&Patch> = others
-        .filter(|other| other.width() > 0.15 * other.height() || other.height() < 0.85 * patch.height())
-        .collect();
-    let tallest_other = others.iter().map(|other| other.height()).fold(0.0, f32::max);
-    let is_taller = (0.12..0.85).contains(&(tallest_other / patch.height()));
-    let is_fainter = others.first().is_some_and(|largest| patch.pen(ink) < 0.75 * largest.pen(ink));
-    if patch.width() > 2.0 * patch.height() || is_taller || is_fainter {
-        return false;
-    }
-    let lined: std::collections::HashSet<&[u32; 2]> = lines.iter().flatten().collect();
-    let (line, rest): (Vec<_>, Vec<_>) = patch.pixels.iter().partition(|pixel| lined.contains(pixel));
-    let (line, rest) = (Patch::new(line), Patch::new(rest));
-    // A grid, or a box, has two lines far apart in one direction.
-    let is_grid = [X, Y].iter().any(|&axis| {
-        let lines = Patch::new(lines[axis].clone());
-        lines.side(1 - axis) > 0.4 * patch.side(1 - axis) && lines.side(1 - axis) > 0.3 * lines.side(axis)
-    });
-    let (line_ink, rest_ink) = (weight(&line, ink), weight(&rest, ink));
-    let is_lighter = line_ink < 0.6 * rest_ink;
-    !(is_lighter || is_grid && rest.area() > 0.3 * line.area() && line_ink < 0.9 * rest_ink)
-}
-
-/// The ink in a cut across the strokes.
-fn weight(patch: &Patch, ink: &Ink) -> f32 {
-    if patch.pixels.is_empty() {
-        return 0.0;
-    }
-    super::filters::stroke_width(&patch.cropped(ink)) * patch.pen(ink)
-}
-
-/// The pixels of a patch that lie on nearly straight paths of at least some length along an axis,
-/// except where the ink is thicker or darker than the line's own.
-fn lines_along(patch: &Patch, axis: usize, shortest: f32, ink: &Ink) -> Vec<[u32; 2]> {
-    if patch.side(axis) < shortest {
-        return Vec::new();
-    }
-    // Cuts across the line, one after the other, with a blank pixel at each end.
-    let (cuts, across) = (patch.side(axis) as usize, patch.side(1 - axis) as usize + 2);
-    let place = |pixel: &[u32; 2]| {
-        (pixel[axis] - patch.from[axis]) as usize * across
-            + (pixel[1 - axis] - patch.from[1 - axis]) as usize
-            + 1
-    };
-    let mut contrast = vec![0.0; cuts * across];
-    patch.pixels.iter().for_each(|pixel| contrast[place(pixel)] = ink.contrast[(pixel[X], pixel[Y])][0]);
-    let forwards = path_lengths(&contrast, across, (0..cuts).collect());
-    let backwards = path_lengths(&contrast, across, (0..cuts).rev().collect());
-
-    let mut runs = Vec::new();
-    let mut start = 0;
-    for run in contrast.chunk_by(|a, b| (*a > 0.0) == (*b > 0.0)) {
-        let places = start..start + run.len();
-        start = places.end;
-        if places.clone().any(|at| f32::from(forwards[at] + backwards[at]) > shortest) {
-            runs.push((places, run.iter().sum::<f32>()));
+/// A straight stretch of a thin stroke can look just like a line. So a line stays if it is only a stretch of a
+/// connected stroke that is a digit as a whole.
+fn spare_digits(lines: [&mut Vec<(Patch, Patch)>; 2], mask: &GrayImage, scene: &Scene, judge: &dyn Judge) {
+    for stroke in connected(mask).iter().take(MOST_PROPOSALS) {
+        let is_stretch = |path: &Patch, axis: usize| {
+            let [x, y] = path.pixels[0];
+            path.side(axis) < 0.9 * stroke.side(axis)
+                && stroke.pixels.binary_search_by_key(&[y, x], |&[x, y]| [y, x]).is_ok()
+        };
+        let has_stretches =
+            [X, Y].iter().any(|&axis| lines[axis].iter().any(|(_, path)| is_stretch(path, axis)));
+        if has_stretches && judge.judge(scene, &[stroke]).digit() > 0.5 {
+            [X, Y].into_iter().for_each(|axis| lines[axis].retain(|(_, path)| !is_stretch(path, axis)));
         }
     }
-    // Where a stroke crosses or runs along the line, a cut holds more ink than elsewhere.
-    let usual = median(runs.iter().map(|run| run.1));
-    let mut is_line = vec![false; contrast.len()];
-    for (places, _) in
-        runs.into_iter().filter(|(places, sum)| *sum < 1.8 * usual && (places.len() as f32) < 0.15 * shortest)
-    {
-        is_line[places].fill(true);
-    }
-    patch.pixels.iter().filter(|pixel| is_line[place(pixel)]).copied().collect()
+}
+
+/// The place of a pixel that lies so far along an axis, and so far across it.
+fn place(axis: usize, along: u32, across: u32) -> (u32, u32) {
+    if axis == X { (along, across) } else { (across, along) }
+}
+
+/// The pixels that lie on long, nearly straight paths through the mask along an axis.
+/// This is a path opening (Talbot and Appleton, 2007).
+fn on_long_paths(mask: &GrayImage, axis: usize) -> GrayImage {
+    let (length, breadth) = place(axis, mask.width(), mask.height());
+    let shortest = (0.04 * length.max(breadth) as f32).min(0.6 * length as f32).max(16.0) as u16;
+    // Cuts across the paths, one after the other, with a blank pixel at each end.
+    let pitch = breadth as usize + 2;
+    let index = |x: u32, y: u32| {
+        let (along, across) = place(axis, x, y);
+        along as usize * pitch + across as usize + 1
+    };
+    let mut is_ink = vec![false; length as usize * pitch];
+    mask.enumerate_pixels().filter(|pixel| pixel.2[0] > 0).for_each(|(x, y, _)| is_ink[index(x, y)] = true);
+    let forwards = path_lengths(&is_ink, pitch, 0..length as usize);
+    let backwards = path_lengths(&is_ink, pitch, (0..length as usize).rev());
+    GrayImage::from_fn(mask.width(), mask.height(), |x, y| {
+        Luma([u8::from(mask[(x, y)][0] > 0 && forwards[index(x, y)] + backwards[index(x, y)] > shortest)])
+    })
 }
 
 /// For each pixel, the longest path through ink that ends there, taking the cuts in this order.
-/// This is a path opening (Talbot and Appleton, 2007).
-fn path_lengths(contrast: &[f32], across: usize, order: Vec<usize>) -> Vec<u16> {
-    let mut lengths = vec![0; contrast.len()];
-    let mut before = vec![0; across];
-    for (turn, cut) in order.into_iter().enumerate() {
+fn path_lengths(is_ink: &[bool], pitch: usize, order: impl Iterator<Item = usize>) -> Vec<u16> {
+    let mut lengths = vec![0; is_ink.len()];
+    let mut before = vec![0; pitch];
+    for (turn, cut) in order.enumerate() {
         let aside = usize::from(turn % STRAIGHTNESS == 0);
-        for at in (1..across - 1).filter(|at| contrast[cut * across + at] > 0.0) {
-            lengths[cut * across + at] = 1 + before[at - aside].max(before[at]).max(before[at + aside]);
+        for at in (1..pitch - 1).filter(|at| is_ink[cut * pitch + at]) {
+            lengths[cut * pitch + at] = 1 + before[at - aside].max(before[at]).max(before[at + aside]);
         }
-        before.copy_from_slice(&lengths[cut * across..][..across]);
+        before.copy_from_slice(&lengths[cut * pitch..][..pitch]);
     }
     lengths
+}
+
+/// The ink of a path, but for the places where a cut across it holds more ink than the line's own.
+fn bare(path: &Patch, axis: usize, mask: &GrayImage, ink: &Ink) -> Patch {
+    let mut pixels: Vec<[u32; 2]> = path.pixels.iter().map(|pixel| [pixel[axis], pixel[1 - axis]]).collect();
+    pixels.sort_unstable();
+    let cuts: Vec<&[[u32; 2]]> = pixels.chunk_by(|a, b| a[0] == b[0] && a[1] + 1 == b[1]).collect();
+    let widened = |cut: &&[[u32; 2]]| {
+        let ([along, first], last, reach) = (cut[0], cut[cut.len() - 1][1], 2 * cut.len() + 4);
+        let is_ink = |across: &u32| {
+            let (x, y) = place(axis, along, *across);
+            mask.get_pixel_checked(x, y).is_some_and(|pixel| pixel[0] > 0)
+        };
+        let from = (0..first).rev().take(reach).take_while(is_ink).last().unwrap_or(first);
+        let to = (last + 1..).take(reach).take_while(is_ink).last().unwrap_or(last);
+        let places = (from..=to).map(move |across| place(axis, along, across));
+        (places.clone().map(|place| ink.contrast[place][0]).sum::<f32>(), places)
+    };
+    let cuts: Vec<_> = cuts.iter().map(widened).collect();
+    let usual = quantile(cuts.iter().map(|cut| cut.0), 0.4);
+    Patch::new(
+        cuts.into_iter().filter(|cut| cut.0 <= 1.8 * usual).flat_map(|cut| cut.1).map(Into::into).collect(),
+    )
 }

@@ -1,15 +1,13 @@
-//! Patches of ink: connected strokes, and the digits that are made of them.
+//! Patches of ink: connected strokes, and the glyphs that are made of them.
 
 use image::{GrayImage, Luma};
 use imageproc::region_labelling::{Connectivity, connected_components};
 
-use super::filters::{Image, above};
+use super::filters::Image;
 use super::ink::{Ink, full_contrast};
 
 pub const X: usize = 0;
 pub const Y: usize = 1;
-/// Distances are measured between about this many of a patch's pixels.
-const SAMPLED_PIXELS: usize = 300;
 
 #[derive(Clone)]
 pub struct Patch {
@@ -19,7 +17,7 @@ pub struct Patch {
     pub to: [u32; 2],
 }
 
-/// The connected parts of a mask, the largest first.
+/// The connected parts of a mask, the largest first. The pixels of each are in row-major order.
 pub fn connected(mask: &GrayImage) -> Vec<Patch> {
     // The library cannot label an image of one pixel.
     if mask.len() < 2 {
@@ -68,6 +66,10 @@ impl Patch {
         self.side(Y)
     }
 
+    pub fn longest_side(&self) -> f32 {
+        self.width().max(self.height())
+    }
+
     pub fn middle(&self, axis: usize) -> f32 {
         (self.from[axis] + self.to[axis]) as f32 / 2.0
     }
@@ -82,19 +84,6 @@ impl Patch {
         self.from[axis].max(other.from[axis]) as f32 - self.to[axis].min(other.to[axis]) as f32
     }
 
-    pub fn encloses(&self, other: &Self) -> bool {
-        [X, Y].iter().all(|&axis| self.from[axis] < other.from[axis] && other.to[axis] < self.to[axis])
-    }
-
-    /// Between their nearest pixels.
-    pub fn distance(&self, other: &Self) -> f32 {
-        let [own, others] = [self, other]
-            .map(|patch| patch.pixels.iter().step_by(patch.pixels.len().div_ceil(SAMPLED_PIXELS)));
-        let squared = |a: &[u32; 2], b: &[u32; 2]| a[X].abs_diff(b[X]).pow(2) + a[Y].abs_diff(b[Y]).pow(2);
-        let least = own.flat_map(|a| others.clone().map(move |b| squared(a, b))).min();
-        (least.unwrap_or(0) as f32).sqrt()
-    }
-
     /// The contrast in the middle of its strokes.
     pub fn pen(&self, ink: &Ink) -> f32 {
         full_contrast(self.pixels.iter().map(|&[x, y]| ink.contrast[(x, y)][0]))
@@ -104,21 +93,13 @@ impl Patch {
     pub fn cropped(&self, ink: &Ink) -> Image {
         let pen = self.pen(ink).max(f32::MIN_POSITIVE);
         let blank = ink.blank(pen);
-        self.painted(0, |x, y| ((ink.contrast[(x, y)][0] - blank) / (pen - blank)).clamp(0.0, 1.0))
+        self.painted(|x, y| ((ink.contrast[(x, y)][0] - blank) / (pen - blank)).clamp(0.0, 1.0))
     }
 
-    /// Whether it closes round some paper, as a 0 does.
-    pub fn has_loop(&self) -> bool {
-        let mut paper = above(&self.painted(1, |_, _| 1.0), 0.5);
-        image::imageops::invert(&mut paper);
-        let is_hole = |part: &Patch| part.from != [0, 0] && part.area() > 0.05 * self.width() * self.height();
-        connected(&paper).iter().any(is_hole)
-    }
-
-    pub fn painted(&self, margin: u32, value: impl Fn(u32, u32) -> f32) -> Image {
-        let mut image = Image::new(self.width() as u32 + 2 * margin, self.height() as u32 + 2 * margin);
+    pub fn painted(&self, value: impl Fn(u32, u32) -> f32) -> Image {
+        let mut image = Image::new(self.width() as u32, self.height() as u32);
         for &[x, y] in &self.pixels {
-            image[(x - self.from[X] + margin, y - self.from[Y] + margin)] = Luma([value(x, y)]);
+            image[(x - self.from[X], y - self.from[Y])] = Luma([value(x, y)]);
         }
         image
     }

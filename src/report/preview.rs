@@ -23,7 +23,7 @@ const LEFT_OUT: Rgb<u8> = Rgb([225, 30, 90]);
 pub struct Photo {
     pub image: RgbImage,
     pub page: Page,
-    /// For each digit, its class and whether that is uncertain.
+    /// For each glyph, its label and whether that is uncertain.
     pub answers: Vec<(String, bool)>,
     pub caption: String,
 }
@@ -77,7 +77,7 @@ fn panel(Photo { image, page, answers, caption }: &Photo, width: u32, height: u3
         .min(8.0);
     let scaled = |length: u32| ((length as f32 * scale) as u32).max(1);
     let mut marked = image.clone();
-    for &[x, y] in page.lines.iter().chain(page.marks.iter().flat_map(|mark| &mark.pixels)) {
+    for &[x, y] in page.lines.iter().chain(page.left_out.iter().flat_map(|mark| &mark.pixels)) {
         marked.get_pixel_mut_checked(x, y).into_iter().for_each(|pixel| *pixel = LEFT_OUT);
     }
     let marked = imageops::resize(&marked, scaled(image.width()), scaled(image.height()), imageops::Triangle);
@@ -98,10 +98,10 @@ fn panel(Photo { image, page, answers, caption }: &Photo, width: u32, height: u3
         }
         (x - 3, y - 3)
     };
-    for mark in &page.marks {
+    for mark in &page.left_out {
         outline(&mut panel, mark, LEFT_OUT);
     }
-    for (digit, (class, uncertain)) in page.digits.iter().zip(answers) {
+    for (digit, (class, uncertain)) in page.glyphs.iter().zip(answers) {
         let (colour, label) =
             if *uncertain { (UNCERTAIN, format!("{class}?")) } else { (SURE, class.clone()) };
         // On a crowded page, full-sized labels would hide the row above.

@@ -12,7 +12,7 @@ use super::reading::{self, check_sample};
 use super::reply::{Refusal, Reply};
 use crate::document::chart::encode_png;
 use crate::network::Model;
-use crate::pictures::file;
+use crate::pictures::{Page, file};
 use crate::report::pictures::grey;
 use crate::text::list;
 use crate::{Error, Result, data, files, runs};
@@ -95,10 +95,8 @@ impl Drawings {
         let show = |(folder, path): &(String, PathBuf)| -> Result<Value> {
             let (name, class) = (self.name(path), class_of(model, folder));
             let page = file::read(path).and_then(|bytes| opened.page(&name, &bytes));
-            let largest =
-                page.map(|page| page.digits.into_iter().max_by_key(|digit| digit.patch.pixels.len()));
-            let (pixels, is_readable) = match largest {
-                Ok(Some(digit)) => (digit.sample, true),
+            let (pixels, is_readable) = match page.map(Page::largest) {
+                Ok(Some(sample)) => (sample, true),
                 _ => (vec![0; model.network.pixels()], false),
             };
             let answer = opened.explainer.answers(pixels.clone())?.remove(0);

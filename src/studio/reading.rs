@@ -12,7 +12,7 @@ use super::reply::{picture, pictures};
 use crate::config::Prepare;
 use crate::eval::transcript::{self, Place, TextRow, Transcript};
 use crate::network::Model;
-use crate::pictures::{Page, file};
+use crate::pictures::{Page, Sign, file};
 use crate::report::activity;
 use crate::report::pictures::{grey, weights};
 use crate::scoring::predict::Answer;
@@ -56,7 +56,7 @@ impl Opened {
         // The name is not a path here, so it is only put in front of the message.
         let named = |why: Error| Error { cause: format!("{name}{}", why.cause), ..why };
         let picture = file::decode(Path::new(""), bytes).map_err(named)?;
-        Ok(self.model.preparation(Prepare::Auto).read(&picture.image, self.model.image_size()))
+        self.model.read_page(&picture.image, Prepare::Auto).map_err(|why| why.about(name))
     }
 
     /// Every row of a picture as text and as samples, and its first digit explained.
@@ -68,7 +68,7 @@ impl Opened {
         };
         let explained = self.explain(&first.sample)?;
         let mut notes: Vec<String> =
-            transcript::left_out(&page).iter().map(|remark| format!("It {remark}.")).collect();
+            transcript::remarks(&page).iter().map(|remark| format!("It {remark}.")).collect();
         if page.digits.len() > MOST_DIGITS {
             notes.push(format!(
                 "The first {MOST_DIGITS} of its {} digits are pictured.",
@@ -79,17 +79,20 @@ impl Opened {
             self.explainer.answers(page.digits.iter().flat_map(|digit| digit.sample.clone()).collect())?;
         let (transcript, places) =
             (Transcript { classes: &self.model.classes, answers: &answers }, transcript::places(&page, 1.0));
-        let pictured = |place: &Place| {
-            let caption = caption(&self.model, &answers[place.digit]);
-            let shown = sample(&self.model, &page.digits[place.digit].sample, caption);
-            shown.map(|sample| json!({ "sample": sample, "uncertain": transcript.is_uncertain(place) }))
+        let pictured = |place: &Place| match place.sign {
+            Sign::Digit(digit @ ..MOST_DIGITS) => {
+                let shown =
+                    sample(&self.model, &page.digits[digit].sample, caption(&self.model, &answers[digit]));
+                Some(
+                    shown.map(
+                        |sample| json!({ "sample": sample, "uncertain": transcript.is_uncertain(place) }),
+                    ),
+                )
+            }
+            _ => None,
         };
         let row = |(TextRow { text, uncertain }, places): (TextRow, &[Place])| {
-            let digits: Vec<Value> = places
-                .iter()
-                .filter(|place| place.digit < MOST_DIGITS)
-                .map(pictured)
-                .collect::<Result<_>>()?;
+            let digits: Vec<Value> = places.iter().filter_map(pictured).collect::<Result<_>>()?;
             Ok(json!({ "text": text, "uncertain": uncertain, "digits": digits }))
         };
         let rows = transcript.rows(&places).into_iter().zip(places.chunk_by(|a, b| a.row == b.row));

@@ -1,6 +1,7 @@
 //! Every reader, on files that are cut off and altered: an answer or an error, never a panic.
 
-use mnist_gpu::internal::{Data, MNIST_FILL, Preparation, load_state, picture};
+use mnist_gpu::internal::pictures::{Alphabet, MNIST_FILL, Preparation, file as picture};
+use mnist_gpu::internal::{Data, load_state};
 use mnist_gpu::{Config, Model};
 use mnist_gpu_kernels::reference::random::draw;
 use proptest::prelude::*;
@@ -94,7 +95,9 @@ fn picture_readers_never_panic() {
                 return;
             }
             if let Ok(picture) = picture::decode(&path, bytes) {
-                let page = Preparation::Digits { fill: MNIST_FILL }.read(&picture.image, [28, 28]);
+                let page = Preparation::Digits { fill: MNIST_FILL }
+                    .read(&picture.image, [28, 28], Alphabet::Digits)
+                    .unwrap();
                 assert!(page.digits.iter().all(|digit| digit.sample.len() == 784));
             }
         });
@@ -121,7 +124,7 @@ fn pictures_of_any_shape_are_read() {
             );
         }
         let size = [[28, 28], [1, 1], [1, 30], [5, 2]][below(6, 4) as usize];
-        let page = Preparation::Digits { fill: MNIST_FILL }.read(&canvas, size);
+        let page = Preparation::Digits { fill: MNIST_FILL }.read(&canvas, size, Alphabet::Digits).unwrap();
         assert!(page.digits.iter().all(|digit| digit.sample.len() == size[0] * size[1]), "{key}");
     }
 }

@@ -78,6 +78,8 @@ fn main() -> std::process::ExitCode {
         growth::TESTS,
         pictures::TESTS,
         pictures::pages::TESTS,
+        pictures::layouts::TESTS,
+        pictures::numbers::TESTS,
         pictures::preparation::TESTS,
         fuzz::TESTS,
         pages::TESTS,

@@ -21,9 +21,10 @@ pub fn check_folder(folder: &Path) -> Result<()> {
 /// A file's name has the number of the sample, the name of its source, and its position there.
 pub fn write(folder: &Path, readings: &Readings, set: &Dataset) -> Result<()> {
     let rows = readings.files.iter().flat_map(|file| file.rows().map(move |row| (file, row)));
-    for (sample, (file, row)) in rows.enumerate() {
+    let digits = rows.filter_map(|(file, row)| Some((file, row.class?, row)));
+    for (sample, (file, class, row)) in digits.enumerate() {
         let is_plain = row.label.chars().all(|letter| letter.is_alphanumeric() || "-_ ".contains(letter));
-        let class = if is_plain { row.label.into() } else { format!("class-{}", row.class) };
+        let class = if is_plain { row.label.into() } else { format!("class-{class}") };
         let source = file.input.path.file_stem().unwrap_or_default().to_string_lossy();
         let path = folder.join(class).join(format!("{:05}-{source}-{}.png", sample + 1, row.position));
         let ([height, width], mut png) = (set.size.map(|side| side as u32), Vec::new());

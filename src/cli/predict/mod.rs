@@ -178,7 +178,7 @@ fn write_preview(
         let answers = file.rows().map(|row| (row.label.into(), row.uncertain)).collect();
         Ok(Photo { image: picture.image, page, answers, caption: file.name().into() })
     };
-    let rows = readings.files.iter().flat_map(|file| file.rows());
+    let rows = readings.files.iter().flat_map(|file| file.rows()).filter(|row| row.class.is_some());
     let samples = rows.take(PREVIEWED_SAMPLES).enumerate().map(|(sample, row)| {
         (
             pictures::grey(set.image(sample), set.size),

@@ -5,6 +5,7 @@ use serde::{Serialize, Serializer};
 use crate::document::{Table, percent};
 use crate::eval::input::{Input, Layout};
 use crate::eval::transcript::{Place, Transcript};
+use crate::pictures::Sign;
 use crate::scoring::predict::Answer;
 
 pub struct Readings<'a> {
@@ -20,19 +21,23 @@ pub struct Reading<'a> {
 #[derive(Serialize)]
 pub struct Row<'a> {
     source: &'a str,
-    /// Which digit of the picture, in reading order, or which sample of the file; from 1.
+    /// Which glyph of the picture, in reading order, or which sample of the file; from 1.
     pub position: usize,
     row: Option<usize>,
     word: Option<usize>,
     #[serde(rename = "box")]
     bounds: Option<[u32; 4]>,
+    kind: &'static str,
+    /// `None` for a mark, which the model is not asked about.
     #[serde(skip)]
-    pub class: usize,
+    pub class: Option<usize>,
     pub label: &'a str,
     pub confidence: f64,
     pub uncertain: bool,
-    runner_up: &'a str,
-    runner_up_confidence: f64,
+    #[serde(skip)]
+    doubt: Option<String>,
+    runner_up: Option<&'a str>,
+    runner_up_confidence: Option<f64>,
     probabilities: &'a [f64],
 }
 
@@ -52,21 +57,29 @@ impl Reading<'_> {
 
     pub fn rows(&self) -> impl Iterator<Item = Row<'_>> {
         let Transcript { classes, answers } = self.transcript;
-        answers.iter().enumerate().map(move |(sample, answer)| {
-            let place = self.places().map(|places| &places[sample]);
+        (0..self.places().map_or(answers.len(), <[Place]>::len)).map(move |nth| {
+            let place = self.places().map(|places| &places[nth]);
+            let sign = place.map_or(Sign::Digit(nth), |place| place.sign);
+            let (kind, answer, confidence) = match sign {
+                Sign::Digit(digit) => ("digit", Some(&answers[digit]), answers[digit].confidence),
+                Sign::Mark(_, chance) => ("mark", None, chance.into()),
+            };
             Row {
                 source: &self.source,
-                position: sample + 1,
+                position: nth + 1,
                 row: place.map(|place| place.row),
                 word: place.map(|place| place.word),
                 bounds: place.map(|place| place.bounds),
-                class: answer.class,
-                label: &classes[answer.class],
-                confidence: answer.confidence,
-                uncertain: place.map_or(answer.is_weak(), |place| self.transcript.is_uncertain(place)),
-                runner_up: &classes[answer.runner_up],
-                runner_up_confidence: answer.runner_up_confidence,
-                probabilities: &answer.probabilities,
+                kind,
+                class: answer.map(|answer| answer.class),
+                label: self.transcript.label(sign),
+                confidence,
+                uncertain: place
+                    .map_or_else(|| answers[nth].is_weak(), |place| self.transcript.is_uncertain(place)),
+                doubt: place.and_then(|place| self.transcript.doubt(place)),
+                runner_up: answer.map(|answer| classes[answer.runner_up].as_str()),
+                runner_up_confidence: answer.map(|answer| answer.runner_up_confidence),
+                probabilities: answer.map_or(&[], |answer| &answer.probabilities),
             }
         })
     }
@@ -133,9 +146,12 @@ impl<'a> Readings<'a> {
                     row.row.filter(|_| has_rows).map_or(String::new(), |row| row.to_string()),
                     row.label.into(),
                     percent(row.confidence),
-                    row.runner_up.into(),
-                    percent(row.runner_up_confidence),
-                    if row.uncertain { "uncertain" } else { "" }.into(),
+                    row.runner_up.unwrap_or_default().into(),
+                    row.runner_up_confidence.map(percent).unwrap_or_default(),
+                    match row.doubt {
+                        Some(cause) => format!("uncertain: {cause}"),
+                        None => if row.uncertain { "uncertain" } else { "" }.into(),
+                    },
                 ]
             })
         });

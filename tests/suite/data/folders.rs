@@ -3,7 +3,8 @@
 use std::io::Write;
 
 use mnist_gpu::LabelCase;
-use mnist_gpu::internal::{Dataset, Preparation};
+use mnist_gpu::internal::Dataset;
+use mnist_gpu::internal::pictures::Preparation;
 
 use super::{assert_refused, assert_told, load, load_with};
 use crate::support::{MNIST, Sandbox, patterns, png};

@@ -1,5 +1,7 @@
 //! Photos and drawings of digits.
 
+pub mod layouts;
+pub mod numbers;
 pub mod pages;
 pub mod preparation;
 
@@ -106,6 +108,13 @@ fn reading(path: &std::path::Path) -> String {
         |error| error.to_string(),
         |digits| digits.into_iter().map(|digit| digit.label).collect(),
     )
+}
+
+/// With `/` between the rows.
+fn text_of(path: &std::path::Path) -> String {
+    let joined =
+        |rows: Vec<mnist_gpu::TextRow>| rows.into_iter().map(|row| row.text).collect::<Vec<_>>().join("/");
+    MODEL.read_text(path).map_or_else(|error| error.to_string(), joined)
 }
 
 /// `MNIST_GPU_TEST_KEEP` names a folder to copy the files to, for looking at.

@@ -2,7 +2,7 @@
 
 use image::imageops::{self, FilterType};
 use image::{GrayImage, Luma, Rgb, RgbImage};
-use imageproc::drawing::{draw_filled_circle_mut, draw_filled_rect_mut, draw_hollow_rect_mut};
+use imageproc::drawing::{draw_filled_rect_mut, draw_hollow_rect_mut};
 use imageproc::geometric_transformations::{Border, Interpolation, Projection, warp_into};
 use imageproc::rect::Rect;
 use mnist_gpu_kernels::reference::random::symmetric;
@@ -13,16 +13,16 @@ use crate::support::{Ran, Sandbox};
 
 crate::tests! {
     Nothing: rows_are_read_in_order, the_sheet_is_found_on_a_desk, lines_edges_and_frames_are_removed, uneven_and_broken_digits_are_read,
-        touching_digits_are_parted_and_marked, ink_that_is_left_out_is_mentioned, a_weak_answer_is_marked, cut_off_and_damaged_pictures_are_errors,
-        a_submission_has_the_files_names_in_natural_order, crops_are_what_the_model_saw;
+        a_doodle_is_uncertain, cut_off_and_damaged_pictures_are_errors,
+        a_submission_has_the_files_names_in_natural_order;
 }
 
-const INK: Luma<u8> = Luma([255]);
+pub const INK: Luma<u8> = Luma([255]);
 /// Clearly written test samples, by their digit.
 const CLEAR: [usize; 10] = [10, 5, 35, 30, 6, 102, 21, 0, 128, 58];
 
 /// Writes a digit in a square of this side, whose middle 20 28ths it fills.
-fn write(canvas: &mut GrayImage, digit: char, side: u32, [x, y]: [u32; 2]) {
+pub fn write(canvas: &mut GrayImage, digit: char, side: u32, [x, y]: [u32; 2]) {
     let (sample, label) = test_digit(CLEAR[digit.to_digit(10).unwrap() as usize]);
     assert_eq!(label, digit.to_string());
     for (across, down, ink) in
@@ -34,7 +34,7 @@ fn write(canvas: &mut GrayImage, digit: char, side: u32, [x, y]: [u32; 2]) {
 }
 
 /// Rows that sink a little to the right.
-fn page(rows: &[&str]) -> GrayImage {
+pub fn page(rows: &[&str]) -> GrayImage {
     let mut canvas = GrayImage::new(720, 130 + 110 * rows.len() as u32);
     for (text, row) in rows.iter().zip(0..) {
         for (digit, place) in text.chars().zip(0..).filter(|(digit, _)| *digit != ' ') {
@@ -44,7 +44,7 @@ fn page(rows: &[&str]) -> GrayImage {
     canvas
 }
 
-fn predict(picture: &RgbImage, flags: &str) -> (Sandbox, Ran) {
+pub fn predict(picture: &RgbImage, flags: &str) -> (Sandbox, Ran) {
     let sandbox = Sandbox::new();
     MODEL.save(sandbox.path("model.safetensors")).unwrap();
     sandbox.write("page.jpg", jpeg(picture, None));
@@ -52,12 +52,12 @@ fn predict(picture: &RgbImage, flags: &str) -> (Sandbox, Ran) {
     (sandbox, ran)
 }
 
-fn digits_in(picture: &RgbImage) -> Vec<Value> {
+pub fn digits_in(picture: &RgbImage) -> Vec<Value> {
     predict(picture, "--json").1.json().as_array().unwrap().clone()
 }
 
 /// With `/` between the rows.
-fn text(digits: &[Value]) -> String {
+pub fn text(digits: &[Value]) -> String {
     let row = |row: &[Value]| row.iter().map(|digit| digit["label"].as_str().unwrap()).collect::<String>();
     digits.chunk_by(|a, b| a["row"] == b["row"]).map(row).collect::<Vec<_>>().join("/")
 }
@@ -74,12 +74,7 @@ fn rows_are_read_in_order() {
         digits[6]
     );
 
-    let words: Vec<_> = digits[8..].iter().map(|digit| digit["word"].as_u64().unwrap()).collect();
-    assert_eq!(words, [1, 1, 1, 2, 2]);
-
     let (sandbox, ran) = predict(&photo, "--preview seen.png");
-    let rows = MODEL.read_text(sandbox.path("page.jpg")).unwrap();
-    assert_eq!(rows.iter().map(|row| row.text.as_str()).collect::<Vec<_>>(), ["314159", "26", "870 45"]);
     assert!(ran.stdout.ends_with("\n  314159\n  26\n  870 45\n"), "{}", ran.stdout);
     let preview = image::open(sandbox.path("seen.png")).unwrap().into_rgb8();
     assert!(preview.pixels().filter(|pixel| pixel.0 == [70, 200, 140]).count() > 13 * 400);
@@ -134,40 +129,8 @@ fn uneven_and_broken_digits_are_read() {
     assert_eq!(text(&digits_in(&photographed(&ink, 4))), "7024");
 }
 
-fn touching_digits_are_parted_and_marked() {
-    let mut ink = page(&["2   6"]);
-    write(&mut ink, '3', 98, [190, 55]);
-    write(&mut ink, '0', 98, [240, 55]);
-    let digits = digits_in(&photographed(&ink, 5));
-    assert_eq!(text(&digits), "2306");
-    assert_eq!(
-        digits.iter().map(|digit| digit["uncertain"] == true).collect::<Vec<_>>(),
-        [false, true, true, false]
-    );
-}
-
-fn ink_that_is_left_out_is_mentioned() {
-    let mut ink = page(&[" 61418"]);
-    assert!(!predict(&photographed(&ink, 6), "").1.stderr.contains("left out"));
-    draw_filled_circle_mut(&mut ink, (445, 145), 6, INK);
-    draw_filled_rect_mut(&mut ink, Rect::at(95, 100).of_size(42, 7), INK);
-    let (sandbox, ran) = predict(&photographed(&ink, 6), "-q --preview seen.png");
-    assert!(
-        ran.stdout.contains("reads 61418") && ran.stderr.contains("left out: 2 marks"),
-        "{}{}",
-        ran.stdout,
-        ran.stderr
-    );
-    let preview = image::open(sandbox.path("seen.png")).unwrap().into_rgb8();
-    assert!(preview.pixels().filter(|pixel| pixel.0 == [225, 30, 90]).count() > 400);
-    sandbox.succeeds("predict model.safetensors page.jpg --csv out.csv");
-    assert_eq!(sandbox.text("out.csv"), "ImageId,Label,Uncertain\npage.jpg,61418,true\n");
-}
-
-/// A network can be sure of any one doodle, so this draws several grids.
-fn a_weak_answer_is_marked() {
-    let mut weak = 0;
-    for (bars, rungs) in (2..5).flat_map(|bars| (2..6).map(move |rungs| (bars, rungs))) {
+fn a_doodle_is_uncertain() {
+    for (bars, rungs) in [(2, 4), (3, 3), (4, 2), (4, 5)] {
         let mut doodle = GrayImage::new(300, 300);
         for bar in 0..bars {
             let left = 90 + 100 * bar / (bars - 1);
@@ -177,14 +140,9 @@ fn a_weak_answer_is_marked() {
             let top = 90 + 100 * rung / (rungs - 1);
             draw_filled_rect_mut(&mut doodle, Rect::at(80, top).of_size(130, 9), INK);
         }
-        let photo = photographed(&doodle, 7);
-        let answer = &digits_in(&photo)[0];
-        if answer["confidence"].as_f64().unwrap() < 0.8 {
-            weak += 1;
-            assert!(answer["uncertain"] == true && predict(&photo, "").1.stdout.contains("uncertain"));
-        }
+        let read = digits_in(&photographed(&doodle, 7));
+        assert!(read.iter().any(|digit| digit["uncertain"] == true), "{bars} by {rungs}: {read:?}");
     }
-    assert!(weak > 0, "the network was sure of every doodle");
 }
 
 fn cut_off_and_damaged_pictures_are_errors() {
@@ -201,22 +159,6 @@ fn cut_off_and_damaged_pictures_are_errors() {
         1,
         &["half.png is a damaged picture", "Fetch it again"],
     );
-}
-
-fn crops_are_what_the_model_saw() {
-    let (sandbox, ran) = predict(&photographed(&page(&["372"]), 7), "--crops crops --json");
-    for (nth, name) in ["3/00001-page-1", "7/00002-page-2", "2/00003-page-3"].iter().enumerate() {
-        let crop = image::open(sandbox.path(&format!("crops/{name}.png"))).unwrap().into_luma8();
-        let (own, wanted) = (MODEL.predict(&crop).unwrap().remove(0), &ran.json()[nth]["probabilities"]);
-        assert!(
-            own.probabilities
-                .iter()
-                .enumerate()
-                .all(|(class, own)| (own - wanted[class].as_f64().unwrap()).abs() < 1e-5)
-        );
-    }
-    sandbox.fails("predict model.safetensors page.jpg --crops crops", 2, &["crops exists"]);
-    assert!(sandbox.succeeds("export model.safetensors model.onnx").stderr.contains("predict --crops"));
 }
 
 fn a_submission_has_the_files_names_in_natural_order() {
