@@ -7,10 +7,10 @@ use mnist_gpu_kernels::batch::{Recipe, Recipes, Samples, Window, gather};
 use mnist_gpu_kernels::random::host::dropout_factor;
 use mnist_gpu_kernels::{Element, activation, padded};
 
-use super::sample::write_input;
 use crate::Result;
 use crate::data::Dataset;
 use crate::device::{Accelerator, BurnRuntime, Device, tensor_over, with_accelerator};
+use crate::engine::sample::write_input;
 use crate::engine::sets::Uploads;
 
 pub trait Feed: Sync {

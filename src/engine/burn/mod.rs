@@ -6,7 +6,6 @@
 mod feed;
 mod operations;
 mod optimizer;
-pub mod sample;
 
 use std::ops::Range;
 
