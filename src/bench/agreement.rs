@@ -1,10 +1,10 @@
-//! Holds an engine against the CPU backend: logits, every gradient, and the first steps' losses.
+//! Holds an engine against stock Burn on the CPU: logits, every gradient, and the first steps' losses.
 
 use mnist_gpu_kernels::relative_error;
 use serde::Serialize;
 
 use crate::Result;
-use crate::config::{Activation, Arithmetic, Config, ConvLayer, Optimizer, Schedule};
+use crate::config::{Activation, Arithmetic, Config, ConvLayer, Engine as Kind, Optimizer, Schedule};
 use crate::device::{Device, Mode};
 use crate::engine::{self, Engine, Plan, Sets, Start, State, Tally};
 use crate::network::{Network, Tensors};
@@ -143,7 +143,7 @@ impl<'a> Reference<'a> {
         Ok(Self {
             plan,
             sets,
-            evidence: Evidence::gather(&cpu, cpu.scoring_mode(None)?, plan, sets)?,
+            evidence: Evidence::gather(&cpu, cpu.scoring_mode(Some(Kind::Stock))?, plan, sets)?,
             smooth: None,
         })
     }
@@ -155,7 +155,8 @@ impl<'a> Reference<'a> {
             && (self.plan.network.activation() == Some(Activation::Relu) || has_pools(&self.plan.network))
         {
             let cpu = Device::cpu();
-            let on_cpu = || smooth_gradients(&cpu, cpu.scoring_mode(None)?, self.plan, self.sets);
+            let on_cpu =
+                || smooth_gradients(&cpu, cpu.scoring_mode(Some(Kind::Stock))?, self.plan, self.sets);
             let wanted = self.smooth.take().map_or_else(on_cpu, Ok)?;
             let got = smooth_gradients(device, mode, self.plan, self.sets)?;
             agreement.smooth_gradient_error = Some(gradient_error(&got, self.smooth.insert(wanted)));

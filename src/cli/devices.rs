@@ -27,7 +27,7 @@ fn features(device: &Device) -> Vec<String> {
         .free_memory()
         .map(|room| format!("{:.1} GiB of memory free", room.bytes as f64 / f64::from(1 << 30)));
     let Some(can) = device.capabilities() else {
-        return ["the stock engine, in f32".into()].into_iter().chain(memory).collect();
+        return ["the fused and stock engines, in f32".into()].into_iter().chain(memory).collect();
     };
     let cores: Vec<&str> = [(can.tensor_cores.bf16, "bf16"), (can.tensor_cores.f16, "f16")]
         .into_iter()

@@ -139,7 +139,7 @@ choice! {
 choice! {
     /// What runs a training step.
     Engine {
-        /// Our kernels alone
+        /// Our own kernels, or on the CPU our own passes
         #[default]
         Fused,
         /// Burn's autodiff and optimizer over our kernels

@@ -108,7 +108,7 @@ pub struct Config {
     pub backend: Backend,
     /// Which device of that backend.
     pub device: Option<usize>,
-    /// What runs a step; `None` is `Fused` on a GPU and `Stock` on the CPU.
+    /// What runs a step; `None` is `Fused`.
     pub engine: Option<Engine>,
     /// The type of the matrix products' operands.
     pub precision: Precision,

@@ -104,7 +104,7 @@ pub struct DeviceFlags {
     /// Which device of that backend, as `devices` numbers them [default: 0]
     #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub device: Option<usize>,
-    /// What runs the network [default: fused on a GPU, stock on the CPU]
+    /// What runs the network [default: fused]
     #[arg(long)]
     pub engine: Option<Engine>,
     /// The type of the matrix products' operands

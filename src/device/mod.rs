@@ -165,14 +165,14 @@ impl Device {
             backend: Backend::Cpu,
             index: 0,
             name,
-            api: "Burn Flex".into(),
+            api: std::env::consts::ARCH.into(),
             software: false,
             shares_host_memory: true,
             runtime: Runtime::Cpu,
         }
     }
 
-    /// What our kernels may use here; nothing on the CPU, where they do not run.
+    /// What our GPU kernels may use here. The CPU does not run them.
     pub fn capabilities(&self) -> Option<&Capabilities> {
         with_accelerator!(self, accelerator => Some(&accelerator.gpu.can), cpu => None)
     }
@@ -235,8 +235,8 @@ impl Device {
     /// Settles the defaults, and refuses what this device cannot do.
     pub fn mode(&self, engine: Option<Engine>, precision: Precision) -> Result<Mode> {
         let can = self.capabilities();
-        let engine = engine.unwrap_or(if can.is_some() { Engine::Fused } else { Engine::Stock });
-        if can.is_none() && engine != Engine::Stock {
+        let engine = engine.unwrap_or_default();
+        if can.is_none() && engine == Engine::Autodiff {
             return Err(Error::new(format!("the {engine} engine runs GPU kernels, and this is the CPU"))
                 .fix("Leave out --engine, or choose a GPU with --backend."));
         }

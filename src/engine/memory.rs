@@ -45,8 +45,11 @@ pub fn check_group(device: &Device, mode: Mode, plan: &Plan, models: usize) -> R
             Err(Error::new(format!("{models} models of {} do not fit {} at once", plan.network, device.name))
                 .fix("Lower --models."))
         }
-        None => Err(Error::usage(format!("the {} engine trains one model at a time", mode.engine))
-            .fix("Leave out --models, or use the fused engine on a GPU.")),
+        None => Err(Error::usage(format!(
+            "on {}, the {} engine trains one model at a time",
+            device.backend, mode.engine
+        ))
+        .fix("Leave out --models, or use the fused engine on a GPU.")),
     }
 }
 
@@ -55,9 +58,10 @@ pub fn check_fit(device: &Device, mode: Mode, plan: &Plan) -> Result<()> {
     let state = plan.network.parameter_count() as u64 * 20;
     let rows = if device.capabilities().is_some() { padded(plan.batch) } else { plan.batch };
     let activations = (rows * plan.network.activation_count()) as u64 * 12;
-    // A GPU also holds the samples, and the CPU gradients for each slice of the batch.
+    // A GPU also holds the samples, and stock Burn on the CPU has gradients for each slice of the batch.
     let besides = match device.capabilities() {
         Some(_) => plan.samples * plan.network.pixels(),
+        None if mode.engine == Engine::Fused => 0,
         None => (burn::cpu_slices(plan) - 1) * plan.network.parameter_count() * 4,
     };
     // The host holds the state twice over while it writes a checkpoint.

@@ -1,6 +1,7 @@
 //! Engines advance a network by steps. They share a [`Plan`], so they can be held against each other.
 
 mod burn;
+mod cpu;
 mod fused;
 mod group;
 mod memory;
@@ -28,7 +29,7 @@ pub use tally::Tally;
 use crate::Result;
 use crate::config::Engine as Kind;
 use crate::data::Dataset;
-use crate::device::{Device, Mode, needs_gpu, with_accelerator};
+use crate::device::{Device, Mode, with_accelerator};
 use crate::network::{BurnModel, Model, Network, Tensors};
 use sets::Uploads;
 
@@ -100,6 +101,10 @@ fn build(
     sets: &Sets,
     start: Start,
 ) -> Result<Box<dyn Engine>> {
+    let plan = &start.plans()[0];
+    if device.capabilities().is_none() || mode.engine != Kind::Fused {
+        check_group(device, mode, plan, start.plans().len())?;
+    }
     let mut engine: Box<dyn Engine> = match mode.engine {
         Kind::Autodiff | Kind::Stock => Box::new(burn::Burn::new(device, uploads, mode, sets, start)?),
         Kind::Fused => {
@@ -107,7 +112,7 @@ fn build(
             with_accelerator!(
                 device,
                 on => Box::new(fused::Fused::new(on, uploads, mode.element, sets, start)?),
-                cpu => return needs_gpu()
+                cpu => Box::new(cpu::Cpu::new(plan, sets))
             )
         }
     };
@@ -140,7 +145,7 @@ pub fn predictor(device: &Device, mode: Mode, model: &Model, samples: usize) -> 
             with_accelerator!(
                 device,
                 on => Box::new(fused::Scorer::new(&on.gpu, mode.element, model, samples)?),
-                cpu => return needs_gpu()
+                cpu => Box::new(cpu::Scorer(model.clone()))
             )
         }
     })

@@ -181,7 +181,7 @@ fn divergence_stops_the_run() {
 
 fn what_the_cpu_cannot_do_is_refused() {
     let sandbox = Sandbox::with_data();
-    sandbox.fails(&format!("train {TINY} --backend cpu --engine fused"), 1, &["fused", "--engine"]);
+    sandbox.fails(&format!("train {TINY} --backend cpu --engine autodiff"), 1, &["autodiff", "--engine"]);
     sandbox.fails(
         &format!("train {TINY} --backend cpu --precision mixed"),
         1,

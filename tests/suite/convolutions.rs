@@ -2,7 +2,7 @@
 
 use burn::tensor::{Tensor, TensorData};
 use mnist_gpu::ConvLayer::{Filters, Pool};
-use mnist_gpu::internal::{Accumulation, Dataset, Start, start};
+use mnist_gpu::internal::{Accumulation, Dataset, Device, Start, start};
 use mnist_gpu::{
     Activation, Augment, Backend, Config, ConvLayer, Engine, Model, Optimizer, Precision, Preset,
 };
@@ -16,7 +16,7 @@ use crate::support::{MNIST, Sandbox, TINY, assert_close, csv, gpu, patterns};
 
 crate::tests! {
     Nothing: every_command_takes_them, a_network_that_cannot_be_built_is_refused, a_sweep_holds_an_mlp_against_a_cnn,
-        the_library_hands_them_to_burn, damaged_checkpoints_are_refused;
+        the_library_hands_them_to_burn, damaged_checkpoints_are_refused, fused_matches_stock_on_the_cpu;
     Gpu: fused_matches_stock, ties_in_pooling_go_as_in_burn, micro_batches_add_up_in_order_or_not, burns_engines_match_the_cpu,
         the_module_shows_the_fused_weights, a_gpu_trains_scores_and_times_them;
     TensorCores: mixed_precision_agrees;
@@ -38,20 +38,34 @@ fn set() -> Dataset {
 }
 
 fn fused_matches_stock() {
-    assert_matches_the_cpu(&config(&[Filters(5), Pool, Filters(19), Pool], |c| c.dropout = 0.2), &set());
+    fused_matches_stock_on(&gpu().unwrap());
+}
+
+fn fused_matches_stock_on_the_cpu() {
+    let cpu = Device::cpu();
+    fused_matches_stock_on(&cpu);
+    ties_in_pooling_go_as_in_burn_on(&cpu);
+    let sliced = |c: &mut Config| (c.kernel, c.batch_size, c.accumulate, c.deterministic) = (7, 64, 2, true);
+    assert_matches_the_cpu_on(&cpu, &config(&[Filters(3), Pool, Pool, Filters(4)], sliced), &set());
+}
+
+fn fused_matches_stock_on(device: &Device) {
+    let check = |config: Config, set: Dataset| assert_matches_the_cpu_on(device, &config, &set);
+    check(config(&[Filters(5), Pool, Filters(19), Pool], |c| c.dropout = 0.2), set());
     let gelu = |c: &mut Config| (c.activation, c.hidden, c.kernel) = (Activation::Gelu, vec![], 5);
-    assert_matches_the_cpu(&config(&[Filters(3), Filters(5), Pool, Pool], gelu), &set());
+    check(config(&[Filters(3), Filters(5), Pool, Pool], gelu), set());
     let textbook =
         |c: &mut Config| (c.activation, c.optimizer, c.lr) = (Activation::Sigmoid, Optimizer::Sgd, 0.1);
-    assert_matches_the_cpu(&config(&[Filters(5), Pool, Filters(3)], textbook), &patterns(130, [6, 5], 19));
-    assert_matches_the_cpu(
-        &config(&[Filters(1)], |c| (c.activation, c.kernel) = (Activation::Tanh, 1)),
-        &set(),
-    );
+    check(config(&[Filters(5), Pool, Filters(3)], textbook), patterns(130, [6, 5], 19));
+    check(config(&[Filters(1)], |c| (c.activation, c.kernel) = (Activation::Tanh, 1)), set());
+}
+
+fn ties_in_pooling_go_as_in_burn() {
+    ties_in_pooling_go_as_in_burn_on(&gpu().unwrap());
 }
 
 /// On a plain background all four sums of a window are equal, and the corner that wins decides where the delta goes.
-fn ties_in_pooling_go_as_in_burn() {
+fn ties_in_pooling_go_as_in_burn_on(device: &Device) {
     let mut set = patterns(130, [10, 12], 4);
     let is_ink = |at: usize| at % 12 < 3 && at / 12 % 10 < 4;
     set.pixels = set
@@ -62,7 +76,7 @@ fn ties_in_pooling_go_as_in_burn() {
         .collect::<Vec<_>>()
         .into();
     let undistorted = |c: &mut Config| (c.augment, c.activation) = (Augment::None, Activation::Tanh);
-    assert_matches_the_cpu(&config(&[Filters(3), Filters(5), Pool], undistorted), &set);
+    assert_matches_the_cpu_on(device, &config(&[Filters(3), Filters(5), Pool], undistorted), &set);
 }
 
 fn micro_batches_add_up_in_order_or_not() {

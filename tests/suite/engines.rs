@@ -12,7 +12,8 @@ use mnist_gpu_kernels::reference::batch;
 use crate::support::{MNIST, Ran, Sandbox, assert_close, gpu, patterns};
 
 crate::tests! {
-    Nothing: a_wrong_result_does_not_agree, schedules_warm_up_and_decay, the_cpus_inputs_match_f64, slices_and_blocks_on_the_cpu_change_nothing;
+    Nothing: a_wrong_result_does_not_agree, schedules_warm_up_and_decay, the_cpus_inputs_match_f64, slices_and_blocks_on_the_cpu_change_nothing,
+        fused_matches_stock_on_the_cpu;
     Gpu: fused_matches_stock_for_each_optimizer_and_activation, fused_matches_stock_on_odd_batches_and_networks,
         autodiff_and_stock_on_the_gpu_match_the_cpu, ordered_micro_batches_match_one_batch, masks_and_distortions_change_from_step_to_step,
         the_default_model_agrees_with_dropout_and_distortions, a_set_past_the_buffer_limit_trains_the_same, eight_buffers_a_kernel_are_enough,
@@ -91,9 +92,14 @@ pub fn assert_matches_the_cpu(config: &Config, set: &Dataset) {
 #[track_caller]
 pub fn assert_matches_the_cpu_on(device: &Device, config: &Config, set: &Dataset) {
     let tolerance = assert_agrees_on(device, config, set).tolerance;
-    let mut on_cpu = config.clone();
-    (on_cpu.engine, on_cpu.precision) = (None, Precision::F32);
-    assert_same(&train(device, config, set, 20), &train(&Device::cpu(), &on_cpu, set, 20), tolerance, config);
+    assert_same(&train(device, config, set, 20), &reference(config, set, 20), tolerance, config);
+}
+
+/// What stock Burn trains on the CPU.
+fn reference(config: &Config, set: &Dataset, steps: usize) -> Trained {
+    let mut stock = config.clone();
+    (stock.engine, stock.precision) = (Some(Engine::Stock), Precision::F32);
+    train(&Device::cpu(), &stock, set, steps)
 }
 
 /// 230 samples leave a short last batch.
@@ -102,24 +108,39 @@ pub fn small_set() -> Dataset {
 }
 
 fn fused_matches_stock_for_each_optimizer_and_activation() {
+    each_optimizer_and_activation_matches_on(&gpu().unwrap());
+}
+
+fn fused_matches_stock_on_odd_batches_and_networks() {
+    odd_batches_and_networks_match_on(&gpu().unwrap());
+}
+
+fn fused_matches_stock_on_the_cpu() {
+    let cpu = Device::cpu();
+    each_optimizer_and_activation_matches_on(&cpu);
+    odd_batches_and_networks_match_on(&cpu);
+    let all = patterns(900, [7, 9], 10);
+    let unequal = all.select((0..900).filter(|&sample| sample < 60 || all.labels[sample] < 2));
+    let balanced = config(|c| (c.balance, c.batch_size, c.accumulate, c.dropout) = (true, 70, 2, 0.2));
+    assert_matches_the_cpu_on(&cpu, &balanced, &unequal);
+}
+
+fn each_optimizer_and_activation_matches_on(device: &Device) {
     for (optimizer, lr) in [(Optimizer::AdamW, 2e-3), (Optimizer::Sgd, 0.05)] {
         for activation in [Activation::Relu, Activation::Gelu, Activation::Tanh, Activation::Sigmoid] {
-            assert_matches_the_cpu(
-                &config(|c| (c.optimizer, c.lr, c.activation, c.dropout) = (optimizer, lr, activation, 0.2)),
-                &small_set(),
-            );
+            let config =
+                config(|c| (c.optimizer, c.lr, c.activation, c.dropout) = (optimizer, lr, activation, 0.2));
+            assert_matches_the_cpu_on(device, &config, &small_set());
         }
     }
 }
 
-fn fused_matches_stock_on_odd_batches_and_networks() {
-    assert_matches_the_cpu(&config(|c| (c.batch_size, c.schedule) = (1, Schedule::Constant)), &small_set());
-    assert_matches_the_cpu(&config(|c| (c.hidden, c.augment) = (vec![], Augment::Elastic)), &small_set());
-    assert_matches_the_cpu(
-        &config(|c| (c.hidden, c.schedule) = (vec![65, 1, 7], Schedule::Cosine)),
-        &small_set(),
-    );
-    assert_matches_the_cpu(&config(|c| c.hidden = vec![19]), &patterns(130, [32, 32], 62));
+fn odd_batches_and_networks_match_on(device: &Device) {
+    let check = |config: Config, set: Dataset| assert_matches_the_cpu_on(device, &config, &set);
+    check(config(|c| (c.batch_size, c.schedule) = (1, Schedule::Constant)), small_set());
+    check(config(|c| (c.hidden, c.augment) = (vec![], Augment::Elastic)), small_set());
+    check(config(|c| (c.hidden, c.schedule) = (vec![65, 1, 7], Schedule::Cosine)), small_set());
+    check(config(|c| c.hidden = vec![19]), patterns(130, [32, 32], 62));
 }
 
 fn autodiff_and_stock_on_the_gpu_match_the_cpu() {
@@ -241,12 +262,15 @@ fn the_cpus_inputs_match_f64() {
 /// Four slices and several blocks of the optimizer on any machine, against one slice of one
 /// micro-batch after another; and the same bits with any number of threads.
 fn slices_and_blocks_on_the_cpu_change_nothing() {
-    for optimizer in [Optimizer::AdamW, Optimizer::Sgd] {
+    let cases =
+        [Engine::Fused, Engine::Stock].map(|engine| [(engine, Optimizer::AdamW), (engine, Optimizer::Sgd)]);
+    for (engine, optimizer) in cases.concat() {
         let run = |threads, batch_size, accumulate| {
             let config = config(|c| {
                 (c.hidden, c.optimizer, c.activation, c.dropout) =
                     (vec![700, 130], optimizer, Activation::Tanh, 0.2);
                 (c.batch_size, c.accumulate, c.deterministic) = (batch_size, accumulate, true);
+                c.engine = Some(engine);
             });
             let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
             (pool.install(|| train(&Device::cpu(), &config, &small_set(), 6)), config)
@@ -264,7 +288,7 @@ fn micro_batches_match_one_batch(deterministic: bool, wanted: Accumulation) {
     let (got, one) = (train(&device, &parts, &small_set(), 20), train(&device, &whole, &small_set(), 20));
     assert_eq!((got.accumulation, one.accumulation), (wanted, Accumulation::None));
     assert_same(&got, &one, 1e-4, &parts);
-    assert_same(&train(&Device::cpu(), &parts, &small_set(), 20), &one, 1e-4, &parts);
+    assert_same(&reference(&parts, &small_set(), 20), &one, 1e-4, &parts);
 }
 
 fn ordered_micro_batches_match_one_batch() {
@@ -283,7 +307,7 @@ fn a_large_batch_is_sliced_and_summed_atomically() {
         });
         let got = train(&gpu().unwrap(), &config, &set, 4);
         assert_eq!(got.accumulation, wanted);
-        assert_same(&got, &train(&Device::cpu(), &config, &set, 4), 1e-4, &config);
+        assert_same(&got, &reference(&config, &set, 4), 1e-4, &config);
     }
 }
 

@@ -113,7 +113,7 @@ pub(super) fn document(rows: &[Row], plan: &Plan, notes: Vec<String>) -> Documen
     blocks.extend(build::caveat(through_burn.map(|row| row.backend)).map(Block::Text));
     blocks.extend(charts(rows));
     blocks.extend([
-        Block::Heading("Agreement with the CPU backend".into()),
+        Block::Heading("Agreement with stock Burn on the CPU".into()),
         Block::Table(agreement(rows)),
         Block::Text(format!(
             "Errors are ‖got − reference‖ / ‖reference‖; for gradients, of the worst tensor. Rounding can flip a ReLU, which changes a gradient by far more than the rounding itself. So gradients over the tolerance pass only if they are within {FLIPPED_RELU_TOLERANCE}, and within the tolerance when GELU replaces ReLU."

@@ -23,17 +23,12 @@ use feed::{Feed, feed};
 use operations::Operations;
 use optimizer::{Moments, Optimizer};
 
-/// A thinner slice would spend its time reading weights and writing gradients.
-const THINNEST_SLICE: usize = 32;
 /// Each slice has gradients of its own, and together they stay within this many numbers.
 const MOST_GRADIENT_VALUES: usize = 128 << 20;
-/// `--deterministic` must give the same sums with any number of cores.
-const DETERMINISTIC_SLICES: usize = 4;
 
-/// The slices of a batch that the CPU works on at once.
+/// The number of slices of a batch that the CPU works on at once.
 pub fn cpu_slices(plan: &Plan) -> usize {
-    let wanted = if plan.config.deterministic { DETERMINISTIC_SLICES } else { rayon::current_num_threads() };
-    wanted.min(plan.batch / THINNEST_SLICE).min(MOST_GRADIENT_VALUES / plan.network.parameter_count()).max(1)
+    super::cpu::slices(plan).min(MOST_GRADIENT_VALUES / plan.network.parameter_count()).max(1)
 }
 
 /// Burn frees and allocates its tensors at every step. glibc gives freed memory back to the system,
@@ -77,7 +72,6 @@ impl Burn {
         start: Start,
     ) -> Result<Self> {
         let plan = &start.plans()[0];
-        super::check_group(device, mode, plan, start.plans().len())?;
         let on_cpu = device.capabilities().is_none();
         let mut engine = Self {
             device: device.clone(),
