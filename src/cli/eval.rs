@@ -2,26 +2,23 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
-
 use super::console::Console;
 use crate::checkpoint::results::is_unfinished;
 use crate::config::{DataFlags, DeviceFlags, ImportFlags, Precision};
 use crate::data::classes;
 use crate::device::{Device, Mode};
-use crate::document::{Table, accuracy, or_dash, percent};
+use crate::eval::document::document;
+use crate::eval::scores::{self, Scored};
 use crate::eval::test_set::TestSet;
 use crate::eval::{diagnosis, mistakes};
+use crate::files::{self, Folder};
 use crate::interchange::{self, Loaded};
 use crate::network::Model;
-use crate::scoring::{Confusion, Evaluation};
-use crate::text::{count, counted};
+use crate::scoring::Evaluation;
+use crate::text::counted;
 use crate::{Result, checkpoint};
 
-/// A larger confusion matrix would not fit a terminal.
-const MATRIX_CLASSES: usize = 26;
-
-/// Score checkpoints on a test set
+/// Score models on a test set, and test which is better
 #[derive(clap::Args)]
 #[command(
     allow_negative_numbers = true,
@@ -40,32 +37,15 @@ pub struct Args {
     /// Write a row for each sample that is read wrongly
     #[arg(long, value_name = "FILE.csv")]
     mistakes: Option<PathBuf>,
+    /// Also write the results as a page and as JSON, into a new folder
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
     #[command(flatten)]
     data: DataFlags,
     #[command(flatten)]
     device: DeviceFlags,
     #[command(flatten)]
     import: ImportFlags,
-}
-
-#[derive(Serialize)]
-struct Row {
-    checkpoint: String,
-    /// What it was scored on.
-    data: String,
-    samples: usize,
-    accuracy: f64,
-    accuracy_interval: [f64; 2],
-    balanced_accuracy: f64,
-    loss: f64,
-    calibration_error: Option<f64>,
-    classes: Vec<String>,
-    counts: Vec<usize>,
-    precision: Vec<Option<f64>>,
-    recall: Vec<Option<f64>>,
-    f1: Vec<Option<f64>>,
-    #[serde(serialize_with = "Confusion::serialize_rows")]
-    confusion: Confusion,
 }
 
 /// Opens a checkpoint, and says how it was read. `data` is what a state dict is tried on.
@@ -122,109 +102,31 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let models: Vec<Model> = paths.iter().map(|path| open_to_score(path, args)).collect::<Result<_>>()?;
     let device = console.open_device(&args.device)?;
     let mode = scoring_mode(&device, &args.device)?;
-    let mut wrong = Vec::new();
+    let folder = args.out.as_deref().map(|out| Folder::create(Some(out), "eval")).transpose()?;
     let score = |(path, mut model): (&PathBuf, Model)| {
         let set = TestSet::of(path, &mut model, &args.data)?;
         if !set.notes.notices.is_empty() {
             console.notice(format!("data     {}", set.name));
         }
         console.notes(&set.notes);
-        let (found, classes) =
-            (Evaluation::of(&device, mode, &model, &set.samples)?, 0..set.samples.classes.len());
-        diagnosis::transposition(&model, &set.samples, found.accuracy)?.iter().for_each(Console::warn);
-        if args.mistakes.is_some() {
-            wrong.extend(mistakes::rows(path, &set, &found));
-        }
-        let each = |measure: fn(&Confusion, usize) -> Option<f64>| {
-            classes.clone().map(|class| measure(&found.confusion, class)).collect()
-        };
-        Ok(Row {
-            checkpoint: path.display().to_string(),
-            data: set.name,
-            samples: found.samples,
-            accuracy: found.accuracy,
-            accuracy_interval: found.interval(),
-            balanced_accuracy: found.confusion.balanced_accuracy(),
-            loss: found.loss,
-            calibration_error: found.calibration_error,
-            counts: classes.clone().map(|class| found.confusion.samples(class)).collect(),
-            precision: each(Confusion::precision),
-            recall: each(Confusion::recall),
-            f1: each(Confusion::f1),
-            classes: model.classes,
-            confusion: found.confusion,
-        })
+        let evaluation = Evaluation::of(&device, mode, &model, &set.samples)?;
+        diagnosis::transposition(&model, &set.samples, evaluation.accuracy)?.iter().for_each(Console::warn);
+        Ok(Scored { path: path.clone(), set, evaluation })
     };
-    let rows: Vec<Row> = paths.iter().zip(models).map(score).collect::<Result<_>>()?;
+    let all: Vec<Scored> = paths.iter().zip(models).map(score).collect::<Result<_>>()?;
     if let Some(path) = &args.mistakes {
+        let wrong: Vec<_> = all.iter().flat_map(mistakes::rows).collect();
         let written = counted(wrong.len(), "mistake");
         mistakes::write(path, wrong)?.iter().for_each(Console::warn);
         console.notice(format!("{written} written to {}", path.display()));
     }
-    console.result(&rows, |width| text(&rows, width))
-}
-
-fn text(rows: &[Row], width: Option<usize>) -> String {
-    let overview = rows.iter().zip(1..).map(|(row, number)| {
-        let [low, high] = row.accuracy_interval.map(percent);
-        vec![
-            if rows.len() > 1 { format!("({number}) {}", row.checkpoint) } else { row.checkpoint.clone() },
-            row.data.clone(),
-            count(row.samples),
-            accuracy(row.accuracy, row.samples),
-            format!("{low} to {high}"),
-            format!("{:.4}", row.loss),
-            or_dash((row.samples >= crate::limits::HANDFUL).then_some(row.balanced_accuracy), percent),
-            or_dash(row.calibration_error, percent),
-        ]
-    });
-    let header = [
-        "checkpoint",
-        "scored on",
-        "samples",
-        "accuracy",
-        "95% interval",
-        "loss",
-        "balanced accuracy",
-        "calibration error",
-    ];
-    let mut parts = vec![Table::new(header, overview).text(width)];
-    if rows.iter().all(|row| row.classes == rows[0].classes) {
-        parts.push(class_table(rows).text(width));
+    let (rows, document) = (scores::rows(&all), document(&all));
+    console.result(&rows, |width| document.text(width))?;
+    if let Some(folder) = folder {
+        files::write_json(&folder.join("results.json"), &rows)?;
+        document.write_all(folder.path())?;
+        console
+            .notice(format!("files    {} (report.html, report.md, results.json)", folder.path().display()));
     }
-    for row in rows {
-        parts.push(if row.classes.len() > MATRIX_CLASSES {
-            format!("The confusion matrix of {} is too wide to print; --json has it.", row.checkpoint)
-        } else {
-            let lines = row.classes.iter().enumerate().map(|(class, name)| {
-                std::iter::once(name.clone())
-                    .chain(row.confusion.row(class).iter().map(usize::to_string))
-                    .collect()
-            });
-            let matrix = Table::new(std::iter::once("").chain(row.classes.iter().map(String::as_str)), lines);
-            format!(
-                "Confusion of {} (a row for each true class, a column for each predicted)\n{}",
-                row.checkpoint,
-                matrix.text(width)
-            )
-        });
-    }
-    parts.join("\n\n")
-}
-
-/// For checkpoints with the same classes, side by side.
-fn class_table(rows: &[Row]) -> Table {
-    let names = ["samples", "precision", "recall", "F1"];
-    let numbered = |number: usize| {
-        names.map(|name| if rows.len() > 1 { format!("{name} {number}") } else { name.into() })
-    };
-    let line = |(class, name): (usize, &String)| {
-        let figures = |row: &Row| {
-            let shares = [row.precision[class], row.recall[class], row.f1[class]];
-            std::iter::once(count(row.counts[class])).chain(shares.map(|share| or_dash(share, percent)))
-        };
-        std::iter::once(name.clone()).chain(rows.iter().flat_map(figures)).collect()
-    };
-    let header = std::iter::once("class".to_string()).chain((1..=rows.len()).flat_map(numbered));
-    Table::new(header, rows[0].classes.iter().enumerate().map(line))
+    Ok(())
 }

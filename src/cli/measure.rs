@@ -13,13 +13,14 @@ use crate::data::Data;
 use crate::device::{Card, Device, SourceLog};
 use crate::document::{Block, Findings};
 use crate::files::{self, Folder};
+use crate::text::{program, quoted};
 use crate::{Error, Result, limits};
 
 /// Train one model on every backend, engine and precision, and check that they agree
 #[derive(clap::Args)]
 #[command(
     allow_negative_numbers = true,
-    after_help = "--backend, --engine and --precision narrow the comparison.
+    after_help = "--backend, --engine and --precision narrow the comparison. To compare trained models, use `eval`.
 
 Examples:
   mnist-gpu compare
@@ -31,6 +32,9 @@ pub struct CompareArgs {
     out: Option<PathBuf>,
     #[command(flatten)]
     settings: Overrides,
+    /// People try to compare models here, and are sent to `eval`.
+    #[arg(hide = true)]
+    models: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -129,6 +133,14 @@ pub fn deliver(mut findings: Findings, folder: &Folder, console: Console) -> Res
 }
 
 pub fn compare(args: &CompareArgs, console: Console) -> Result<()> {
+    if !args.models.is_empty() {
+        let models = args.models.iter().map(|model| quoted(&model.display().to_string()).into_owned());
+        return Err(Error::usage("`compare` compares backends, and takes no models").fix(format!(
+            "To compare models, run: {} eval {}",
+            program(),
+            models.collect::<Vec<_>>().join(" ")
+        )));
+    }
     let mut given = args.settings.given()?;
     let devices = compare::devices(&given.resolve()?)?;
     if given.preset.is_none()

@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use super::test_set::TestSet;
-use crate::scoring::Evaluation;
+use super::scores::Scored;
 use crate::{Result, files};
 
 const HEADER: &str = "checkpoint,sample,id,label,predicted,confidence";
@@ -13,7 +12,7 @@ pub fn check_replaceable(path: &Path) -> Result<()> {
 }
 
 /// In the order of the files, whose samples are counted from 1.
-pub fn rows(checkpoint: &Path, set: &TestSet, evaluation: &Evaluation) -> Vec<Vec<String>> {
+pub fn rows(Scored { path: checkpoint, set, evaluation, .. }: &Scored) -> Vec<Vec<String>> {
     let classes = &set.samples.classes;
     let samples = set.places.iter().zip(set.samples.labels.iter()).zip(&evaluation.answers);
     let wrong = samples.filter(|&((_, &label), &(predicted, _))| label as usize != predicted);

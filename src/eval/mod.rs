@@ -1,8 +1,11 @@
-//! The samples that `eval` and `predict` give a model, read as its training data was.
+//! What `eval` and `predict` do: the samples that they give a model, and what they make of its answers.
 
 pub mod diagnosis;
+pub mod document;
 pub mod input;
 pub mod mistakes;
+mod paired;
+pub mod scores;
 pub mod test_set;
 pub mod transcript;
 

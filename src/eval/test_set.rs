@@ -49,6 +49,24 @@ impl TestSet {
         Ok(set)
     }
 
+    pub fn label(&self, sample: usize) -> &str {
+        &self.samples.classes[self.samples.labels[sample] as usize]
+    }
+
+    /// What its file calls a sample, or else its number there, from 1.
+    pub fn sample_name(&self, sample: usize) -> String {
+        let place = self.places[sample];
+        self.ids.as_ref().and_then(|ids| ids.get(place).cloned()).unwrap_or_else(|| (place + 1).to_string())
+    }
+
+    /// Whether both are the same samples in the same order. Each model may have had the same photos prepared for it.
+    pub fn has_samples_of(&self, other: &Self) -> bool {
+        let are_the_same_files = self.name == other.name && self.places == other.places;
+        self.samples.len() == other.samples.len()
+            && (are_the_same_files || self.samples.pixels == other.samples.pixels)
+            && (0..self.samples.len()).all(|sample| self.label(sample) == other.label(sample))
+    }
+
     /// The run's own test set, or its validation set, or the test set of the model that it fine-tuned, or else
     /// its training set.
     fn of_run(

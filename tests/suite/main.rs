@@ -9,6 +9,7 @@ mod cli;
 mod convolutions;
 mod data;
 mod engines;
+mod evaluation;
 mod fine_tuning;
 mod fuzz;
 mod groups;
@@ -64,6 +65,7 @@ fn main() -> std::process::ExitCode {
         cli::TESTS,
         runs::TESTS,
         results::TESTS,
+        evaluation::TESTS,
         studio::TESTS,
         studio::guards::TESTS,
         studio::browser::TESTS,
