@@ -10,13 +10,13 @@ use crate::device::{Device, Mode};
 use crate::eval::document::document;
 use crate::eval::scores::{self, Scored};
 use crate::eval::test_set::TestSet;
-use crate::eval::{diagnosis, mistakes};
+use crate::eval::{diagnosis, mistakes, robustness};
 use crate::files::{self, Folder};
 use crate::interchange::{self, Loaded};
 use crate::network::Model;
 use crate::scoring::Evaluation;
 use crate::text::counted;
-use crate::{Result, checkpoint};
+use crate::{Result, checkpoint, engine};
 
 /// Score models on a test set, and test which is better
 #[derive(clap::Args)]
@@ -27,6 +27,7 @@ use crate::{Result, checkpoint};
 Examples:
   mnist-gpu eval
   mnist-gpu eval run-a run-b
+  mnist-gpu eval run-a run-b --robustness
   mnist-gpu eval my-run --mistakes wrong.csv
   mnist-gpu eval torch.pth"
 )]
@@ -37,7 +38,10 @@ pub struct Args {
     /// Write a row for each sample that is read wrongly
     #[arg(long, value_name = "FILE.csv")]
     mistakes: Option<PathBuf>,
-    /// Also write the results as a page and as JSON, into a new folder
+    /// Also score rotated, shifted, scaled, noisy, thinner and thicker images, and plot that on a page
+    #[arg(long)]
+    robustness: bool,
+    /// A new folder for a page of the results [default: none, or reports/runs/DATE-TIME-eval with --robustness]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     #[command(flatten)]
@@ -102,7 +106,9 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let models: Vec<Model> = paths.iter().map(|path| open_to_score(path, args)).collect::<Result<_>>()?;
     let device = console.open_device(&args.device)?;
     let mode = scoring_mode(&device, &args.device)?;
-    let folder = args.out.as_deref().map(|out| Folder::create(Some(out), "eval")).transpose()?;
+    let folder = (args.robustness || args.out.is_some())
+        .then(|| Folder::create(args.out.as_deref(), "eval"))
+        .transpose()?;
     let score = |(path, mut model): (&PathBuf, Model)| {
         let set = TestSet::of(path, &mut model, &args.data)?;
         if !set.notes.notices.is_empty() {
@@ -111,7 +117,14 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         console.notes(&set.notes);
         let evaluation = Evaluation::of(&device, mode, &model, &set.samples)?;
         diagnosis::transposition(&model, &set.samples, evaluation.accuracy)?.iter().for_each(Console::warn);
-        Ok(Scored { path: path.clone(), set, evaluation })
+        let robustness = match args.robustness {
+            true => robustness::measure(
+                engine::predictor(&device, mode, &model, set.samples.len())?.as_ref(),
+                &set.samples,
+            )?,
+            false => Vec::new(),
+        };
+        Ok(Scored { path: path.clone(), set, evaluation, robustness })
     };
     let all: Vec<Scored> = paths.iter().zip(models).map(score).collect::<Result<_>>()?;
     if let Some(path) = &args.mistakes {

@@ -33,7 +33,8 @@ impl Table {
             .filter_map(|row| row.get(column))
             .filter(|cell| !["", "–"].contains(&cell.as_str()))
             .peekable();
-        cells.peek().is_some() && cells.all(|cell| cell.starts_with(|c: char| c.is_ascii_digit() || c == '±'))
+        cells.peek().is_some()
+            && cells.all(|cell| cell.starts_with(|c: char| c.is_ascii_digit() || "±-".contains(c)))
     }
 
     pub fn markdown(&self) -> String {

@@ -21,6 +21,9 @@ pub fn document(all: &[Scored]) -> Document {
         blocks.push(Block::Table(class_table(all)));
     }
     blocks.extend(all.iter().flat_map(confusion_matrix));
+    if !all[0].robustness.is_empty() {
+        blocks.extend(super::robustness::blocks(all));
+    }
     blocks.extend((1..all.len()).flat_map(|index| differences(all, index)));
     blocks.extend(all[1..].iter().map(|scored| Block::Text(verdict(scored, &all[0]))));
     let names: Vec<String> = all.iter().map(Scored::name).collect();

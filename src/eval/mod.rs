@@ -5,6 +5,7 @@ pub mod document;
 pub mod input;
 pub mod mistakes;
 mod paired;
+pub mod robustness;
 pub mod scores;
 pub mod test_set;
 pub mod transcript;

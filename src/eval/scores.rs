@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 
 use super::paired::Paired;
+use super::robustness::Point;
 use super::test_set::TestSet;
 use crate::scoring::{Confusion, Evaluation};
 
@@ -13,6 +14,8 @@ pub struct Scored {
     pub path: PathBuf,
     pub set: TestSet,
     pub evaluation: Evaluation,
+    /// Empty without `--robustness`.
+    pub robustness: Vec<Point>,
 }
 
 #[derive(Serialize)]
@@ -29,6 +32,8 @@ pub struct Row<'a> {
     rank: Option<usize>,
     #[serde(skip_serializing_if = "Option::is_none")]
     against_first: Option<Paired>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    robustness: &'a [Point],
     classes: &'a [String],
     counts: Vec<usize>,
     precision: Vec<Option<f64>>,
@@ -78,6 +83,7 @@ pub fn rows(all: &[Scored]) -> Vec<Row<'_>> {
             calibration_error,
             rank: scored.rank_among(all),
             against_first: (index > 0).then(|| Paired::of(scored, &all[0])).flatten(),
+            robustness: &scored.robustness,
             classes: scored.classes(),
             counts: classes().map(|class| confusion.samples(class)).collect(),
             precision: classes().map(|class| confusion.precision(class)).collect(),

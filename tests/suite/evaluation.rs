@@ -1,11 +1,14 @@
-//! What `eval` says about several models.
+//! What `eval` says about several models, and about their robustness.
+
+use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{MNIST, Sandbox, assert_close, csv};
+use crate::support::{MNIST, Ran, Sandbox, assert_close, csv, python};
 
 crate::tests! {
     Nothing: the_paired_test_matches_a_sum_of_binomials, models_on_different_samples_are_not_compared;
+    Python: robustness_matches_scipys_distortions;
 }
 
 /// Two models of unequal skill, and 600 test digits.
@@ -62,4 +65,39 @@ fn models_on_different_samples_are_not_compared() {
     let rows = sandbox.json("eval a b --backend cpu");
     assert!(rows[1].get("against_first").is_none() && rows[1]["rank"].is_null(), "{rows}");
     assert!(sandbox.succeeds("eval a b --backend cpu").stdout.contains("scored on different samples"));
+}
+
+fn robustness_matches_scipys_distortions() {
+    let (sandbox, test) = (two_models(), MNIST.test.as_ref().unwrap());
+    sandbox.write_idx("clean/t10k", test);
+    sandbox.write_idx("distorted/t10k", test);
+    let rows = sandbox.json("eval strong weak --data clean --robustness --backend cpu --out page");
+    let points = rows[0]["robustness"].as_array().unwrap();
+    let cases = [
+        ("rotation", 30.0),
+        ("shift", -2.0),
+        ("scale", 0.75),
+        ("noise", 0.5),
+        ("thickness", -1.0),
+        ("thickness", 3.0),
+    ];
+    for (distortion, amount) in cases {
+        let mut scipy = Command::new(python().unwrap());
+        scipy.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/distort.py")).current_dir(sandbox.path(""));
+        let [from, to] = ["clean", "distorted"].map(|folder| format!("{folder}/t10k-images-idx3-ubyte"));
+        Ran::of(scipy.args([&from, distortion, &amount.to_string(), &to])).expect(0, &[]);
+        let wanted =
+            sandbox.json("eval strong --data distorted --backend cpu")[0]["accuracy"].as_f64().unwrap();
+        let point = points
+            .iter()
+            .find(|point| point["distortion"] == distortion && point["amount"] == amount)
+            .unwrap();
+        let tolerance = if distortion == "noise" { 0.01 } else { 0.001 };
+        assert!((point["accuracy"].as_f64().unwrap() - wanted).abs() < tolerance, "{point} and {wanted}");
+        assert!(wanted < rows[0]["accuracy"].as_f64().unwrap() - 0.01, "{point} changes nothing");
+    }
+    assert!(
+        sandbox.text("page/report.html").contains("Accuracy against thickness")
+            && rows[1]["robustness"].is_array()
+    );
 }
