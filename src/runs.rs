@@ -180,7 +180,7 @@ fn of_sweep(folder: &Path) -> Result<(bool, Results)> {
     if let Some((config, accuracy)) = journal.winner().filter(|_| is_finished) {
         let rows = files::read_json::<serde_json::Value>(&folder.join("results.json"));
         results.test_accuracy = rows.ok().and_then(|rows| rows[0]["test_accuracy"].as_f64());
-        (results.layers, results.validation_accuracy) = (Some(layers(config)), Some(accuracy));
+        (results.layers, results.validation_accuracy) = (Some(layers(config)), accuracy);
     }
     Ok((is_finished, results))
 }

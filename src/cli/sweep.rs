@@ -21,21 +21,22 @@ const USUAL_SEEDS: usize = 3;
 #[command(
     allow_negative_numbers = true,
     after_help = "Examples:
+  mnist-gpu sweep --seeds 5
   mnist-gpu sweep --vary dropout=0,0.1,0.2 --seeds 5
   mnist-gpu sweep --vary lr=1e-3,4e-3 --vary hidden=256,1024x512
   mnist-gpu sweep --resume my-sweep --seeds 10"
 )]
 pub struct Args {
     /// A flag of `train` and its values; give it once for each flag. Write layers as 1024x512
-    #[arg(long, value_name = "FLAG=A,B,...", required_unless_present = "resume")]
+    #[arg(long, value_name = "FLAG=A,B,...", required_unless_present_any = ["resume", "seeds"])]
     pub vary: Vec<String>,
-    /// Runs of each setting, with seeds counting up from --seed [default: 3]
+    /// Runs of each setting, with seeds counting up from --seed. Without --vary, their mean is the result [default: 3]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=limits::TRIALS as i64))]
     seeds: Option<u16>,
     /// A folder for the results; the same sweep goes on in it [default: reports/runs/DATE-TIME-sweep]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Go on with an interrupted sweep, or with more --seeds extend any
+    /// Resume a sweep. With a larger --seeds, add seeds to it
     #[arg(long, value_name = "DIR", conflicts_with_all = ["out", "vary"])]
     resume: Option<PathBuf>,
     #[command(flatten)]
@@ -97,7 +98,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let (journal, folder) = journal(args)?;
     let (seeds, first) = (seeds(args, &journal)?, journal.settings[0].config.clone());
     let (task, device, remarks) = Task::open(&first, Beginning::New(&ImportFlags::default()))?;
-    if folder.is_none() {
+    if folder.is_none() && journal.selects() {
         journal.check_validation(&task)?;
     }
     let repeated = sweep::repeated_settings(&journal.settings);
@@ -123,6 +124,6 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     if !folder.join(MODEL_FILE).exists() {
         return Err(Error::new("every trial diverged, so there is no winner").fix("Lower --lr."));
     }
-    console.notice("         also trials.csv, and the winner's model.safetensors and config.toml");
+    console.notice("         also trials.csv, and the best trial's model.safetensors and config.toml");
     Ok(())
 }

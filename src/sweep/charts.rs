@@ -1,13 +1,14 @@
 //! The charts of a finished sweep.
 
 use super::Journal;
+use super::journal::{Score, Trial};
 use super::ranking::Rank;
-use crate::document::chart::{Bar, Bars, Chart, Lines, MOST_SERIES, Plot, Series};
+use crate::document::chart::{Bar, Bars, Chart, Lines, MOST_SERIES, Plot, Series, Stroke};
 use crate::document::{Block, Curve, curves};
 use crate::engine::Tally;
 
-/// The charts show this many of the best settings.
-const CURVES: usize = 6;
+/// Where there are too many curves to tell apart, only this many get a colour and a name.
+const NAMED_CURVES: usize = 6;
 const DOTS: usize = 40;
 /// More numbers than this get an axis with round ticks.
 const MOST_TICKS: usize = 8;
@@ -24,11 +25,18 @@ pub fn all(journal: &Journal, ranks: &[Rank]) -> Vec<Block> {
             format!("Each point is the mean over the seeds, and its bar their standard deviation.{held}");
         blocks.extend([Block::Charts("effects", effects), Block::Caption(about)]);
     }
-    blocks.extend([
-        Block::Charts("ranking", vec![ranking(journal, ranks)]),
-        Block::Charts("curves", leaders(journal, ranks)),
-    ]);
+    blocks.push(Block::Charts("ranking", vec![ranking(journal, ranks)]));
+    let mut by_setting = vec![Vec::new(); journal.settings.len()];
+    journal.trials.iter().for_each(|trial| by_setting[trial.setting].extend(&trial.score));
+    let curve = |rank: &Rank| (journal.settings[rank.setting].name(), mean_curve(&by_setting[rank.setting]));
+    blocks.extend(validation_curves("Mean validation", ranks.iter().map(curve).collect()));
     blocks
+}
+
+/// The validation curves of each seed.
+pub fn seeds(journal: &Journal) -> Vec<Block> {
+    let curve = |trial: &Trial| Some((format!("seed {}", trial.seed), mean_curve(&[trial.score.as_ref()?])));
+    validation_curves("Validation", journal.trials.iter().filter_map(curve).collect())
 }
 
 /// A flag that takes several values.
@@ -93,7 +101,7 @@ fn effect(journal: &Journal, ranks: &[Rank], axis: &Axis, axes: &[Axis]) -> Char
             ranks.iter().filter(|rank| is_on_it(rank) && is_held(rank)).filter_map(point).collect();
         points.sort_by(|a, b| a.0.0.total_cmp(&b.0.0));
         let (points, spreads) = points.into_iter().unzip();
-        Series { name, points, spreads }
+        Series { spreads, ..Series::new(name, points) }
     };
     let series = match second {
         None => vec![line("mean of the seeds".into(), &|_| true)],
@@ -125,21 +133,28 @@ fn ranking(journal: &Journal, ranks: &[Rank]) -> Chart {
     Chart { title: "Validation accuracy (blue: level with the winner)".into(), plot: Plot::Bars(dots) }
 }
 
-fn leaders(journal: &Journal, ranks: &[Rank]) -> Vec<Chart> {
-    let mean_curve = |rank: &Rank| -> Curve {
-        let trials = journal.trials.iter().filter(|trial| trial.setting == rank.setting);
-        let scores: Vec<_> = trials.filter_map(|trial| trial.score.as_ref()).collect();
-        let point = |epoch: usize| {
-            (
-                (epoch + 1) as f64,
-                scores.iter().filter_map(|score| score.by_epoch.get(epoch).copied()).sum::<Tally>(),
-            )
-        };
-        let epochs = scores.iter().map(|score| score.by_epoch.len()).max().unwrap_or(0);
-        (journal.settings[rank.setting].name(), (0..epochs).map(point).collect())
-    };
-    let charts = curves(&ranks.iter().take(CURVES).map(mean_curve).collect::<Vec<_>>(), None);
+fn mean_curve(scores: &[&Score]) -> Vec<(f64, Tally)> {
+    let epochs = scores.iter().map(|score| score.by_epoch.len()).max().unwrap_or(0);
+    let sum = |epoch: usize| scores.iter().filter_map(|score| score.by_epoch.get(epoch).copied()).sum();
+    (0..epochs).map(|epoch| ((epoch + 1) as f64, sum(epoch))).collect()
+}
+
+fn validation_curves(title: &str, mut all: Vec<Curve>) -> Vec<Block> {
+    all.retain(|(_, points)| !points.is_empty());
+    if all.is_empty() {
+        return Vec::new();
+    }
+    let named = if all.len() > MOST_SERIES { &all[..NAMED_CURVES] } else { &all[..] };
+    let stroke =
+        |name: &str| if named.iter().any(|curve| curve.0 == name) { Stroke::Next } else { Stroke::Faint };
     let titled =
-        |(chart, measure)| Chart { title: format!("Mean validation {measure} of the leaders"), ..chart };
-    charts.into_iter().zip(["loss", "accuracy"]).map(titled).collect()
+        |(chart, measure)| Chart { title: format!("{title} {measure}"), ..Chart::stroked(chart, stroke) };
+    let mut blocks = vec![Block::Charts(
+        "curves",
+        curves(&all, None).into_iter().zip(["loss", "accuracy"]).map(titled).collect(),
+    )];
+    if named.len() < all.len() {
+        blocks.push(Block::Caption(format!("The other {} curves are grey.", all.len() - named.len())));
+    }
+    blocks
 }

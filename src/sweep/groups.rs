@@ -31,7 +31,7 @@ pub fn groups(journal: &Journal, device: &Device, task: &Task) -> Result<Vec<Gro
     for places in shapes {
         let config = journal.config(places[0]);
         let sets = journal.sets(task, &config)?;
-        if sets.validation.is_none() {
+        if sets.validation.is_none() && journal.selects() {
             return Err(Error::usage("a sweep ranks by validation accuracy, and there is no validation set")
                 .fix("Give --validation a number above 0."));
         }

@@ -23,12 +23,22 @@ const LOG_FILE: &str = "trials.jsonl";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Score {
+    /// The best epoch's score on the validation set. It has no samples if there is no such set.
     pub best: Tally,
     pub by_epoch: Vec<Tally>,
     pub seconds: f64,
-    /// Over the batches of the best epoch. `None` if it was stored without.
+    /// The score on the training batches of that epoch. `None` if it was stored without.
     #[serde(default)]
     pub train: Option<Tally>,
+    /// Only a sweep that [selects](Journal::selects) nothing scores each trial on the test set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test_accuracy: Option<f64>,
+}
+
+impl Score {
+    pub fn validation(&self) -> Option<Tally> {
+        Some(self.best).filter(|best| best.samples > 0)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -96,6 +106,11 @@ impl Journal {
         Ok(())
     }
 
+    /// Whether it chooses among settings, and does not merely repeat one with several seeds.
+    pub fn selects(&self) -> bool {
+        !self.settings[0].values.is_empty()
+    }
+
     pub fn total(&self) -> usize {
         self.settings.len().saturating_mul(self.seeds)
     }
@@ -107,9 +122,10 @@ impl Journal {
     }
 
     /// The leading setting, and its mean validation accuracy.
-    pub fn winner(&self) -> Option<(&Config, f64)> {
+    pub fn winner(&self) -> Option<(&Config, Option<f64>)> {
         let first = rank(&self.sorted().trials).into_iter().next()?;
-        Some((&self.settings[first.setting].config, first.validation_accuracy?))
+        (first.diverged < first.seeds)
+            .then(|| (&self.settings[first.setting].config, first.validation_accuracy))
     }
 
     /// A trial's place in the grid, setting by setting and seed by seed.

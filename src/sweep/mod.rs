@@ -6,6 +6,7 @@ mod groups;
 mod journal;
 mod ranking;
 mod results;
+mod seeds;
 
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -17,7 +18,7 @@ use crate::checkpoint::settings::write_config;
 use crate::checkpoint::{self, CONFIG_FILE, History, MODEL_FILE};
 use crate::device::Device;
 use crate::document::{Findings, Notify};
-use crate::engine::{Plan, Resident, Start};
+use crate::engine::{Plan, Resident, Start, Tally};
 use crate::error::Kind;
 use crate::files::Folder;
 use crate::scoring::Evaluation;
@@ -89,7 +90,11 @@ impl<'a> Sweep<'a> {
         let journal = self.journal.sorted();
         // A spreadsheet on Windows locks the file while it is open, and `sweep.json` holds the same.
         results::write_trials(&journal, folder).err().iter().for_each(|problem| watcher.warn(problem));
-        results::findings(&journal, self.device, &self.task.data, test.as_ref())
+        if journal.selects() {
+            results::findings(&journal, self.device, &self.task.data, test.as_ref())
+        } else {
+            seeds::findings(&journal, self.device, &self.task.data)
+        }
     }
 
     fn interrupted(&self) -> Error {
@@ -135,13 +140,25 @@ impl<'a> Sweep<'a> {
         }
         let (first, earlier) = (journal.trials.len(), standing.contenders(journal));
         for (model, history) in histories.iter().enumerate() {
-            let score =
-                history.best().filter(|_| endings[model] == Ending::Complete).map(|(epoch, best)| Score {
+            let score = || -> Result<Score> {
+                let (epoch, best) = history.best().unwrap_or((history.epochs.len() - 1, Tally::default()));
+                let test = self.task.data.test.as_ref().filter(|_| !journal.selects()).map(|test| {
+                    Evaluation::after_training(
+                        self.device,
+                        mode,
+                        &plans[model].model(engine.result(model)?),
+                        test,
+                    )
+                });
+                Ok(Score {
                     best,
                     by_epoch: history.epochs.iter().filter_map(|epoch| epoch.validation).collect(),
                     seconds: history.seconds,
                     train: Some(history.epochs[epoch].train),
-                });
+                    test_accuracy: test.transpose()?.map(|test| test.accuracy),
+                })
+            };
+            let score = (endings[model] == Ending::Complete).then(score).transpose()?;
             journal.trials.push(Trial {
                 setting: group.places[model] / journal.seeds,
                 seed: plans[model].config.seed,

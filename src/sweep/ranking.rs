@@ -32,11 +32,11 @@ pub struct Rank {
     pub too_noisy: bool,
 }
 
-fn mean(values: &[f64]) -> Option<f64> {
+pub fn mean(values: &[f64]) -> Option<f64> {
     (!values.is_empty()).then(|| values.mean())
 }
 
-fn deviation(values: &[f64]) -> Option<f64> {
+pub fn deviation(values: &[f64]) -> Option<f64> {
     (values.len() > 1).then(|| values.std_dev())
 }
 
@@ -49,20 +49,23 @@ impl Rank {
     /// From the trials of one setting.
     fn of(trials: &[Trial]) -> Self {
         let scores = || trials.iter().filter_map(|trial| trial.score.as_ref());
-        let accuracies: Vec<f64> = scores().map(|score| score.best.accuracy()).collect();
+        let accuracies: Vec<f64> =
+            scores().filter_map(|score| Some(score.validation()?.accuracy())).collect();
         Self {
             setting: trials[0].setting,
             rank: 0,
             validation_accuracy: mean(&accuracies),
             validation_accuracy_spread: deviation(&accuracies),
-            validation_loss: mean(&scores().map(|score| score.best.loss()).collect::<Vec<_>>()),
+            validation_loss: mean(
+                &scores().filter_map(|score| Some(score.validation()?.loss())).collect::<Vec<_>>(),
+            ),
             train_accuracy: scores()
                 .map(|score| Some(score.train?.accuracy()))
                 .collect::<Option<Vec<_>>>()
                 .and_then(|all| mean(&all)),
             train_seconds: mean(&scores().map(|score| score.seconds).collect::<Vec<_>>()),
             seeds: trials.len(),
-            diverged: trials.len() - accuracies.len(),
+            diverged: trials.len() - scores().count(),
             tied_with_winner: false,
             too_noisy: false,
         }

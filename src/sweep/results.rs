@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::journal::Score;
 use super::ranking::{Rank, rank};
-use super::{Journal, charts};
+use super::{Journal, Setting, charts};
 use crate::Result;
 use crate::data::Data;
 use crate::device::Device;
@@ -16,13 +17,26 @@ use crate::scoring::Evaluation;
 use crate::text::{count, counted};
 
 #[derive(Serialize)]
-struct Row<'a> {
+pub struct Row<'a> {
     settings: BTreeMap<&'a str, &'a str>,
     #[serde(flatten)]
     rank: &'a Rank,
     parameters: Option<usize>,
-    /// Of the winner's best seed alone.
+    /// That of the winner's best seed, or the mean of all seeds if nothing is selected.
     test_accuracy: Option<f64>,
+}
+
+impl<'a> Row<'a> {
+    pub fn new(journal: &'a Journal, rank: &'a Rank, data: &Data, test_accuracy: Option<f64>) -> Self {
+        let Setting { values, config } = &journal.settings[rank.setting];
+        let network = Network::new(config, data.train.size, data.train.classes.len());
+        Self {
+            settings: values.iter().map(|(flag, value)| (flag.as_str(), value.as_str())).collect(),
+            rank,
+            parameters: network.ok().map(|network| network.parameter_count()),
+            test_accuracy,
+        }
+    }
 }
 
 fn verdict(journal: &Journal, ranks: &[Rank], test: Option<&Evaluation>) -> String {
@@ -70,19 +84,23 @@ pub(super) fn write_trials(journal: &Journal, folder: &Folder) -> Result<()> {
             "diverged",
             "train_accuracy",
         ])
+        .chain((!journal.selects()).then_some(&"test_accuracy"))
         .map(|name| name.to_string())
         .collect();
     let rows = journal.trials.iter().map(|trial| {
-        let figures = trial.score.as_ref().map_or_else(Default::default, |score| {
-            [score.best.accuracy(), score.best.loss(), score.seconds].map(|value| format!("{value:.6}"))
-        });
-        let train = trial.score.as_ref().and_then(|score| Some(format!("{:.6}", score.train?.accuracy())));
+        let cell = |figure: fn(&Score) -> Option<f64>| {
+            trial.score.as_ref().and_then(figure).map_or(String::new(), |value| format!("{value:.6}"))
+        };
+        let cells = [
+            trial.seed.to_string(),
+            cell(|score| Some(score.validation()?.accuracy())),
+            cell(|score| Some(score.validation()?.loss())),
+            cell(|score| Some(score.seconds)),
+            trial.score.is_none().to_string(),
+            cell(|score| Some(score.train?.accuracy())),
+        ];
         let values = journal.settings[trial.setting].values.iter().map(|(_, value)| value.clone());
-        values
-            .chain([trial.seed.to_string()])
-            .chain(figures)
-            .chain([trial.score.is_none().to_string(), train.unwrap_or_default()])
-            .collect()
+        values.chain(cells).chain((!journal.selects()).then(|| cell(|score| score.test_accuracy))).collect()
     });
     files::write_csv(&folder.join("trials.csv"), std::iter::once(header).chain(rows)).map(drop)
 }
@@ -95,12 +113,9 @@ pub(super) fn findings(
 ) -> Result<Findings> {
     let (ranks, flags) = (rank(&journal.trials), flags(journal));
     let values = |rank: &Rank| &journal.settings[rank.setting].values;
-    let parameters = |rank: &Rank| {
-        let network =
-            Network::new(&journal.settings[rank.setting].config, data.train.size, data.train.classes.len());
-        network.ok().map(|network| network.parameter_count())
-    };
-    let cells = ranks.iter().map(|rank| {
+    let row = |rank| Row::new(journal, rank, data, test.filter(|_| rank.rank == 1).map(|test| test.accuracy));
+    let rows: Vec<Row> = ranks.iter().map(row).collect();
+    let cells = rows.iter().map(|&Row { rank, parameters, .. }| {
         let note = match rank.diverged {
             0 if rank.tied_with_winner => "level with the winner".into(),
             0 if rank.too_noisy && journal.seeds > 1 => "too noisy to tell".into(),
@@ -112,7 +127,7 @@ pub(super) fn findings(
             or_dash(rank.validation_accuracy_spread, |spread| format!("{:.2}", spread * 100.0)),
             or_dash(rank.validation_loss, |loss| format!("{loss:.4}")),
             or_dash(rank.train_accuracy, percent),
-            or_dash(parameters(rank), count),
+            or_dash(parameters, count),
             or_dash(rank.train_seconds, |seconds| figure(seconds, 2)),
             note,
         ];
@@ -135,17 +150,11 @@ pub(super) fn findings(
     if ranks[0].validation_accuracy.is_some() {
         blocks.extend(charts::all(journal, &ranks));
     }
-    let row = |rank| Row {
-        settings: values(rank).iter().map(|(flag, value)| (flag.as_str(), value.as_str())).collect(),
-        rank,
-        parameters: parameters(rank),
-        test_accuracy: test.filter(|_| rank.rank == 1).map(|test| test.accuracy),
-    };
     let title = format!(
         "A sweep of {} × {} on {}",
         counted(journal.settings.len(), "setting"),
         counted(journal.seeds, "seed"),
         device.name
     );
-    Findings::new(&ranks.iter().map(row).collect::<Vec<_>>(), Document { title, blocks })
+    Findings::new(&rows, Document { title, blocks })
 }

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, TINY};
+use crate::support::{Sandbox, TINY, assert_close};
 
 crate::tests! {
     Nothing: all_settings_share_one_validation_set, a_noisy_setting_is_not_level, identical_trials_are_refused,
-        a_sweep_with_no_winner_fails, numbers_with_commas_are_explained;
+        a_sweep_with_no_winner_fails, numbers_with_commas_are_explained, seeds_alone_give_a_mean_and_a_deviation;
 }
 
 fn journal(sandbox: &Sandbox) -> Value {
@@ -69,4 +69,29 @@ fn numbers_with_commas_are_explained() {
     sandbox.fails("train --lr 0,01", 2, &["--lr", "decimal point"]);
     sandbox.fails("train --limit 1,000", 2, &["--limit", "without separators"]);
     sandbox.fails("sweep --vary weight-decay=0,01", 2, &["`01`", "Commas separate"]);
+}
+
+fn seeds_alone_give_a_mean_and_a_deviation() {
+    let sandbox = Sandbox::new();
+    for validation in [500, 0] {
+        let flags =
+            format!("--preset quick --hidden 16 --limit 1000 --validation {validation} --backend cpu");
+        let alone =
+            |seed| sandbox.json(&format!("train {flags} --seed {seed}"))["test_accuracy"].as_f64().unwrap();
+        let accuracies = [0, 1, 2].map(alone);
+        let mean = accuracies.iter().sum::<f64>() / 3.0;
+        let deviation =
+            (accuracies.iter().map(|accuracy| (accuracy - mean).powi(2)).sum::<f64>() / 2.0).sqrt();
+
+        sandbox.succeeds(&format!("sweep {flags} --seeds 2 --out sweep-{validation}"));
+        let row = &sandbox.json(&format!("sweep --resume sweep-{validation} --seeds 3"))[0];
+        let found = ["test_accuracy", "test_accuracy_spread"].map(|key| row[key].as_f64().unwrap());
+        assert_close(&found, &[mean, deviation], 1e-9, "the mean and the deviation");
+        assert!(row["diverged"] == 0 && row["validation_accuracy"].is_null() == (validation == 0), "{row}");
+        let text = sandbox.succeeds(&format!("sweep --resume sweep-{validation}")).stdout;
+        assert!(
+            text.contains(&format!("Over 3 seeds, the mean test accuracy is {:.2}%", 100.0 * mean)),
+            "{text}"
+        );
+    }
 }

@@ -4,7 +4,7 @@ use plotters::coord::ranged1d::Ranged;
 use plotters::prelude::*;
 
 use super::axis::Axis;
-use super::{Canvas, Drawn, PALETTE, RULE, TEXT, WIDTH, failed, fitted};
+use super::{Canvas, Drawn, PALETTE, RULE, TEXT, WIDTH, characters_within, failed, fitted};
 use crate::document::figure;
 
 const PLOT_HEIGHT: i32 = 330;
@@ -13,6 +13,9 @@ const LEGEND_LINE: i32 = 22;
 const LEFT: i32 = 90;
 /// Up to this many points are each marked with a dot.
 const MARKED_POINTS: usize = 30;
+const LEGEND_WIDTH: i32 = WIDTH - LEFT - 40;
+const MOST_LEGEND_LINES: usize = 4;
+const FAINT: RGBColor = RGBColor(190, 190, 190);
 const GUIDE: RGBColor = RGBColor(110, 110, 110);
 
 #[derive(Clone, Debug)]
@@ -21,11 +24,46 @@ pub struct Series {
     pub points: Vec<(f64, f64)>,
     /// For each point, how far its error bar reaches to either side. Empty for none.
     pub spreads: Vec<f64>,
+    pub stroke: Stroke,
+}
+
+/// How a series is drawn.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stroke {
+    /// In the colour that its place in the chart gives it.
+    Next,
+    /// In this colour of the palette, whatever else the chart shows.
+    Solid(usize),
+    Dashed(usize),
+    /// In pale grey behind the others, and without a line in the legend.
+    Faint,
 }
 
 impl Series {
     pub fn new(name: impl Into<String>, points: Vec<(f64, f64)>) -> Self {
-        Self { name: name.into(), points, spreads: Vec::new() }
+        Self { name: name.into(), points, spreads: Vec::new(), stroke: Stroke::Next }
+    }
+
+    /// Its pen, and whether that is dashed. Past the palette's end, the colours come round again in dashes.
+    fn style(&self, place: usize, scale: i32) -> (ShapeStyle, bool) {
+        let (colour, is_dashed) = match self.stroke {
+            Stroke::Next => (place, place >= PALETTE.len()),
+            Stroke::Solid(colour) => (colour, false),
+            Stroke::Dashed(colour) => (colour, true),
+            Stroke::Faint => return (FAINT.stroke_width(scale as u32), false),
+        };
+        (PALETTE[colour % PALETTE.len()].stroke_width(2 * scale as u32), is_dashed)
+    }
+
+    /// A long name is wrapped, since names may differ anywhere.
+    fn legend(&self) -> Vec<String> {
+        let lines = if self.stroke == Stroke::Faint { 0 } else { MOST_LEGEND_LINES };
+        let name = fitted(&self.name, TEXT, (MOST_LEGEND_LINES as i32 - 1) * LEGEND_WIDTH);
+        textwrap::wrap(&name, characters_within(TEXT, LEGEND_WIDTH))
+            .into_iter()
+            .take(lines)
+            .map(Into::into)
+            .collect()
     }
 
     /// Each error bar's place, and its lower and upper end.
@@ -60,11 +98,6 @@ pub struct Lines {
     pub guide: Option<(Guide, String)>,
 }
 
-/// Past the palette's end, the colours come round again in dashes.
-fn style(series: usize, scale: i32) -> (ShapeStyle, bool) {
-    (PALETTE[series % PALETTE.len()].stroke_width(2 * scale as u32), series >= PALETTE.len())
-}
-
 impl Lines {
     /// An empty chart of accuracies in percent.
     pub fn of_accuracy(x_label: &str) -> Self {
@@ -72,7 +105,8 @@ impl Lines {
     }
 
     pub(super) fn height(&self) -> i32 {
-        PLOT_HEIGHT + (self.series.len() + usize::from(self.guide.is_some())) as i32 * LEGEND_LINE + 14
+        let names: usize = self.series.iter().map(|series| series.legend().len()).sum();
+        PLOT_HEIGHT + (names + usize::from(self.guide.is_some())) as i32 * LEGEND_LINE + 14
     }
 
     /// What is drawn for a series: what the axes can show, above the floor.
@@ -151,15 +185,17 @@ impl Lines {
             let dashes = DashedLineSeries::new(ends, 6 * scale, 5 * scale, GUIDE.stroke_width(scale as u32));
             chart.draw_series(dashes).map_err(failed)?;
         }
-        for (index, series) in self.series.iter().enumerate() {
+        let (faint, named): (Vec<_>, Vec<_>) =
+            self.series.iter().enumerate().partition(|(_, series)| series.stroke == Stroke::Faint);
+        for (index, series) in faint.into_iter().chain(named) {
             let (points, (stroke, is_dashed)) =
-                (self.points(series).collect::<Vec<_>>(), style(index, scale));
+                (self.points(series).collect::<Vec<_>>(), series.style(index, scale));
             let cap = || PathElement::new([(-5 * scale, 0), (5 * scale, 0)], stroke);
             for (x, ends) in series.bars().filter(|(_, [low, high])| low < high) {
                 chart.draw_series([PathElement::new(ends.map(|y| (x, y)), stroke)]).map_err(failed)?;
                 chart.draw_series(ends.map(|y| EmptyElement::at((x, y)) + cap())).map_err(failed)?;
             }
-            if points.len() <= MARKED_POINTS {
+            if points.len() <= if series.stroke == Stroke::Faint { 1 } else { MARKED_POINTS } {
                 chart
                     .draw_series(points.iter().map(|&point| Circle::new(point, 3 * scale, stroke.filled())))
                     .map_err(failed)?;
@@ -183,19 +219,24 @@ impl Lines {
             .margin_left(LEFT * scale)
             .build_cartesian_2d(0..1, 0..1)
             .map_err(failed)?;
-        let series =
-            self.series.iter().enumerate().map(|(index, series)| (&series.name, style(index, scale)));
-        let guide = self.guide.iter().map(|(_, name)| (name, (GUIDE.stroke_width(scale as u32), true)));
-        for (name, (stroke, is_dashed)) in series.chain(guide) {
+        let series = self
+            .series
+            .iter()
+            .enumerate()
+            .map(|(index, series)| (series.legend(), series.style(index, scale)));
+        let guide =
+            self.guide.iter().map(|(_, name)| (vec![name.clone()], (GUIDE.stroke_width(scale as u32), true)));
+        for (lines, (stroke, is_dashed)) in series.chain(guide) {
             let dash =
                 move |from: i32, to: i32| PathElement::new([(from * scale, 0), (to * scale, 0)], stroke);
-            chart
-                .draw_series(LineSeries::new([], stroke))
-                .map_err(failed)?
-                .label(fitted(name, TEXT, WIDTH - LEFT - 40))
-                .legend(move |at| {
-                    EmptyElement::at(at) + dash(0, if is_dashed { 9 } else { 14 }) + dash(14, 23)
-                });
+            for (nth, line) in lines.into_iter().enumerate() {
+                let entry = chart.draw_series(LineSeries::new([], stroke)).map_err(failed)?.label(line);
+                if nth == 0 {
+                    entry.legend(move |at| {
+                        EmptyElement::at(at) + dash(0, if is_dashed { 9 } else { 14 }) + dash(14, 23)
+                    });
+                }
+            }
         }
         let mut legend = chart.configure_series_labels();
         legend.position(SeriesLabelPosition::Coordinate(0, 0)).margin(2 * scale).legend_area_size(30 * scale);

@@ -19,7 +19,7 @@ use rayon::prelude::*;
 
 pub use bars::{Bar, Bars};
 pub use grid::Grid;
-pub use lines::{Guide, Lines, Series};
+pub use lines::{Guide, Lines, Series, Stroke};
 
 use crate::{Error, Result, files};
 
@@ -116,10 +116,14 @@ fn width_of(text: &str, size: i32) -> i32 {
     text.chars().count() as i32 * size * 53 / 100
 }
 
+fn characters_within(size: i32, width: i32) -> usize {
+    (width * 100 / (size * 53)).max(3) as usize
+}
+
 /// Printable text within a width. The middle is left out, since names often differ at the end.
 pub fn fitted(text: &str, size: i32, width: i32) -> String {
     let characters: Vec<char> = text.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
-    let room = (width * 100 / (size * 53)).max(3) as usize;
+    let room = characters_within(size, width);
     if characters.len() <= room {
         return characters.into_iter().collect();
     }
@@ -133,6 +137,14 @@ pub fn fitted(text: &str, size: i32, width: i32) -> String {
 impl Chart {
     pub fn lines(title: impl Into<String>, lines: Lines) -> Self {
         Self { title: title.into(), plot: Plot::Lines(lines) }
+    }
+
+    /// Gives each line the stroke for its name.
+    pub fn stroked(mut self, stroke: impl Fn(&str) -> Stroke) -> Self {
+        if let Plot::Lines(lines) = &mut self.plot {
+            lines.series.iter_mut().for_each(|series| series.stroke = stroke(&series.name));
+        }
+        self
     }
 
     /// As a `data:` URL, for a page.
