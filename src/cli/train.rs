@@ -18,9 +18,6 @@ use crate::train::run::{Place, Run};
 use crate::train::{Beginning, Task, split};
 use crate::{Result, checkpoint, files, report};
 
-/// Too few to learn much.
-const FEW_STEPS: usize = 50;
-
 /// Train a network, and save it with its plots
 #[derive(clap::Args)]
 #[command(
@@ -136,13 +133,8 @@ fn describe(
                 list(model.classes())
             ));
         }
-    } else if plan.total_steps() < FEW_STEPS
-        && (*epochs, *batch_size) == (Config::default().epochs, Config::default().batch_size)
-    {
-        console.notice(format!(
-            "         so few samples get only {}; try --batch-size 32 --epochs 50, or --init",
-            counted(plan.total_steps(), "step")
-        ));
+    } else if let Some(advice) = crate::train::few_steps(&plan.config, plan.samples) {
+        console.notice(format!("         {advice}, or --init"));
     }
     if history.step > 0 {
         console.notice(format!("resuming at step {} of {}", count(history.step), count(plan.total_steps())));

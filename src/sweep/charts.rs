@@ -88,14 +88,14 @@ fn effect(journal: &Journal, ranks: &[Rank], axis: &Axis, axes: &[Axis]) -> Char
     let mut others = axes.iter().filter(|other| other.index != axis.index);
     let (second, held) = (others.next(), others.collect::<Vec<_>>());
     let (places, log_x) = axis.places();
-    let line = |name: String, is_on_it: &dyn Fn(&Rank) -> bool| {
+    let validation =
+        |rank: &Rank| Some((rank.validation_accuracy?, rank.validation_accuracy_spread.unwrap_or(0.0)));
+    let training = |rank: &Rank| Some((rank.train_accuracy?, 0.0));
+    let line = |name: String, is_on_it: &dyn Fn(&Rank) -> bool, accuracy: fn(&Rank) -> Option<(f64, f64)>| {
         let is_held = |rank: &Rank| held.iter().all(|axis| value(rank, axis) == value(&ranks[0], axis));
         let point = |rank: &Rank| {
             let place = places[axis.values.iter().position(|&own| own == value(rank, axis))?];
-            Some((
-                (place, rank.validation_accuracy? * 100.0),
-                rank.validation_accuracy_spread.unwrap_or(0.0) * 100.0,
-            ))
+            accuracy(rank).map(|(mean, spread)| ((place, 100.0 * mean), 100.0 * spread))
         };
         let mut points: Vec<_> =
             ranks.iter().filter(|rank| is_on_it(rank) && is_held(rank)).filter_map(point).collect();
@@ -104,18 +104,22 @@ fn effect(journal: &Journal, ranks: &[Rank], axis: &Axis, axes: &[Axis]) -> Char
         Series { spreads, ..Series::new(name, points) }
     };
     let series = match second {
-        None => vec![line("mean of the seeds".into(), &|_| true)],
+        None => vec![
+            line("validation".into(), &|_| true, validation),
+            line("training".into(), &|_| true, training),
+        ],
         Some(second) => {
-            let of_value =
-                |&own: &&str| line(format!("{}={own}", second.flag), &|rank| value(rank, second) == own);
+            let of_value = |&own: &&str| {
+                line(format!("{}={own}", second.flag), &|rank| value(rank, second) == own, validation)
+            };
             second.values.iter().step_by(second.values.len().div_ceil(MOST_SERIES)).map(of_value).collect()
         }
     };
     let are_numbers = axis.values.iter().all(|value| value.parse::<f64>().is_ok());
     let named = places.iter().zip(&axis.values).map(|(&place, &name)| (place, name.into()));
     let x_ticks = if are_numbers && places.len() > MOST_TICKS { Vec::new() } else { named.collect() };
-    let lines =
-        Lines { y_label: "validation accuracy (%)", log_x, x_ticks, series, ..Lines::of_accuracy(axis.flag) };
+    let y_label = if second.is_some() { "validation accuracy (%)" } else { "accuracy (%)" };
+    let lines = Lines { y_label, log_x, x_ticks, series, ..Lines::of_accuracy(axis.flag) };
     Chart::lines(format!("Accuracy against {}", axis.flag), lines)
 }
 

@@ -90,11 +90,13 @@ impl<'a> Sweep<'a> {
         let journal = self.journal.sorted();
         // A spreadsheet on Windows locks the file while it is open, and `sweep.json` holds the same.
         results::write_trials(&journal, folder).err().iter().for_each(|problem| watcher.warn(problem));
-        if journal.selects() {
-            results::findings(&journal, self.device, &self.task.data, test.as_ref())
+        let mut findings = if journal.selects() {
+            results::findings(&journal, self.device, &self.task.data, test.as_ref())?
         } else {
-            seeds::findings(&journal, self.device, &self.task.data)
-        }
+            seeds::findings(&journal, self.device, &self.task.data)?
+        };
+        findings.document.blocks.splice(1..1, results::warnings(&journal, self.task)?);
+        Ok(findings)
     }
 
     fn interrupted(&self) -> Error {

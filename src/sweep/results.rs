@@ -9,12 +9,14 @@ use super::ranking::{Rank, rank};
 use super::{Journal, Setting, charts};
 use crate::Result;
 use crate::data::Data;
+use crate::data::warnings::about_training_set;
 use crate::device::Device;
 use crate::document::{Block, Document, Findings, Table, accuracy, figure, or_dash, percent};
 use crate::files::{self, Folder};
 use crate::network::Network;
 use crate::scoring::Evaluation;
-use crate::text::{count, counted};
+use crate::text::{count, counted, list};
+use crate::train::{Task, few_steps};
 
 #[derive(Serialize)]
 pub struct Row<'a> {
@@ -67,6 +69,30 @@ fn verdict(journal: &Journal, ranks: &[Rank], test: Option<&Evaluation>) -> Stri
         )
     });
     format!("The winner is {}.{certainty}{test}", journal.settings[ranks[0].setting].name())
+}
+
+/// What `train` would say about the settings' training sets, each with the settings that it concerns.
+pub(super) fn warnings(journal: &Journal, task: &Task) -> Result<Vec<Block>> {
+    let mut by_limit: BTreeMap<Option<usize>, Vec<&Setting>> = BTreeMap::new();
+    journal
+        .settings
+        .iter()
+        .for_each(|setting| by_limit.entry(setting.config.limit).or_default().push(setting));
+    let mut concerned: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    for (limit, settings) in by_limit {
+        let samples = journal.sets(task, &settings[0].config)?.train;
+        let about_samples = about_training_set(&samples, limit.is_some());
+        for setting in settings {
+            for warning in about_samples.iter().cloned().chain(few_steps(&setting.config, samples.len())) {
+                concerned.entry(warning).or_default().push(setting.name());
+            }
+        }
+    }
+    let block = |(warning, names): (String, Vec<String>)| match names.len() == journal.settings.len() {
+        true => Block::Text(format!("Warning: {warning}.")),
+        false => Block::Text(format!("Warning for {}: {warning}.", list(&names))),
+    };
+    Ok(concerned.into_iter().map(block).collect())
 }
 
 fn flags(journal: &Journal) -> Vec<&str> {
@@ -125,8 +151,8 @@ pub(super) fn findings(
         let figures = [
             or_dash(rank.validation_accuracy, percent),
             or_dash(rank.validation_accuracy_spread, |spread| format!("{:.2}", spread * 100.0)),
-            or_dash(rank.validation_loss, |loss| format!("{loss:.4}")),
             or_dash(rank.train_accuracy, percent),
+            or_dash(rank.validation_loss, |loss| format!("{loss:.4}")),
             or_dash(parameters, count),
             or_dash(rank.train_seconds, |seconds| figure(seconds, 2)),
             note,
@@ -139,8 +165,8 @@ pub(super) fn findings(
     let header = ["rank"].iter().chain(&flags).chain(&[
         "validation",
         "± sd",
-        "loss",
         "training",
+        "validation loss",
         "parameters",
         "seconds",
         "",

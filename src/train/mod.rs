@@ -14,6 +14,7 @@ use crate::checkpoint::History;
 use crate::device::{Device, Mode};
 use crate::engine::{self, Plan, Resident, Sets, Start};
 use crate::network::Model;
+use crate::text::counted;
 use crate::{Config, Result, scoring};
 
 /// Trains without touching the disk, until the end or until the watcher stops it. Gives the best weights.
@@ -28,6 +29,16 @@ pub fn in_memory(
     let is_complete = fit(engine, plan, &mut history, watcher, &mut |_, _| Ok(()))?;
     let weights = if is_complete { engine.result(0)? } else { sound_state(engine, plan)?.result() };
     Ok((plan.model(weights), history))
+}
+
+/// Advice for a run that keeps the default length, and has so few samples that it learns little.
+pub fn few_steps(config: &Config, samples: usize) -> Option<String> {
+    const FEW: usize = 50;
+    let usual = Config::default();
+    let steps = usual.epochs * samples.div_ceil(usual.batch_size.saturating_mul(config.accumulate));
+    (steps < FEW && (config.epochs, config.batch_size) == (usual.epochs, usual.batch_size)).then(|| {
+        format!("so few samples get only {}; try --batch-size 32 --epochs 50", counted(steps, "step"))
+    })
 }
 
 /// The mode of a plan on a device, if the device has room for it.

@@ -7,7 +7,8 @@ use crate::support::{Sandbox, TINY, assert_close, csv, patterns, png};
 
 crate::tests! {
     Nothing: evals_figures_follow_from_its_predictions, mistakes_are_named_as_their_files_name_them,
-        every_figure_of_a_page_is_a_file, overfitting_is_pointed_out, a_sweep_plots_each_flag;
+        every_figure_of_a_page_is_a_file, overfitting_is_pointed_out, a_sweep_plots_each_flag,
+        a_sweep_shows_every_setting_with_its_warnings;
     Unix: runs_and_report_take_a_folder;
 }
 
@@ -175,4 +176,18 @@ fn runs_and_report_take_a_folder() {
     assert!(overlaid.stdout.contains("1-run") && overlaid.stdout.contains("3-stopped (unfinished)"));
     sandbox.succeeds("report all/3-stopped");
     assert!(charts(&sandbox.text("all/3-stopped/report.html")).contains("training"));
+}
+
+fn a_sweep_shows_every_setting_with_its_warnings() {
+    let sandbox = Sandbox::new();
+    let limits = "100,3000,3100,3200,3300,3400,3500,3600";
+    let flags = "--hidden none --augment none --validation 200 --seeds 1 --backend cpu";
+    let ran = sandbox.succeeds(&format!("sweep {flags} --vary limit={limits} --out sweep"));
+    let (page, warning) =
+        (sandbox.text("sweep/report.html"), "Warning for limit=100: so few samples get only 10 steps");
+    assert!(ran.stdout.contains(warning) && page.contains(warning), "{}", ran.stdout);
+    let drawn = charts(&page);
+    let (effects, curves) = drawn.split_once("Mean validation loss").unwrap();
+    assert!(limits.split(',').all(|limit| curves.contains(&format!("limit={limit}\n"))));
+    assert!(effects.contains("\ntraining\n"));
 }
