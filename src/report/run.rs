@@ -102,6 +102,7 @@ impl Record {
             Block::Charts("loss", training::charts(history, self.classes)),
             Block::Caption("As files: loss.png and loss.svg".into()),
         ]);
+        page.blocks.extend(self.about_the_losses().map(Block::Text));
         if let Some(model) = &self.model {
             if let Some(evaluation) = &self.details.evaluation {
                 let has_test_set =
@@ -121,6 +122,23 @@ impl Record {
         let document = Document { title: format!("Run {}", self.name), blocks };
         files.push(Box::new(move || document.write_page(folder)));
         files.into_par_iter().try_for_each(|write| write())
+    }
+
+    /// Why the loss of the finished model is not where the curves end.
+    fn about_the_losses(&self) -> Option<String> {
+        let (summary, (_, validation)) = self.summary.as_ref().zip(self.details.history.best())?;
+        let (temperature, test_loss) = summary.temperature.zip(summary.test_loss)?;
+        let cause = match self.config.label_smoothing {
+            0.0 => "",
+            _ => {
+                " Label smoothing trains a network never to be sure, so in the curves even a right answer has a loss."
+            }
+        };
+        Some(format!(
+            "The curves show a validation loss of {}, and the test loss below is {}. The curves are from before calibration, and the test loss is from after it.{cause} Calibration divided all logits by a temperature of {temperature:.2}, which changes the confidence and the loss, but no answer.",
+            figure(validation.loss(), 2),
+            figure(test_loss, 2)
+        ))
     }
 
     fn opening(&self) -> [Block; 2] {

@@ -8,7 +8,7 @@ use crate::support::{Sandbox, TINY, assert_close, csv, patterns, png};
 crate::tests! {
     Nothing: evals_figures_follow_from_its_predictions, mistakes_are_named_as_their_files_name_them,
         every_figure_of_a_page_is_a_file, overfitting_is_pointed_out, a_sweep_plots_each_flag,
-        a_sweep_shows_every_setting_with_its_warnings;
+        a_sweep_shows_every_setting_with_its_warnings, a_page_explains_its_two_losses;
     Unix: runs_and_report_take_a_folder;
 }
 
@@ -190,4 +190,15 @@ fn a_sweep_shows_every_setting_with_its_warnings() {
     let (effects, curves) = drawn.split_once("Mean validation loss").unwrap();
     assert!(limits.split(',').all(|limit| curves.contains(&format!("limit={limit}\n"))));
     assert!(effects.contains("\ntraining\n"));
+}
+
+fn a_page_explains_its_two_losses() {
+    let sandbox = Sandbox::new();
+    let train = "train --preset quick --hidden 16 --limit 3000 --backend cpu";
+    let summary = sandbox.json(&format!("{train} --out calibrated"));
+    let temperature = format!("a temperature of {:.2}", summary["temperature"].as_f64().unwrap());
+    let page = sandbox.text("calibrated/report.html");
+    assert!(page.contains(&temperature) && page.contains("Label smoothing trains"));
+    sandbox.succeeds(&format!("{train} --no-calibrate --out plain"));
+    assert!(!sandbox.text("plain/report.html").contains("before calibration"));
 }
