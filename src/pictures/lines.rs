@@ -7,7 +7,7 @@ use imageproc::morphology::dilate;
 use rayon::prelude::*;
 
 use super::filters::{above, quantile};
-use super::finder::Judge;
+use super::finder::{Judge, Kind, Verdict};
 use super::ink::Ink;
 use super::scene::Scene;
 use super::strokes::{Patch, X, Y, connected};
@@ -16,59 +16,87 @@ use super::strokes::{Patch, X, Y, connected};
 const STRAIGHTNESS: usize = 5;
 /// The largest so many are judged along each axis.
 const MOST_PROPOSALS: usize = 500;
+/// A pixel that is this many times as dark as a line belongs to the writing.
+const DARKER: f32 = 2.5;
+
+/// A long, nearly straight stroke.
+struct Proposal {
+    axis: usize,
+    path: Patch,
+    /// The path without the places where other strokes meet it.
+    bare: Patch,
+    verdict: Verdict,
+}
 
 /// Erases the lines, and gives their pixels.
 pub fn erase(ink: &mut Ink, pen: f32, scene: &Scene, judge: &dyn Judge) -> Vec<[u32; 2]> {
     // Printed lines are often faint, and must be seen whole.
     let mask = above(&ink.contrast, (ink.blank(pen) + ink.faint(pen)) / 2.0);
-    let lines_along = |axis: usize| -> Vec<(Patch, Patch)> {
-        let paths = connected(&on_long_paths(&mask, axis)).into_par_iter().take(MOST_PROPOSALS);
-        let proposals = paths.map(|path| (bare(&path, axis, &mask, ink), path));
-        proposals.filter(|(bare, _)| judge.judge(scene, &[bare]).is_a_line()).collect()
+    let along = |axis: usize| {
+        let (paths, mask, ink) = (connected(&on_long_paths(&mask, axis)), &mask, &*ink);
+        paths.into_par_iter().take(MOST_PROPOSALS).map(move |path| {
+            let bare = bare(&path, axis, mask, ink);
+            Proposal { axis, verdict: judge.judge(scene, &[&bare]), path, bare }
+        })
     };
-    let (mut level, mut upright) = rayon::join(|| lines_along(X), || lines_along(Y));
-    if level.len() + upright.len() > 0 {
-        spare_digits([&mut level, &mut upright], &mask, scene, judge);
+    let (mut lines, others): (Vec<_>, Vec<_>) =
+        [X, Y].into_par_iter().flat_map(along).partition(|proposal| proposal.verdict.is_a_line());
+    if lines.is_empty() {
+        return Vec::new();
     }
+    spare_digits(&mut lines, &mask, scene, judge);
 
-    // Where two lines cross, neither is bare.
+    // A pixel gets one bit for each axis along which a line passes it. Where two lines cross, neither is bare.
     let mut gone = GrayImage::new(mask.width(), mask.height());
-    for (lines, half) in [(&level, 1), (&upright, 2)] {
-        for (bare, path) in lines {
-            bare.pixels.iter().for_each(|&[x, y]| gone[(x, y)][0] |= 3);
-            path.pixels.iter().for_each(|&[x, y]| gone[(x, y)][0] |= half);
+    let mark = |gone: &mut GrayImage, Proposal { axis, path, bare, .. }: &Proposal| {
+        let contrast = |&[x, y]: &[u32; 2]| ink.contrast[(x, y)][0];
+        let darkest = DARKER * quantile(bare.pixels.iter().map(contrast), 0.75);
+        for (patch, bits) in [(bare, 3), (path, 1 << axis)] {
+            patch
+                .pixels
+                .iter()
+                .filter(|pixel| contrast(pixel) <= darkest)
+                .for_each(|&[x, y]| gone[(x, y)][0] |= bits);
         }
-    }
+    };
+    lines.iter().for_each(|line| mark(&mut gone, line));
+    let sides: Vec<_> = others.iter().filter(|other| is_side_of_a_box(other, &gone)).collect();
+    sides.into_iter().for_each(|side| mark(&mut gone, side));
     gone.iter_mut().for_each(|gone| *gone = u8::from(*gone == 3));
     let erased: Vec<[u32; 2]> =
         gone.enumerate_pixels().filter(|pixel| pixel.2[0] > 0).map(|(x, y, _)| [x, y]).collect();
     // The soft edges of a line go with it.
-    if !erased.is_empty() {
-        let near = dilate(&gone, Norm::LInf, 2);
-        for (((contrast, gone), near), mask) in
-            ink.contrast.iter_mut().zip(gone.iter()).zip(near.iter()).zip(mask.iter())
-        {
-            if *gone > 0 || *near > 0 && *mask == 0 {
-                *contrast = 0.0;
-            }
+    let near = dilate(&gone, Norm::LInf, 2);
+    for (((contrast, gone), near), mask) in
+        ink.contrast.iter_mut().zip(gone.iter()).zip(near.iter()).zip(mask.iter())
+    {
+        if *gone > 0 || *near > 0 && *mask == 0 {
+            *contrast = 0.0;
         }
     }
     erased
 }
 
-/// A straight stretch of a thin stroke can look just like a line. So a line stays if it is only a stretch of a
+/// Where the judge wavers between a line and a 1, a stroke that runs from one line to another is a line.
+fn is_side_of_a_box(Proposal { axis, path, verdict, .. }: &Proposal, lines: &GrayImage) -> bool {
+    let ends_on_a_line = |end: u32| {
+        let is_at_the_end = |pixel: &&[u32; 2]| 20.0 * pixel[*axis].abs_diff(end) as f32 <= path.side(*axis);
+        path.pixels.iter().filter(is_at_the_end).any(|&[x, y]| lines[(x, y)][0] > 0)
+    };
+    verdict.of(Kind::Background) > 0.15 && ends_on_a_line(path.from[*axis]) && ends_on_a_line(path.to[*axis])
+}
+
+/// A straight stretch of a thin stroke can look just like a line. So it stays if it is only a stretch of a
 /// connected stroke that is a digit as a whole.
-fn spare_digits(lines: [&mut Vec<(Patch, Patch)>; 2], mask: &GrayImage, scene: &Scene, judge: &dyn Judge) {
+fn spare_digits(lines: &mut Vec<Proposal>, mask: &GrayImage, scene: &Scene, judge: &dyn Judge) {
     for stroke in connected(mask).iter().take(MOST_PROPOSALS) {
-        let is_stretch = |path: &Patch, axis: usize| {
+        let is_stretch = |Proposal { axis, path, .. }: &Proposal| {
             let [x, y] = path.pixels[0];
-            path.side(axis) < 0.9 * stroke.side(axis)
+            path.side(*axis) < 0.9 * stroke.side(*axis)
                 && stroke.pixels.binary_search_by_key(&[y, x], |&[x, y]| [y, x]).is_ok()
         };
-        let has_stretches =
-            [X, Y].iter().any(|&axis| lines[axis].iter().any(|(_, path)| is_stretch(path, axis)));
-        if has_stretches && judge.judge(scene, &[stroke]).digit() > 0.5 {
-            [X, Y].into_iter().for_each(|axis| lines[axis].retain(|(_, path)| !is_stretch(path, axis)));
+        if lines.iter().any(is_stretch) && judge.judge(scene, &[stroke]).digit() > 0.5 {
+            lines.retain(|line| !is_stretch(line));
         }
     }
 }

@@ -22,8 +22,7 @@ crate::tests! {
 
 static MODEL: LazyLock<Model> = LazyLock::new(|| {
     let mut config = Config::default();
-    (config.backend, config.hidden, config.batch_size, config.epochs) =
-        (Backend::Cpu, vec![384, 128], 256, 8);
+    config.backend = Backend::Cpu;
     mnist_gpu::train(&config).unwrap()
 });
 

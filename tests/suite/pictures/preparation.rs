@@ -103,8 +103,9 @@ fn digits_are_framed_as_the_training_set_was() {
     let (sandbox, set) = (Sandbox::new(), MNIST.train.select(0..8000));
     let cropped = |sample: usize| {
         let digit = GrayImage::from_raw(28, 28, set.image(sample).into()).unwrap();
+        let top = digit.rows().position(|mut row| row.any(|pixel| pixel[0] > 0)).unwrap().min(8) as u32;
         let tight =
-            imageops::resize(&*imageops::crop_imm(&digit, 4, 4, 20, 20), 16, 16, FilterType::Triangle);
+            imageops::resize(&*imageops::crop_imm(&digit, 4, top, 20, 20), 16, 16, FilterType::Triangle);
         tight.into_raw().into_iter().map(|grey| grey.saturating_add(grey / 4))
     };
     let usps = Dataset {
