@@ -1,6 +1,7 @@
 //! The runs and sweeps in a folder, and how they stand. No weights are read for a finished one.
 
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use serde::Serialize;
 
@@ -58,6 +59,10 @@ pub struct Results {
     pub train_seconds: Option<f64>,
     pub validation_samples: Option<usize>,
     pub test_samples: Option<usize>,
+    /// A fine-tuned model's accuracy on the test set of the model that it started from.
+    pub original_test_accuracy: Option<f64>,
+    #[serde(skip)]
+    pub is_fine_tuned: bool,
 }
 
 pub fn kind_of(folder: &Path) -> Option<Kind> {
@@ -111,6 +116,12 @@ impl Entry {
         })
     }
 
+    /// When it was begun or last resumed.
+    pub fn started(&self) -> Option<SystemTime> {
+        let file = if self.kind == Kind::Run { CONFIG_FILE } else { JOURNAL_FILE };
+        self.folder.join(file).metadata().and_then(|file| file.modified()).ok()
+    }
+
     pub fn has_model(&self) -> bool {
         self.state != State::Damaged && self.folder.join(MODEL_FILE).exists()
     }
@@ -133,6 +144,7 @@ fn of_run(folder: &Path) -> Result<(bool, Results)> {
         layers: Some(layers(&config)),
         data: Some(config.data_name()),
         planned: Some(config.epochs),
+        is_fine_tuned: config.init.is_some(),
         ..Results::default()
     };
     if file.exists() {
@@ -143,6 +155,7 @@ fn of_run(folder: &Path) -> Result<(bool, Results)> {
             train_seconds,
             validation_samples,
             test_samples,
+            original_test,
             ..
         } = files::read_json(&file)?;
         let (done, train_seconds) = (Some(epochs), Some(train_seconds));
@@ -155,6 +168,7 @@ fn of_run(folder: &Path) -> Result<(bool, Results)> {
                 train_seconds,
                 validation_samples,
                 test_samples,
+                original_test_accuracy: original_test.map(|scores| scores.accuracy_after),
                 ..plan
             },
         ));

@@ -1,5 +1,6 @@
 """Uses a running studio as a person would: browse_studio.py BROWSER ADDRESS SCENE, in the studio's folder."""
 
+import base64
 import re
 import shutil
 import sys
@@ -94,14 +95,12 @@ def drawing_and_teaching(page):
     expect(rows).to_have_text(["17"])
 
     # An answer that comes after the pad was cleared is dropped.
-    held = []
-    page.route("**/read?*", lambda route: held.append(route))
+    release = hold(page, "read")
     with page.expect_request("**/read?*"):
         page.set_input_files("#photo", two[0])
     button(page, "Clear").click()
     with page.expect_response("**/read?*"):
-        held[0].continue_()
-    page.unroute("**/read?*")
+        release()
     page.wait_for_timeout(300)
     expect(rows).to_have_count(0)
 
@@ -129,9 +128,21 @@ def drawing_and_teaching(page):
     )
     expect(watch.get_by_alt_text("On the test set")).to_be_visible()
     fits_a_phone(page)
-    button(page, "Draw for this model").click()
+    expect(page.locator("#model")).to_have_value("studio:2")
+    go(page, "Draw")
     expect(answer).to_have_text("4")
     go(page, "Teach")
+
+    # A ruined model is called that, and is not chosen. The one before it is kept, with its accuracy.
+    page.fill("#lesson [name=lr]", "0.5")
+    page.fill("#lesson [name=epochs]", "1")
+    button(page, "Fine-tune").click()
+    expect(watch.get_by_role("status")).to_contain_text("Run 3, 784-256-10, has finished")
+    expect(watch.get_by_role("alert")).to_contain_text("has harmed the model")
+    expect(page.locator("#model")).to_have_value("studio:2")
+    expect(page.locator("#model option[value^=folder]")).to_have_text([re.compile(r"\(9\d\.\d\d%\)")] * 2)
+    first_choice = page.request.get(page.url.replace("/?", "/api/studio?").split("#")[0]).json()["model"]
+    assert first_choice == "studio:1"
     page.get_by_role("button", name="Delete").click()
     expect(button(page, "Fine-tune")).to_be_disabled()
     assert not list(Path("reports/drawings").glob("[0-9]"))
@@ -148,12 +159,105 @@ def drawing_and_teaching(page):
     assert len(list(drawing.parent.iterdir())) == 1
 
 
-def training(page):
-    def start(page, **flags):
-        for flag, value in flags.items():
-            page.fill(f"#settings [name={flag}]", value)
-        button(page, "Train").click()
+def start(page, **flags):
+    for flag, value in flags.items():
+        page.fill(f"#settings [name={flag}]", value)
+    button(page, "Train").click()
 
+
+def hold(page, path):
+    """Holds back the requests for a path until the returned function is called."""
+    held = []
+    page.route(f"**/{path}?*", lambda route: held.append(route))
+
+    def release():
+        count = len(held)
+        for route in held:
+            route.continue_()
+        page.unroute(f"**/{path}?*")
+        return count
+
+    return release
+
+
+def comparing_runs(page):
+    def until_chart(holds):
+        """The SVG of the loss, as soon as it meets a condition."""
+        for _ in range(600):
+            chart = base64.b64decode(
+                watch.get_by_alt_text("Loss").get_attribute("src").split(",")[1]
+            ).decode()
+            if holds(" ".join(re.sub("<[^>]*>", "", chart).split())):
+                return chart
+            page.wait_for_timeout(100)
+        raise AssertionError(chart)
+
+    go(page, "Train")
+    watch, problem = page.locator("#train-watch"), page.locator("#train-problem")
+    status, field = watch.get_by_role("status"), lambda flag: page.locator(f"#settings [name={flag}]")
+    page.uncheck("#eager")
+    page.select_option("[name=backend]", "cpu")
+
+    expect(field("hidden")).to_have_attribute("placeholder", "1024,512")
+    field("lr").fill("0.05")
+    field("lr").blur()
+    page.select_option("[name=optimizer]", "sgd")
+    expect(field("lr")).to_have_value("0.05")
+    expect(field("lr")).to_have_attribute("placeholder", "0.1")
+    expect(field("weight-decay")).to_have_value("0.0001")
+    start(page, hidden="twelve")
+    expect(problem).to_be_visible()
+    field("hidden").fill("12")
+    expect(problem).to_be_hidden()
+
+    start(page, lr="1e30")
+    expect(status).to_contain_text("Run 2, 36-12-4, has failed")
+    start(page, lr="0.05", dropout="0.125", seed="12345")
+    expect(status).to_have_text("Run 3, 36-12-4, has finished.")
+    differences = watch.locator("tbody tr td").nth(1).inner_text()
+    chart = until_chart(lambda text: f"run 3, validation {differences}" in text)
+    expect(page.get_by_label("Show run 2 in the charts")).not_to_be_checked()
+    assert "run 1" in chart and "run 2" not in chart
+    page.get_by_label("Show run 1 in the charts").click()
+    alone = until_chart(lambda text: "run 1" not in text)
+    blue, green = "#0072B2", "#009E73"
+    assert blue in chart and green in chart and blue not in alone and green in alone
+
+    release = hold(page, "keep")
+    button(page, "Keep this run").click()
+    expect(button(page, "Keeping…")).to_be_disabled()
+    page.wait_for_timeout(200)
+    release()
+    expect(watch).to_contain_text("Kept in")
+
+    start(page, epochs="100000")
+    expect(status).to_contain_text("has taken")
+    page.reload()
+    expect(field("epochs")).to_have_value("100000")
+    expect(status).to_have_text(re.compile(r"steps\.$"))
+
+    def stopping(route):
+        runs = route.fetch().json()
+        route.fulfill(json=[*runs[:-1], {**runs[-1], "is_stopping": True}])
+
+    page.route("**/board?*", stopping)
+    expect(button(page, "Stopping…")).to_be_disabled()
+    page.unroute_all(behavior="ignoreErrors")
+
+    # On a phone, the result and the errors stay in view while a field far below them is edited.
+    page.set_viewport_size({"width": 360, "height": 740})
+    page.check("#eager")
+    field("epochs").fill("1")
+    field("epochs").blur()
+    expect(page.locator("#settings .brief")).to_contain_text("Run 5: ")
+    field("seed").fill("minus")
+    field("seed").scroll_into_view_if_needed()
+    field("seed").blur()
+    for shown in [problem, page.locator("#settings .brief"), field("seed")]:
+        expect(shown).to_be_in_viewport()
+
+
+def training(page):
     go(page, "Train")
     watch = page.locator("#train-watch")
     status = watch.get_by_role("status")
@@ -201,6 +305,7 @@ def training(page):
     expect(status).to_contain_text("The tab that started it was closed")
     button(page, "Stop").click()
     expect(status).to_contain_text("was stopped")
+    expect(page.locator("#train-problem")).to_be_hidden()
     for number in [6, 7, 8]:
         start(page, epochs="1")
         expect(status).to_have_text(f"Run {number}, 36-12-4, has finished.")
@@ -214,6 +319,19 @@ def training(page):
     expect(status).to_have_text("Run 10, 36-12-4, has finished.")
     page.route("**/api/*", lambda route: route.abort())
     expect(page.locator("#offline")).to_be_visible()
+
+
+def browsing_samples(page):
+    go(page, "Inspect")
+    expect(page.locator("#runs tbody button")).to_have_text(["a-newer", "z-older"])
+    page.locator(".matrix button").first.click()
+    samples = page.locator(".rest figure")
+    expect(samples.first).to_be_visible()
+    first_page, release = samples.count(), hold(page, "samples")
+    button(page, "Show more").dblclick()
+    page.wait_for_timeout(200)
+    assert release() == 1
+    expect(samples).to_have_count(2 * first_page)
 
 
 def inspecting(page):

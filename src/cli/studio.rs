@@ -10,7 +10,7 @@ use super::console::Console;
 use super::eval::open_named;
 use super::interrupt::Interrupt;
 use crate::Result;
-use crate::config::{DataFlags, ImportFlags};
+use crate::config::{Backend, Config, DataFlags, ImportFlags};
 use crate::studio::{self, Drawings, Given, Port, Studio};
 use crate::train::{Beginning, Task};
 
@@ -36,6 +36,12 @@ pub struct Args {
     /// The folder that your drawings go to, in a sub-folder for each class
     #[arg(long, value_name = "DIR", default_value = "reports/drawings")]
     drawings: PathBuf,
+    /// Where to train, unless the page chooses another backend
+    #[arg(long, default_value = "auto")]
+    backend: Backend,
+    /// Which device of that backend, as `devices` numbers them [default: 0]
+    #[arg(long, value_name = "N")]
+    device: Option<usize>,
     #[command(flatten)]
     data: DataFlags,
     #[command(flatten)]
@@ -49,7 +55,8 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     };
     let given = args.model.as_ref().map(given).transpose()?;
     let data = studio::data_settings(&args.data, given.as_ref(), &drawings)?;
-    let (task, device, remarks) = Task::open(&data, Beginning::New(&args.import))?;
+    let on_device = Config { backend: args.backend, device: args.device, ..data.clone() };
+    let (task, device, remarks) = Task::open(&on_device, Beginning::New(&args.import))?;
     console.announce(&device, &remarks);
     super::data::describe(console, &task.data, &task.sets(&task.complete(data.clone())?)?, &data);
 

@@ -66,6 +66,12 @@ impl Run {
         matches!(self.phase, Phase::Starting | Phase::Training | Phase::Scoring)
     }
 
+    /// Whether it failed, or ended with a loss that is worse than guessing.
+    pub fn has_diverged(&self) -> bool {
+        let loss = self.history.curve.last().map_or(0.0, |point| point.train.loss());
+        self.phase == Phase::Failed || !self.is_under_way() && loss > 1.1 * (self.classes as f64).ln()
+    }
+
     pub fn is_fine_tuning(&self) -> bool {
         self.config.init.is_some()
     }

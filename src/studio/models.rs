@@ -141,17 +141,23 @@ impl Studio {
         }
     }
 
-    /// The given model, else the studio's latest, else the newest in the runs folder.
+    /// The given model, else the studio's latest, else the newest in the runs folder. A fine-tuned model may be a
+    /// failed experiment, so it is chosen only if there is no other.
     pub(super) fn first_choice(&self) -> Result<Option<String>> {
         if self.models.given.is_some() {
             return Ok(Some(self.models.given_in_runs().map_or("given".into(), |name| folder_id(&name))));
         }
-        if let Some(run) = lock(&self.board).runs().iter().rfind(|run| run.outcome.is_some()) {
+        if let Some(run) =
+            lock(&self.board).runs().iter().rfind(|run| run.outcome.is_some() && !run.is_fine_tuning())
+        {
             return Ok(Some(run.id()));
         }
         let saved =
             |entry: &Entry| entry.folder.join(MODEL_FILE).metadata().and_then(|file| file.modified()).ok();
-        let newest = runs::list_default()?.into_iter().filter(Entry::has_model).max_by_key(saved);
+        let newest = runs::list_default()?
+            .into_iter()
+            .filter(Entry::has_model)
+            .max_by_key(|entry| (!entry.results.is_fine_tuned, saved(entry)));
         Ok(newest.map(|entry| folder_id(&entry.name)))
     }
 
@@ -162,7 +168,9 @@ impl Studio {
             let run = folder.clone().and_then(Entry::of);
             Some(json!({ "id": "given", "name": files::name_of(given.path.as_ref()?), "has_model": true, "run": run }))
         });
-        let stored = runs::list_default()?.into_iter().rev().map(|run| {
+        let mut stored = runs::list_default()?;
+        stored.sort_by_cached_key(Entry::started);
+        let stored = stored.into_iter().rev().map(|run| {
             json!({ "id": folder_id(&run.name), "name": run.name, "has_model": run.has_model(), "run": run })
         });
         Ok(given.chain(stored).collect())

@@ -79,7 +79,11 @@ pub fn answer(studio: &Studio, request: &mut Request<Body>) -> Reply {
         ("POST", "/api/keep") => studio.keep(query.get("run")?)?,
         ("POST", "/api/leave") => studio.leave(&tab),
         ("GET", "/api/board") => studio.board(&tab),
-        ("GET", "/api/curves") => studio.curves(query.get("run")?)?,
+        ("GET", "/api/curves") => {
+            let others = query.optional::<String>("others")?.unwrap_or_default();
+            let others: Vec<usize> = others.split(',').filter_map(|number| number.parse().ok()).collect();
+            studio.curves(query.get("run")?, &others)?
+        }
         ("GET", "/api/frame") => studio.frame(query.get("run")?, query.get("nth")?)?,
 
         ("GET", "/api/drawings") => studio.drawings.show(model()?.as_ref())?,

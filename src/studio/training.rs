@@ -76,10 +76,7 @@ impl Studio {
     pub(super) fn leave(&self, tab: &str) -> Value {
         if let Some(run) = lock(&self.board).under_way().filter(|run| run.tab == tab) {
             run.is_tab_closed = true;
-            (self.notify)(&format!(
-                "The tab of run {} was closed. The run goes on; open the page again to see it.",
-                run.number
-            ));
+            (self.notify)(&format!("The tab of run {} was closed or reloaded. The run goes on.", run.number));
         }
         json!({})
     }

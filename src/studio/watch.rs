@@ -1,12 +1,14 @@
 //! What a page is shown of the board.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use super::board::Run;
 use super::reply::{Refusal, Reply, charts, problem};
 use super::{Studio, lock, settings};
 use crate::config::differing;
-use crate::document::chart::{Chart, Lines, Series};
+use crate::document::chart::{Chart, Lines, Series, Stroke};
 use crate::document::{Curve, climb, curves};
 use crate::files::Folder;
 use crate::report::training::overfitting;
@@ -23,28 +25,33 @@ fn differences(runs: &[Run]) -> Vec<String> {
     runs.iter().map(of).collect()
 }
 
-/// The run's two curves, and the validation curves of the others, or without those their training curves.
-fn learning(shown: &Run, runs: &[Run]) -> Vec<Chart> {
-    let name = |set: &str| format!("run {}, {set}", shown.number);
-    let own = [
-        (name("training"), shown.history.training_curve()),
-        (name("validation"), shown.history.validation_curve()),
-    ];
-    let others = runs
-        .iter()
-        .zip(differences(runs))
-        .rev()
-        .filter(|(run, _)| run.number != shown.number && !run.is_fine_tuning());
-    let others = others.map(|(run, differences)| match run.history.validation_curve() {
-        curve if curve.is_empty() => {
-            (format!("run {}, training {differences}", run.number), run.history.training_curve())
+/// The run's two curves, and the validation curves of the `others`, or without those their training curves.
+/// A run keeps its colour, and a training curve is dashed.
+fn learning(shown: &Run, others: &[usize], runs: &[Run]) -> Vec<Chart> {
+    let (mut all, mut strokes) = (Vec::<Curve>::new(), HashMap::new());
+    for (run, differences) in runs.iter().zip(differences(runs)).rev() {
+        let validation = run.history.validation_curve();
+        let is_shown = run.number == shown.number;
+        let mut add = |name: String, stroke: Stroke, curve| {
+            strokes.insert(name.clone(), stroke);
+            all.push((name, curve));
+        };
+        if is_shown || others.contains(&run.number) {
+            if is_shown || validation.is_empty() {
+                let differences = if validation.is_empty() { differences.as_str() } else { "" };
+                let name = format!("run {}, training {differences}", run.number);
+                add(name, Stroke::Dashed(run.number - 1), run.history.training_curve());
+            }
+            add(
+                format!("run {}, validation {differences}", run.number),
+                Stroke::Solid(run.number - 1),
+                validation,
+            );
         }
-        curve => (format!("run {}, validation {differences}", run.number), curve),
-    });
-    let all: Vec<Curve> = own.into_iter().chain(others).collect();
+    }
     let mut charts = curves(&all, shown.history.kept_epoch().filter(|_| !shown.is_under_way()));
     charts.push(climb(&all, Some(shown.classes)));
-    charts
+    charts.into_iter().map(|chart| chart.stroked(|name| strokes[name])).collect()
 }
 
 /// What it gains on the drawings, and what that costs on the test set.
@@ -80,6 +87,8 @@ impl Studio {
                 "is_fine_tuning": run.is_fine_tuning(),
                 "phase": run.phase,
                 "is_under_way": run.is_under_way(),
+                "is_stopping": run.is_under_way() && run.is_told_to_stop,
+                "has_diverged": run.has_diverged(),
                 "started_by": starter,
                 "network": run.network,
                 "differences": differences,
@@ -108,15 +117,16 @@ impl Studio {
         board.runs().iter().zip(differences(board.runs())).map(show).collect()
     }
 
-    pub(super) fn curves(&self, number: usize) -> Reply {
+    /// The charts of a run, in which the `others` are drawn too.
+    pub(super) fn curves(&self, number: usize, others: &[usize]) -> Reply {
         let drawn = {
             let mut board = lock(&self.board);
             board.run(number)?;
             let shown = board.runs().iter().filter(|run| run.number == number);
             shown
-                .flat_map(
-                    |run| if run.is_fine_tuning() { teaching(run) } else { learning(run, board.runs()) },
-                )
+                .flat_map(|run| {
+                    if run.is_fine_tuning() { teaching(run) } else { learning(run, others, board.runs()) }
+                })
                 .collect::<Vec<_>>()
         };
         Ok(charts(&drawn)?)

@@ -17,6 +17,8 @@
  * @property {boolean} is_fine_tuning
  * @property {"starting" | "training" | "scoring" | "finished" | "stopped" | "failed"} phase
  * @property {boolean} is_under_way
+ * @property {boolean} is_stopping
+ * @property {boolean} has_diverged
  * @property {"studio" | "this tab" | "other tab" | "closed tab"} started_by
  * @property {string} network
  * @property {string} differences
@@ -38,11 +40,15 @@
  * @property {string | null} kept
  */
 
-export const tab = crypto.randomUUID();
+/** It lasts through a reload, so that the tab still owns its run. */
+const tab = sessionStorage.getItem("tab") ?? crypto.randomUUID();
+sessionStorage.setItem("tab", tab);
 const token = new URLSearchParams(location.search).get("token") ?? "";
 
 /** The server does what was asked only if the user says yes to this. */
 class Question extends Error {}
+/** The server refused because a run is under way. */
+export class Busy extends Error {}
 
 /** @param {Problem} problem */
 export function sentence({ error, fix }) {
@@ -70,6 +76,7 @@ async function call(address, options) {
   });
   const answer = await response.json();
   if (response.status === 428) throw new Question(sentence(answer));
+  if (response.status === 409) throw new Busy(sentence(answer));
   if (!response.ok) throw new Error(sentence(answer));
   return answer;
 }

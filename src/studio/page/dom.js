@@ -1,6 +1,8 @@
 // Builds elements. Strings only ever become text nodes, so no name can become markup.
 
 /** @import {Picture, Weights} from "./api.js" */
+import { Busy } from "./api.js";
+
 /** @typedef {Node | string | false | null | undefined} Child */
 
 /**
@@ -105,6 +107,7 @@ export async function attempt(place, work) {
     say(place, "");
   } catch (error) {
     say(place, error instanceof Error ? error.message : String(error));
+    place.toggleAttribute("data-busy", error instanceof Busy);
   }
 }
 

@@ -280,7 +280,7 @@ export function startDrawing(limit) {
     );
   byId("correction", HTMLFormElement).onsubmit = (event) => {
     event.preventDefault();
-    attempt(problem, addDrawing);
+    attempt(byId("correction-problem", HTMLElement), addDrawing);
   };
   document.ondragover = (event) => event.preventDefault();
   document.ondrop = (event) => {

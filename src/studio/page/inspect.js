@@ -62,7 +62,7 @@ function showRuns() {
     ],
     accuracies: [
       percent(run?.validation_accuracy, run?.validation_samples),
-      percent(run?.test_accuracy, run?.test_samples),
+      percent(run?.test_accuracy ?? run?.original_test_accuracy, run?.test_samples),
     ],
     isOpenable: has_model || run?.kind === "run",
   }));
@@ -92,10 +92,16 @@ async function showSamples(place, label, predicted) {
     heading.textContent = `${label.name} read as ${predicted.name}: ${count} sample${count === 1 ? "" : "s"}`;
     more.hidden = gallery.children.length >= count;
   };
-  const more = make("button", { type: "button", onclick: () => attempt(problem, addSome) }, "Show more");
+  const refusal = make("p", { className: "problem", role: "alert", hidden: true });
+  const more = make("button", { type: "button" }, "Show more");
+  more.onclick = async () => {
+    more.disabled = true;
+    await attempt(refusal, addSome);
+    more.disabled = false;
+  };
   await addSome();
   const about = "Each with its number and the model's confidence. Choose one to see why.";
-  fill(place, heading, make("p", { className: "caption" }, about), gallery, more);
+  fill(place, heading, make("p", { className: "caption" }, about), gallery, more, refusal);
   heading.scrollIntoView({ block: "nearest" });
   gallery.firstElementChild?.scrollIntoView({ block: "nearest" });
 }
@@ -140,7 +146,10 @@ function matrix(rows, place) {
       cell.onkeydown = (event) => moveFrom(cells, row, column, event);
       cell.onclick = () => {
         for (const other of cells.flat()) other?.setAttribute("aria-pressed", String(other === cell));
-        if (place) attempt(problem, () => showSamples(place, label, rows[column]));
+        if (!place) return;
+        showSamples(place, label, rows[column]).catch((error) =>
+          fill(place, make("p", { className: "problem", role: "alert" }, error.message)),
+        );
       };
       return cell;
     }),

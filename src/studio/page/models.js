@@ -12,7 +12,7 @@ import { byId, fill, make, percent, say } from "./dom.js";
  * @property {boolean} has_model
  * @property {null | {kind: string, state: string, layers: string | null, done: number | null,
  *   planned: number | null, validation_accuracy: number | null, test_accuracy: number | null,
- *   validation_samples: number | null, test_samples: number | null}} run
+ *   original_test_accuracy: number | null, validation_samples: number | null, test_samples: number | null}} run
  */
 
 /** Milliseconds between looks at the board: just after a start, during a run, and otherwise. */
@@ -45,6 +45,14 @@ export function isUnderWay() {
   return state.board.some((run) => run.is_under_way);
 }
 
+/**
+ * Whether fine-tuning has cost a model more than two points on the test set.
+ * @param {Run} run
+ */
+export function isRuined({ before, after }) {
+  return (before?.test ?? 0) - (after?.test ?? 1) > 0.02;
+}
+
 function choices() {
   const own = state.board.filter((run) => run.has_model).reverse();
   const stored = state.stored.filter(({ id, has_model }) => has_model || id === state.model);
@@ -58,7 +66,7 @@ function choices() {
     ...stored.map(({ id, name, run }) => ({
       id,
       name,
-      accuracy: run?.test_accuracy,
+      accuracy: run?.test_accuracy ?? run?.original_test_accuracy,
       samples: run?.test_samples,
     })),
   ];
@@ -87,7 +95,7 @@ function followBoard(before) {
   const isNew = (/** @type {Run} */ run) => !before.some((old) => old.id === run.id && old.has_model);
   const own = state.board.findLast((run) => run.has_model && run.started_by === "this tab" && isNew(run));
   const all = choices();
-  if (own && !own.is_fine_tuning) choose(own.id);
+  if (own && !own.has_diverged && !isRuined(own)) choose(own.id);
   else if (!all.some(({ id }) => id === state.model)) choose(all[0]?.id ?? "");
 }
 
@@ -102,6 +110,8 @@ const poll = oneAtATime(async () => {
     state.board = await get("board");
     followBoard(before.board);
     showChoice();
+    if (!isUnderWay())
+      for (const refusal of document.querySelectorAll("[data-busy]")) refusal.setAttribute("hidden", "");
     if (JSON.stringify(before) !== JSON.stringify(state)) changes.dispatchEvent(new Event("runs"));
     byId("offline", HTMLElement).hidden = true;
   } catch {

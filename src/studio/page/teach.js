@@ -3,14 +3,15 @@
 /** @import {Sample} from "./api.js" */
 import { get, oneAtATime, post, startRun } from "./api.js";
 import { attempt, byId, figure, fill, link, make, say } from "./dom.js";
-import { changes, isUnderWay, refresh, state } from "./models.js";
+import { changes, refresh, state } from "./models.js";
 import { Watch } from "./watch.js";
 
 /** @typedef {Sample & {name: string, class: string}} Drawing */
 
 const [form, problem] = [byId("lesson", HTMLFormElement), byId("teach-problem", HTMLElement)];
 const start = byId("fine-tune", HTMLButtonElement);
-const update = oneAtATime(() => attempt(problem, showDrawings));
+const drawingsProblem = byId("drawings-problem", HTMLElement);
+const update = oneAtATime(() => attempt(drawingsProblem, showDrawings));
 
 /** The chosen model's run, if it is the studio's own. */
 function ownRun() {
@@ -30,7 +31,7 @@ async function remove(name) {
   fill(
     note,
     `${name} was deleted. `,
-    link("Undo", () => attempt(problem, restore)),
+    link("Undo", () => attempt(drawingsProblem, restore)),
   );
   note.hidden = false;
 }
@@ -39,7 +40,7 @@ async function remove(name) {
 function removable(drawing) {
   // By the second click of a double click, the next drawing may lie under the pointer.
   const onclick = (/** @type {MouseEvent} */ { detail }) =>
-    detail > 1 || attempt(problem, () => remove(drawing.name));
+    detail > 1 || attempt(drawingsProblem, () => remove(drawing.name));
   const [shown, button] = [figure(drawing), link("Delete", onclick)];
   button.ariaLabel = `Delete ${drawing.name}`;
   shown.append(button);
@@ -73,12 +74,11 @@ function showForm() {
   byId("lesson-help", HTMLElement).textContent =
     "Trains a copy of the chosen model on your drawings, mixed with samples of its own training data so that it " +
     `keeps what it knew.${keeping}`;
-  byId("stop-teaching", HTMLButtonElement).disabled = !isUnderWay();
 }
 
 export function startTeaching() {
   const hint = "Fine-tune to see what the model gains on your drawings, and what that costs on the test set.";
-  const watch = new Watch(byId("teach-watch", HTMLElement), true, hint);
+  const watch = new Watch(byId("teach-watch", HTMLElement), form, true, hint);
   form.onsubmit = (event) => {
     event.preventDefault();
     attempt(problem, async () => {
@@ -90,7 +90,7 @@ export function startTeaching() {
       await refresh();
     });
   };
-  byId("stop-teaching", HTMLElement).onclick = () => attempt(problem, () => post("stop").then(refresh));
+  form.oninput = () => say(problem, "");
   changes.addEventListener("runs", showForm);
   for (const event of ["model", "screen"]) {
     changes.addEventListener(event, () => {

@@ -1,8 +1,8 @@
 // The Train screen: a form of `train`'s flags, and the runs that it starts.
 
-import { post, startRun } from "./api.js";
-import { attempt, byId, fill, make } from "./dom.js";
-import { changes, isUnderWay, refresh } from "./models.js";
+import { startRun } from "./api.js";
+import { attempt, byId, fill, make, say } from "./dom.js";
+import { refresh } from "./models.js";
 import { Watch } from "./watch.js";
 
 /**
@@ -22,14 +22,17 @@ const SLIDERS = {
 const EMPTY = { limit: "all samples", validation: "automatic" };
 
 const [form, problem] = [byId("settings", HTMLFormElement), byId("train-problem", HTMLElement)];
+const [preset, eager] = [byId("preset", HTMLSelectElement), byId("eager", HTMLInputElement)];
 /** What sets each flag's field. @type {Map<string, (value: string) => void>} */
 const setters = new Map();
+/** The flags that the user has set since the last preset, which a change of the optimizer leaves alone. */
+const typed = new Set();
 
 /** @param {Field} field */
 function control({ flag, help, choices }) {
   const input = choices.length
     ? make("select", { name: flag }, ...choices.map((choice) => make("option", {}, choice)))
-    : make("input", { name: flag, placeholder: EMPTY[flag] ?? "", autocomplete: "off", spellcheck: false });
+    : make("input", { name: flag, autocomplete: "off", spellcheck: false });
   const stops = SLIDERS[flag] ?? [];
   const slider = make("input", {
     type: "range",
@@ -40,8 +43,12 @@ function control({ flag, help, choices }) {
     input.value = slider.ariaValueText = value;
     slider.value = String(stops.findLastIndex((stop) => stop <= Number(value)));
   };
-  slider.oninput = () => set(String(stops[slider.valueAsNumber]));
-  input.onchange = () => set(input.value);
+  const enter = (/** @type {string} */ value) => {
+    typed.add(flag);
+    set(value);
+  };
+  slider.oninput = () => enter(String(stops[slider.valueAsNumber]));
+  input.onchange = () => enter(input.value);
   setters.set(flag, set);
   return make(
     "div",
@@ -60,14 +67,45 @@ function take(named, flags) {
 }
 
 /**
+ * An empty field stands for the default of `train`, which depends on the optimizer.
+ * @param {Named[]} optimizers
+ */
+function showDefaults(optimizers) {
+  const defaults = optimizers.find(({ name }) => name === new FormData(form).get("optimizer"));
+  for (const input of form.querySelectorAll("input")) {
+    if (input.name) input.placeholder = defaults?.values[input.name] ?? EMPTY[input.name] ?? "";
+  }
+}
+
+/** The form lasts through a reload of its tab. */
+function store() {
+  const values = Object.fromEntries(new FormData(form));
+  const stored = { values, typed: [...typed], preset: preset.selectedIndex, eager: eager.checked };
+  sessionStorage.setItem("settings", JSON.stringify(stored));
+}
+
+function restore() {
+  /** @type {{values: Record<string, string>, typed: string[], preset: number, eager: boolean} | null} */
+  const stored = JSON.parse(sessionStorage.getItem("settings") ?? "null");
+  if (!stored) return;
+  take({ name: "", values: stored.values }, [...setters.keys()]);
+  for (const flag of stored.typed) typed.add(flag);
+  preset.selectedIndex = stored.preset;
+  eager.checked = stored.eager;
+}
+
+/**
  * @param {Form} description
  * @param {string} where
  * @param {boolean} isGpu
  */
 export function startTraining({ parts, presets, optimizers }, where, isGpu) {
-  const [preset, eager] = [byId("preset", HTMLSelectElement), byId("eager", HTMLInputElement)];
-  const stop = byId("stop", HTMLButtonElement);
-  const watch = new Watch(byId("train-watch", HTMLElement), false, "Press Train to watch a network learn.");
+  const watch = new Watch(
+    byId("train-watch", HTMLElement),
+    form,
+    false,
+    "Press Train to watch a network learn.",
+  );
   const start = () =>
     attempt(problem, async () => {
       const { run } = await startRun("train", {}, form);
@@ -90,21 +128,28 @@ export function startTraining({ parts, presets, optimizers }, where, isGpu) {
   take(presets[0], [...setters.keys()]);
   byId("where", HTMLElement).textContent = where;
   eager.checked = isGpu;
+  restore();
+  showDefaults(optimizers);
 
   form.onchange = ({ target }) => {
     const recipe = [...setters.keys()].filter((flag) => flag !== "backend");
-    if (target === preset) take(presets[preset.selectedIndex], recipe);
-    if (target instanceof HTMLSelectElement && target.name === "optimizer") {
-      take(optimizers[target.selectedIndex], ["lr", "weight-decay"]);
+    if (target === preset) {
+      take(presets[preset.selectedIndex], recipe);
+      typed.clear();
     }
+    if (target instanceof HTMLSelectElement && target.name === "optimizer") {
+      take(
+        optimizers[target.selectedIndex],
+        ["lr", "weight-decay"].filter((flag) => !typed.has(flag)),
+      );
+    }
+    showDefaults(optimizers);
+    store();
     if (eager.checked && target !== eager) start();
   };
   form.onsubmit = (event) => {
     event.preventDefault();
     start();
   };
-  stop.onclick = () => attempt(problem, () => post("stop").then(refresh));
-  changes.addEventListener("runs", () => {
-    stop.disabled = !isUnderWay();
-  });
+  form.oninput = () => say(problem, "");
 }

@@ -16,13 +16,13 @@ import {
   table,
   weights,
 } from "./dom.js";
-import { changes, choose, isUnderWay, refresh, state } from "./models.js";
+import { changes, choose, isRuined, isUnderWay, refresh, state } from "./models.js";
 
 /** Milliseconds that a frame is shown in a replay. */
 const FRAME_TIME = 220;
 
 /** @param {Run} run */
-function headline({ number, network, phase, step, steps, started_by, is_under_way }) {
+function headline({ number, network, phase, step, steps, started_by, is_under_way, is_stopping }) {
   const done = `${step.toLocaleString("en")} of ${steps.toLocaleString("en")} steps`;
   const how = {
     starting: "is getting ready; a new kind of network has its kernels compiled first",
@@ -38,7 +38,7 @@ function headline({ number, network, phase, step, steps, started_by, is_under_wa
     "other tab": " Another tab started it.",
     "closed tab": " The tab that started it was closed.",
   };
-  return `Run ${number}, ${network}, ${how[phase]}.${is_under_way ? origins[started_by] : ""}`;
+  return `Run ${number}, ${network}, ${is_stopping ? "is stopping" : how[phase]}.${is_under_way ? origins[started_by] : ""}`;
 }
 
 /**
@@ -69,6 +69,14 @@ function results(run) {
 }
 
 /** @param {Run} run */
+function damage(run) {
+  const text =
+    `Fine-tuning has harmed the model: its test accuracy went ${change(run, "test")}. ` +
+    "The earlier model stays chosen. Check the drawings' labels, or try a lower lr.";
+  return isRuined(run) && make("p", { className: "problem", role: "alert" }, text);
+}
+
+/** @param {Run} run */
 function fineTuningNote({ replayed, left_out }) {
   const replay = replayed
     ? `${replayed.toLocaleString("en")} of the model's own training samples are mixed in.`
@@ -92,6 +100,12 @@ export class Watch {
   #frame = null;
   #drawn = { curves: "", frame: "" };
   #timer = 0;
+  /** The runs that the user has put into the charts, or taken out of them. @type {Map<number, boolean>} */
+  #charted = new Map();
+  /** The run that is being written to the disk. */
+  #keeping = 0;
+  #stop;
+  #brief;
   #status = make("p", { className: "note", role: "status" });
   #progress = make("progress", { ariaLabel: "Steps taken" });
   #problem = make("p", { className: "problem", role: "alert", hidden: true });
@@ -108,10 +122,14 @@ export class Watch {
 
   /**
    * @param {HTMLElement} place
+   * @param {HTMLFormElement} form The form that starts such runs. It has a Stop button and a line for a phone.
    * @param {boolean} isFineTuning
    * @param {string} placeholder
    */
-  constructor(place, isFineTuning, placeholder) {
+  constructor(place, form, isFineTuning, placeholder) {
+    this.#stop = /** @type {HTMLButtonElement} */ (form.querySelector(".stop"));
+    this.#brief = /** @type {HTMLElement} */ (form.querySelector(".brief"));
+    this.#stop.onclick = () => attempt(this.#problem, () => post("stop").then(refresh));
     const replay = make("button", { type: "button", onclick: () => this.#play(0) }, "Replay");
     const film = make("div", {}, make("div", { className: "buttons" }, replay, this.#moment), this.#slider);
     const learning = make(
@@ -120,7 +138,7 @@ export class Watch {
       this.#curves,
       make("div", {}, film, this.#snapshot),
     );
-    const parts = [this.#status, this.#progress, this.#problem, this.#summary, learning, this.#list];
+    const parts = [this.#status, this.#progress, this.#summary, this.#problem, learning, this.#list];
     this.#whole = make("div", { hidden: true }, ...parts);
     this.#placeholder = make("p", { className: "placeholder" }, placeholder);
     this.#isFineTuning = isFineTuning;
@@ -161,12 +179,22 @@ export class Watch {
   #show() {
     const run = this.#run;
     [this.#whole.hidden, this.#placeholder.hidden] = [!run, Boolean(run)];
+    const isStopping = state.board.at(-1)?.is_stopping;
+    this.#stop.disabled = !isUnderWay() || Boolean(isStopping);
+    this.#stop.textContent = isStopping ? "Stopping…" : "Stop";
     if (!run) return;
     say(this.#status, headline(run));
+    const outcome = run.problem
+      ? sentence(run.problem)
+      : results(run)
+          .map((pair) => pair.join(" "))
+          .join(", ");
+    say(this.#brief, run.is_under_way ? headline(run) : `Run ${run.number}: ${outcome}`);
     Object.assign(this.#progress, { max: run.steps, value: run.step });
     patch(
       this.#summary,
       run.problem && make("p", { className: "problem", role: "alert" }, sentence(run.problem)),
+      damage(run),
       figures(results(run)),
       run.is_fine_tuning && make("p", { className: "caption" }, fineTuningNote(run)),
       run.overfitting && make("p", { className: "note" }, run.overfitting),
@@ -179,8 +207,16 @@ export class Watch {
 
   /** @param {Run} run */
   #actions({ number, id, has_model, kept }) {
-    const keep = make("button", { type: "button", disabled: !has_model || isUnderWay() }, "Keep this run");
-    keep.onclick = () => attempt(this.#problem, () => post("keep", { run: number }).then(refresh));
+    const isKeeping = this.#keeping === number;
+    const disabled = !has_model || isUnderWay() || isKeeping;
+    const keep = make("button", { type: "button", disabled }, isKeeping ? "Keeping…" : "Keep this run");
+    keep.onclick = async () => {
+      this.#keeping = number;
+      this.#show();
+      await attempt(this.#problem, () => post("keep", { run: number }).then(refresh));
+      this.#keeping = 0;
+      this.#show();
+    };
     const use = make("button", { type: "button", disabled: !has_model }, "Draw for this model");
     use.onclick = () => {
       choose(id);
@@ -188,6 +224,30 @@ export class Watch {
     };
     [keep.dataset.key, use.dataset.key] = ["keep", "use"];
     return make("div", { className: "buttons" }, use, kept ? make("span", {}, `Kept in ${kept}`) : keep);
+  }
+
+  /**
+   * A run that has diverged would flatten the other curves, so it is left out unless it is asked for.
+   * @param {Run} run
+   */
+  #isCharted(run) {
+    return this.#charted.get(run.number) ?? !run.has_diverged;
+  }
+
+  /**
+   * @param {Run} run
+   * @param {Run} shown
+   */
+  #chartSwitch(run, shown) {
+    const defaultChecked = run === shown || this.#isCharted(run);
+    const ariaLabel = `Show run ${run.number} in the charts`;
+    const box = make("input", { type: "checkbox", defaultChecked, disabled: run === shown, ariaLabel });
+    box.dataset.key = ariaLabel;
+    box.onclick = () => {
+      this.#charted.set(run.number, !defaultChecked);
+      this.#show();
+    };
+    return box;
   }
 
   /** @param {Run} shown */
@@ -198,10 +258,12 @@ export class Watch {
         run.differences || "–",
         run.kept ? "kept" : run.phase,
         ...results(run).map(([value]) => value),
+        ...(this.#isFineTuning ? [] : [this.#chartSwitch(run, shown)]),
       ],
       isCurrent: run === shown,
     }));
     const header = ["run", "differs in", "state", ...results(shown).map(([, what]) => what)];
+    if (!this.#isFineTuning) header.push("in the charts");
     const about = "The last seven stay here, and are kept on the disk when the studio ends.";
     const caption = make("p", { className: "caption" }, about);
     patch(this.#list, make("h2", {}, "Runs of this studio"), caption, table(header, rows));
@@ -211,7 +273,14 @@ export class Watch {
     const run = this.#run;
     if (!run || this.#whole.offsetParent === null) return;
     const nth = Math.min(this.#frame ?? run.frames, run.frames - 1);
-    const wanted = { curves: JSON.stringify([run.number, this.#runs]), frame: `${run.number} ${nth}` };
+    const others = this.#runs
+      .filter((other) => this.#isCharted(other))
+      .map((other) => other.number)
+      .join();
+    const wanted = {
+      curves: JSON.stringify([run.number, others, this.#runs]),
+      frame: `${run.number} ${nth}`,
+    };
     Object.assign(this.#slider, { max: run.frames - 1, value: nth });
     if (nth < 0) fill(this.#snapshot);
     else if (wanted.frame !== this.#drawn.frame) {
@@ -228,7 +297,7 @@ export class Watch {
       fill(this.#snapshot, heading, pictures(frame.samples), ...weights(frame.weights));
     }
     if (wanted.curves !== this.#drawn.curves) {
-      fill(this.#curves, await charts(await get("curves", { run: run.number })));
+      fill(this.#curves, await charts(await get("curves", { run: run.number, others })));
     }
     this.#drawn = wanted;
   }

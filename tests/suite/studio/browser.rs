@@ -9,7 +9,7 @@ use crate::runs::start;
 use crate::support::{Ran, Sandbox, browser, csv, patterns, python};
 
 crate::tests! {
-    BrowserAndPython: drawing_and_teaching, training, inspecting_hostile_names;
+    BrowserAndPython: drawing_and_teaching, training, comparing_runs, browsing_samples, inspecting_hostile_names;
 }
 
 fn browse(sandbox: &Sandbox, studio: &Served, scene: &str) {
@@ -28,6 +28,22 @@ fn drawing_and_teaching() {
 fn training() {
     let sandbox = Sandbox::with_data();
     browse(&sandbox, &Served::ready(&sandbox), "training");
+}
+
+fn comparing_runs() {
+    let sandbox = Sandbox::with_data();
+    browse(&sandbox, &Served::ready(&sandbox), "comparing_runs");
+}
+
+fn browsing_samples() {
+    let sandbox = Sandbox::new();
+    for name in ["z-older", "a-newer"] {
+        sandbox.succeeds(&format!(
+            "train --preset quick --hidden 8 --limit 5000 --backend cpu --out reports/runs/{name}"
+        ));
+    }
+    let studio = Served::new(&sandbox, "--backend cpu");
+    browse(&sandbox, &studio, "browsing_samples");
 }
 
 fn inspecting_hostile_names() {
