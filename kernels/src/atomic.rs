@@ -30,7 +30,7 @@ pub fn count<R: Runtime>(
     atomically: bool,
 ) -> Result<()> {
     counter.expect("counter", Element::U32, 1)?;
-    expect_at_least("units that a cube may have", cube_units, gpu.can.max_units)?;
+    expect_at_least("units that a cube may have", cube_units, gpu.capabilities.max_units)?;
     let launch = if atomically {
         atomic_count_kernel::launch_unchecked::<R>
     } else {
@@ -93,7 +93,7 @@ pub fn histogram<R: Runtime>(
     unsafe {
         launch(
             &gpu.client,
-            gpu.grid(gpu.can.processors * 8),
+            gpu.grid(gpu.capabilities.processors * 8),
             units(BINS),
             words.arg(),
             bins.arg(),
@@ -127,7 +127,7 @@ impl Addend {
     ];
 
     pub fn is_supported<R: Runtime>(&self, gpu: &Gpu<R>) -> bool {
-        let allowed = gpu.can.float_atomics || !matches!(self.scalar, ElemType::Float(_));
+        let allowed = gpu.capabilities.float_atomics || !matches!(self.scalar, ElemType::Float(_));
         allowed && adds_atomically(&gpu.client, self.scalar.into(), self.lanes)
     }
 }

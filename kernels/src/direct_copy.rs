@@ -14,7 +14,9 @@ use crate::{Buffer, Gpu};
 
 /// The same device, if it is CUDA's and so many bytes are worth waiting for it.
 pub fn suits<R: Runtime>(gpu: &Gpu<R>, bytes: usize) -> Option<&Gpu<CudaRuntime>> {
-    (gpu as &dyn Any).downcast_ref().filter(|_| bytes > gpu.can.transfer_bytes && bytes.is_multiple_of(4))
+    (gpu as &dyn Any)
+        .downcast_ref()
+        .filter(|_| bytes > gpu.capabilities.transfer_bytes && bytes.is_multiple_of(4))
 }
 
 /// `bytes` are no more than the buffer holds.

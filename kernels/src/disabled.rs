@@ -38,20 +38,20 @@ pub fn hides_tma() -> bool {
     ["bulk-copies", "async-copies", "mma"].into_iter().any(contains)
 }
 
-pub(crate) fn hide(can: &mut Capabilities, on_wgpu: bool) {
-    can.float_atomics &= !contains("atomics");
-    can.cp_async &= !contains("async-copies");
-    can.tma &= !hides_tma();
+pub(crate) fn hide(capabilities: &mut Capabilities, on_wgpu: bool) {
+    capabilities.float_atomics &= !contains("atomics");
+    capabilities.cp_async &= !contains("async-copies");
+    capabilities.tma &= !hides_tma();
     // Hiding TMA is the way to use an old toolkit, and those do not know this instruction either.
-    can.vector_atomics &= !hides_tma();
-    can.wgmma &= can.tma && !contains("wgmma");
-    can.mma &= !contains("mma");
-    can.graphs &= !contains("graphs");
-    can.dependent_launches &= can.graphs && !contains("dependent-launches");
-    can.tensor_cores.bf16 &= !contains("bf16");
-    can.plane = can.plane.filter(|_| !contains("planes"));
+    capabilities.vector_atomics &= !hides_tma();
+    capabilities.wgmma &= capabilities.tma && !contains("wgmma");
+    capabilities.mma &= !contains("mma");
+    capabilities.graphs &= !contains("graphs");
+    capabilities.dependent_launches &= capabilities.graphs && !contains("dependent-launches");
+    capabilities.tensor_cores.bf16 &= !contains("bf16");
+    capabilities.plane = capabilities.plane.filter(|_| !contains("planes"));
     // Tensor cores work by planes, and WGSL has no words for them.
     if contains("tensor-cores") || contains("planes") || on_wgpu && contains("spirv") {
-        can.tensor_cores = TensorCores::default();
+        capabilities.tensor_cores = TensorCores::default();
     }
 }

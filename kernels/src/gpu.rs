@@ -12,16 +12,16 @@ use crate::{Capabilities, Health, direct_copy, disabled};
 #[derive(Clone)]
 pub struct Gpu<R: Runtime> {
     pub client: ComputeClient<R>,
-    pub can: Capabilities,
+    pub capabilities: Capabilities,
     pub health: Health,
 }
 
 impl<R: Runtime> Gpu<R> {
     /// The client's device, without the features that are [`disabled`].
     pub fn new(client: ComputeClient<R>) -> Self {
-        let mut can = Capabilities::of(&client);
-        disabled::hide(&mut can, R::name(&client).contains("wgpu"));
-        Self { can, client, health: Health::default() }
+        let mut capabilities = Capabilities::of(&client);
+        disabled::hide(&mut capabilities, R::name(&client).contains("wgpu"));
+        Self { capabilities, client, health: Health::default() }
     }
 
     /// Allocates without clearing.
@@ -72,7 +72,8 @@ impl<R: Runtime> Gpu<R> {
         if let Some(cuda) = direct_copy::suits(self, bytes.len()) {
             return direct_copy::write(cuda, buffer, bytes);
         }
-        for (handle, piece) in self.pieces(buffer).iter().zip(bytes.chunks(self.can.transfer_bytes)) {
+        for (handle, piece) in self.pieces(buffer).iter().zip(bytes.chunks(self.capabilities.transfer_bytes))
+        {
             let mut piece = piece.to_vec();
             piece.resize(piece.len().next_multiple_of(4), 0);
             self.client.write(handle, Bytes::from_bytes_vec(piece));
@@ -91,7 +92,7 @@ impl<R: Runtime> Gpu<R> {
     }
 
     fn pieces(&self, buffer: &Buffer) -> Vec<Handle> {
-        let (size, piece) = (buffer.handle().size_in_used(), self.can.transfer_bytes);
+        let (size, piece) = (buffer.handle().size_in_used(), self.capabilities.transfer_bytes);
         let part = |start: u64| {
             buffer.handle().clone().offset_start(start).offset_end(size.saturating_sub(start + piece as u64))
         };
@@ -126,7 +127,7 @@ impl<R: Runtime> Gpu<R> {
     }
 
     fn checked_size(&self, bytes: usize) -> Result<usize> {
-        let limit = self.can.max_buffer_bytes;
+        let limit = self.capabilities.max_buffer_bytes;
         if bytes as u64 > limit {
             return Err(KernelError::TooLarge { bytes: bytes as u64, limit });
         }

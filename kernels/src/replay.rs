@@ -30,7 +30,7 @@ impl<R: Runtime, T: Sync> Recording<R, T> {
     /// The same, with dependent launches where the device has them. Every kernel must be one that waits for
     /// the launch before it, as those of a training step do.
     pub fn overlapping(gpu: &Gpu<R>, resources: T, launch: fn(&Gpu<R>, &T) -> Result<()>) -> Result<Self> {
-        Self::record(gpu, resources, launch, gpu.can.dependent_launches)
+        Self::record(gpu, resources, launch, gpu.capabilities.dependent_launches)
     }
 
     pub fn overlaps(&self) -> bool {
@@ -43,7 +43,7 @@ impl<R: Runtime, T: Sync> Recording<R, T> {
         launch: fn(&Gpu<R>, &T) -> Result<()>,
         overlap: bool,
     ) -> Result<Self> {
-        if !gpu.can.graphs {
+        if !gpu.capabilities.graphs {
             return Err(KernelError::Unsupported("graph capture"));
         }
         let cuda = (gpu as &dyn Any).downcast_ref::<Gpu<CudaRuntime>>().filter(|_| overlap);

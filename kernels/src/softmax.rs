@@ -182,7 +182,7 @@ impl Loss<'_> {
     /// Scores `logits`, overwriting `outcomes` and all of `delta`.
     pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>, logits: &Matrix, step: Slot) -> Result<()> {
         let (target, step, team) =
-            (self.target(logits)?, step.arg(logits.count())?, Team::new(&gpu.can, self.classes));
+            (self.target(logits)?, step.arg(logits.count())?, Team::new(&gpu.capabilities, self.classes));
         let (grid, element) = (gpu.grid(logits.count() * logits.rows()), self.delta.element().storage());
         // SAFETY: `target` checked every buffer against the rows, and labels are clamped.
         unsafe {

@@ -68,7 +68,8 @@ impl Row {
 }
 
 fn counter<R: Runtime>(gpu: &Gpu<R>, atomically: bool) -> Result<Row> {
-    let units = [1000, 500, 250].into_iter().find(|&units| units <= gpu.can.max_units).unwrap_or(100);
+    let units =
+        [1000, 500, 250].into_iter().find(|&units| units <= gpu.capabilities.max_units).unwrap_or(100);
     let (cubes, counter) = (INCREMENTS / units, gpu.upload_words(&[0])?);
     let launch = || atomic::count(gpu, &counter, cubes as u16, units, atomically);
     launch()?;

@@ -41,7 +41,7 @@ impl Measured for Row {
 
 fn measure<R: BurnRuntime>(on: &Accelerator<R>, most: usize, notify: Notify) -> Result<Vec<Row>> {
     let gpu = &on.gpu;
-    let host = random_values(4, most.min(gpu.can.max_buffer_bytes as usize / 4 / 64 * 64), 0.0);
+    let host = random_values(4, most.min(gpu.capabilities.max_buffer_bytes as usize / 4 / 64 * 64), 0.0);
     let (all, len) = (gpu.upload(Element::F32, &host)?, host.len());
     let sum_error = |parts: Vec<f32>, len: usize| {
         relative_error(

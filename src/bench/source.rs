@@ -73,7 +73,7 @@ const SIDE: usize = 8 * GRANULE;
 
 fn multiply<R: Runtime>(gpu: &Gpu<R>, mut kernel: kernels::Kernel) -> Result<()> {
     // Without tensor cores, padding is to be seen in training's kernel.
-    if kernel == kernels::Kernel::Rung(Matmul::Padding) && gpu.can.mixed_element().is_none() {
+    if kernel == kernels::Kernel::Rung(Matmul::Padding) && gpu.capabilities.mixed_element().is_none() {
         kernel = kernels::Kernel::Training { mixed: false };
     }
     let side = if matches!(kernel, kernels::Kernel::Training { mixed: true }) { SIDE } else { GRANULE };
@@ -96,7 +96,7 @@ fn step<R: Runtime>(gpu: &Gpu<R>, config: &Config) -> Result<()> {
         size: [28, 28],
         classes: (0..10).map(|digit| digit.to_string()).collect(),
     };
-    let element = match (config.precision, gpu.can.mixed_element()) {
+    let element = match (config.precision, gpu.capabilities.mixed_element()) {
         (Precision::Mixed, None) => return Err(KernelError::Unsupported("tensor cores").into()),
         (Precision::F32, _) | (_, None) => Element::F32,
         (_, Some(element)) => element,

@@ -26,10 +26,10 @@ fn features(device: &Device) -> Vec<String> {
     let memory = device
         .free_memory()
         .map(|room| format!("{:.1} GiB of memory free", room.bytes as f64 / f64::from(1 << 30)));
-    let Some(can) = device.capabilities() else {
+    let Some(capabilities) = device.capabilities() else {
         return ["the fused and stock engines, in f32".into()].into_iter().chain(memory).collect();
     };
-    let cores: Vec<&str> = [(can.tensor_cores.bf16, "bf16"), (can.tensor_cores.f16, "f16")]
+    let cores: Vec<&str> = [(capabilities.tensor_cores.bf16, "bf16"), (capabilities.tensor_cores.f16, "f16")]
         .into_iter()
         .filter_map(|(has, name)| has.then_some(name))
         .collect();
@@ -40,14 +40,14 @@ fn features(device: &Device) -> Vec<String> {
         } else {
             format!("tensor cores ({})", cores.join(", "))
         },
-        can.plane.map_or("no planes of a fixed size".into(), |units| format!("planes of {units}")),
-        has(can.float_atomics, "float atomics"),
-        has(can.cp_async, "async copies"),
-        has(can.tma, "bulk copies"),
-        has(can.wgmma, "wgmma"),
-        has(can.graphs, "graph replay"),
-        format!("{} KiB of shared memory", can.shared_bytes >> 10),
-        format!("buffers up to {} MiB", can.max_buffer_bytes >> 20),
+        capabilities.plane.map_or("no planes of a fixed size".into(), |units| format!("planes of {units}")),
+        has(capabilities.float_atomics, "float atomics"),
+        has(capabilities.cp_async, "async copies"),
+        has(capabilities.tma, "bulk copies"),
+        has(capabilities.wgmma, "wgmma"),
+        has(capabilities.graphs, "graph replay"),
+        format!("{} KiB of shared memory", capabilities.shared_bytes >> 10),
+        format!("buffers up to {} MiB", capabilities.max_buffer_bytes >> 20),
     ];
     listed.into_iter().chain(memory).collect()
 }

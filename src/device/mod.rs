@@ -174,7 +174,7 @@ impl Device {
 
     /// What our GPU kernels may use here. The CPU does not run them.
     pub fn capabilities(&self) -> Option<&Capabilities> {
-        with_accelerator!(self, accelerator => Some(&accelerator.gpu.can), cpu => None)
+        with_accelerator!(self, accelerator => Some(&accelerator.gpu.capabilities), cpu => None)
     }
 
     /// The same device, for Burn's tensors.
@@ -234,13 +234,13 @@ impl Device {
 
     /// Settles the defaults, and refuses what this device cannot do.
     pub fn mode(&self, engine: Option<Engine>, precision: Precision) -> Result<Mode> {
-        let can = self.capabilities();
+        let capabilities = self.capabilities();
         let engine = engine.unwrap_or_default();
-        if can.is_none() && engine == Engine::Autodiff {
+        if capabilities.is_none() && engine == Engine::Autodiff {
             return Err(Error::new(format!("the {engine} engine runs GPU kernels, and this is the CPU"))
                 .fix("Leave out --engine, or choose a GPU with --backend."));
         }
-        let mixed = can.and_then(Capabilities::mixed_element).filter(|_| engine != Engine::Stock);
+        let mixed = capabilities.and_then(Capabilities::mixed_element).filter(|_| engine != Engine::Stock);
         match (precision, mixed) {
             (Precision::Auto | Precision::Mixed, Some(element)) => {
                 Ok(Mode { engine, element, precision: Arithmetic::Mixed })

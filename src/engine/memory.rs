@@ -17,16 +17,17 @@ const MOST_MODELS: usize = 512;
 
 /// How many models of this plan's shape to train at once.
 pub fn largest_group(device: &Device, mode: Mode, plan: &Plan) -> usize {
-    let Some(can) = device.capabilities().filter(|_| mode.engine == Engine::Fused && plan.network.is_mlp())
+    let Some(capabilities) =
+        device.capabilities().filter(|_| mode.engine == Engine::Fused && plan.network.is_mlp())
     else {
         return 1;
     };
-    let processors = if device.software { rayon::current_num_threads() } else { can.processors };
+    let processors = if device.software { rayon::current_num_threads() } else { capabilities.processors };
     let values = plan.network.parameter_count() + plan.batch * plan.network.activation_count();
     let mut models = (processors * VALUES_A_PROCESSOR / values).clamp(1, MOST_MODELS);
     // A quarter of the memory leaves room for the samples, for scoring, and for other programs.
     let room = device.free_memory().map_or(1 << 30, |room| room.bytes / 4);
-    while models > 1 && !fused::fits(can, mode, plan, models, room) {
+    while models > 1 && !fused::fits(capabilities, mode, plan, models, room) {
         models = models * 3 / 4;
     }
     models
@@ -40,7 +41,7 @@ pub fn check_group(device: &Device, mode: Mode, plan: &Plan, models: usize) -> R
         _ if !plan.network.is_mlp() => {
             Err(Error::usage("networks with convolutions train one at a time").fix("Leave out --models."))
         }
-        Some(can) if fused::fits(can, mode, plan, models, room) => Ok(()),
+        Some(capabilities) if fused::fits(capabilities, mode, plan, models, room) => Ok(()),
         Some(_) => {
             Err(Error::new(format!("{models} models of {} do not fit {} at once", plan.network, device.name))
                 .fix("Lower --models."))
@@ -74,7 +75,7 @@ pub fn check_fit(device: &Device, mode: Mode, plan: &Plan) -> Result<()> {
             check_room("the host", on_host, host_memory())?;
         }
     }
-    device.capabilities().map_or(Ok(()), |can| fused::check_fit(can, mode, plan))
+    device.capabilities().map_or(Ok(()), |capabilities| fused::check_fit(capabilities, mode, plan))
 }
 
 fn check_room(place: &str, needed: u64, room: Option<Room>) -> Result<()> {

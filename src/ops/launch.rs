@@ -69,7 +69,7 @@ fn multiply<R: CubeRuntime>(
 ) -> Result<CubeTensor<R>> {
     let [m, n] = shape.map(mnist_gpu_kernels::padded);
     let output = on.gpu.empty_matrix(Element::F32, m, n)?;
-    Product { lhs, rhs, form, tiling: Tiling::choose(&on.gpu.can, lhs.element(), [1, m, n]) }
+    Product { lhs, rhs, form, tiling: Tiling::choose(&on.gpu.capabilities, lhs.element(), [1, m, n]) }
         .store(&on.gpu, bias, &output)?;
     Ok(tensor_over(on, output.buffer(), &shape, &[n, 1]))
 }
@@ -92,7 +92,7 @@ impl Linear {
         precision: Precision,
     ) -> Result<(CubeTensor<R>, Self)> {
         let on = accelerator(input);
-        let element = match (precision, on.gpu.can.mixed_element()) {
+        let element = match (precision, on.gpu.capabilities.mixed_element()) {
             (Precision::Mixed, None) => {
                 return Err(Error::new("mixed precision needs tensor cores, which this device lacks")
                     .fix("Use Precision::F32 or Precision::Auto."));

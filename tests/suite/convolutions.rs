@@ -85,8 +85,12 @@ fn micro_batches_add_up_in_order_or_not() {
             (c.batch_size, c.accumulate, c.deterministic) = (25, 2, deterministic)
         })
     };
-    let (device, webgpu) =
-        (gpu().unwrap(), changed(gpu().unwrap(), |can| (can.max_buffers, can.float_atomics) = (7, false)));
+    let (device, webgpu) = (
+        gpu().unwrap(),
+        changed(gpu().unwrap(), |capabilities| {
+            (capabilities.max_buffers, capabilities.float_atomics) = (7, false)
+        }),
+    );
     assert_matches_the_cpu(&parts(false), &set());
     assert_matches_the_cpu_on(&webgpu, &parts(false), &set());
     let [first, second] = [(); 2].map(|()| train(&device, &parts(true), &set(), 6));
@@ -105,8 +109,14 @@ fn burns_engines_match_the_cpu() {
 }
 
 fn mixed_precision_agrees() {
-    let t4 = changed(gpu().unwrap(), |can| {
-        (can.tensor_cores.bf16, can.mma, can.cp_async, can.tma, can.wgmma) = Default::default()
+    let t4 = changed(gpu().unwrap(), |capabilities| {
+        (
+            capabilities.tensor_cores.bf16,
+            capabilities.mma,
+            capabilities.cp_async,
+            capabilities.tma,
+            capabilities.wgmma,
+        ) = Default::default()
     });
     for device in [gpu().unwrap(), t4] {
         let mixed =
@@ -131,7 +141,14 @@ fn the_presets_agree_and_repeat_themselves() {
         config.deterministic = true;
         let replayed = train(&gpu().unwrap(), &config, &set, 40).state;
         assert!(
-            replayed == train(&changed(gpu().unwrap(), |can| can.graphs = false), &config, &set, 40).state
+            replayed
+                == train(
+                    &changed(gpu().unwrap(), |capabilities| capabilities.graphs = false),
+                    &config,
+                    &set,
+                    40
+                )
+                .state
         );
     }
 }

@@ -202,8 +202,14 @@ fn mixed_precision_agrees() {
 
 /// On the paths of a T4. Burn's operations ask the device afresh, so they need a process of their own.
 fn f16_agrees_as_bf16_does() {
-    let t4 = changed(gpu().unwrap(), |can| {
-        (can.tensor_cores.bf16, can.mma, can.cp_async, can.tma, can.wgmma) = Default::default();
+    let t4 = changed(gpu().unwrap(), |capabilities| {
+        (
+            capabilities.tensor_cores.bf16,
+            capabilities.mma,
+            capabilities.cp_async,
+            capabilities.tma,
+            capabilities.wgmma,
+        ) = Default::default();
     });
     assert_eq!(t4.mode(None, Precision::Auto).unwrap().element, Element::F16);
     mixed_precision_agrees_on(&t4, Engine::Fused);
@@ -233,7 +239,7 @@ fn a_very_rare_class_is_balanced_in_f16() {
 
 fn eight_buffers_a_kernel_are_enough() {
     assert_matches_the_cpu_on(
-        &changed(gpu().unwrap(), |can| can.max_buffers = 7),
+        &changed(gpu().unwrap(), |capabilities| capabilities.max_buffers = 7),
         &config(|c| c.dropout = 0.2),
         &small_set(),
     );
@@ -337,8 +343,8 @@ fn the_default_model_agrees_with_dropout_and_distortions() {
 
 pub fn changed(mut device: Device, change: impl FnOnce(&mut mnist_gpu_kernels::Capabilities)) -> Device {
     match &mut device.runtime {
-        Runtime::Cuda(on) => change(&mut on.gpu.can),
-        Runtime::Wgpu(on) => change(&mut on.gpu.can),
+        Runtime::Cuda(on) => change(&mut on.gpu.capabilities),
+        Runtime::Wgpu(on) => change(&mut on.gpu.capabilities),
         Runtime::Cpu => unreachable!(),
     }
     device
@@ -350,7 +356,12 @@ fn graph_replay_equals_direct_launches() {
     (config.dropout, config.epochs) = (0.1, 3);
     let set = MNIST.train.select(0..21_777);
     let replayed = train(&gpu().unwrap(), &config, &set, usize::MAX);
-    let direct = train(&changed(gpu().unwrap(), |can| can.graphs = false), &config, &set, usize::MAX);
+    let direct = train(
+        &changed(gpu().unwrap(), |capabilities| capabilities.graphs = false),
+        &config,
+        &set,
+        usize::MAX,
+    );
     assert_eq!(replayed.losses, direct.losses);
     assert!(replayed.state == direct.state);
     assert!(replayed.losses.last().unwrap() < &0.3);
@@ -358,14 +369,14 @@ fn graph_replay_equals_direct_launches() {
 
 fn a_set_past_the_buffer_limit_trains_the_same() {
     let (set, config) = (patterns(100_000, [8, 8], 10), config(|_| ()));
-    let cramped = changed(gpu().unwrap(), |can| can.max_buffer_bytes = 5 << 20);
+    let cramped = changed(gpu().unwrap(), |capabilities| capabilities.max_buffer_bytes = 5 << 20);
     assert!(train(&cramped, &config, &set, 3).state == train(&gpu().unwrap(), &config, &set, 3).state);
 }
 
 fn the_benchmarks_workloads_agree() {
     benchmarks_workloads_agree_on(&gpu().unwrap());
     if gpu().unwrap().capabilities().unwrap().wgmma {
-        benchmarks_workloads_agree_on(&changed(gpu().unwrap(), |can| can.wgmma = false));
+        benchmarks_workloads_agree_on(&changed(gpu().unwrap(), |capabilities| capabilities.wgmma = false));
     }
 }
 
@@ -390,7 +401,11 @@ fn a_busy_device_repeats_itself_bit_for_bit() {
     let first = run(gpu().unwrap());
     assert!(first == run(gpu().unwrap()));
     assert!(first == run(gpu().unwrap()));
-    let with_tma = |tma| run(changed(gpu().unwrap(), |can| (can.wgmma, can.tma) = (false, can.tma && tma)));
+    let with_tma = |tma| {
+        run(changed(gpu().unwrap(), |capabilities| {
+            (capabilities.wgmma, capabilities.tma) = (false, capabilities.tma && tma)
+        }))
+    };
     assert!(with_tma(true) == with_tma(false));
 }
 

@@ -87,15 +87,15 @@ impl Needs {
                 Err(why) => return Some(why),
             },
         };
-        let can = device.capabilities().unwrap();
+        let capabilities = device.capabilities().unwrap();
         match self {
             Self::VulkanStandIn => {
                 Self::StandIns.unmet().or(lacking(device.api.contains("Vulkan"), "Vulkan"))
             }
-            Self::Atomics => lacking(can.float_atomics, "float atomics"),
-            Self::TensorCores => lacking(can.mixed_element().is_some(), "tensor cores"),
-            Self::F16 => lacking(can.tensor_cores.f16, "f16 tensor cores"),
-            Self::Graphs => lacking(can.graphs, "graph replay"),
+            Self::Atomics => lacking(capabilities.float_atomics, "float atomics"),
+            Self::TensorCores => lacking(capabilities.mixed_element().is_some(), "tensor cores"),
+            Self::F16 => lacking(capabilities.tensor_cores.f16, "f16 tensor cores"),
+            Self::Graphs => lacking(capabilities.graphs, "graph replay"),
             Self::Hardware => lacking(!device.software, "a hardware GPU"),
             _ => None,
         }

@@ -41,8 +41,8 @@ impl Device {
 
     pub fn capabilities(&self) -> &Capabilities {
         match &self.open {
-            Open::Wgpu(gpu) => &gpu.can,
-            Open::Cuda(gpu) => &gpu.can,
+            Open::Wgpu(gpu) => &gpu.capabilities,
+            Open::Cuda(gpu) => &gpu.capabilities,
         }
     }
 }

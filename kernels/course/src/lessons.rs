@@ -177,7 +177,7 @@ impl Lesson {
                 },
             ),
             "e09_shuffle_reduction" => Self {
-                lacks: |can| can.plane.is_none().then_some("plane operations"),
+                lacks: |capabilities| capabilities.plane.is_none().then_some("plane operations"),
                 ..Self::new(
                     &[&[5], &[1001]],
                     &[
@@ -225,7 +225,7 @@ impl Lesson {
                 softmax,
             ),
             "e15_weight_gradient" => Self {
-                lacks: |can| (!can.float_atomics).then_some("float atomics"),
+                lacks: |capabilities| (!capabilities.float_atomics).then_some("float atomics"),
                 ..Self::new(
                     &[&[2, 2, 3], &[47, 19, 21]],
                     &[

@@ -46,7 +46,7 @@ impl Samples {
         expect_at_least("pixels", 1, size * labels.len())?;
         expect_eq("pixels", size * labels.len(), pixels.len())?;
         // Each piece costs every gather a launch, so they are as few as they can be.
-        let piece_len = ((gpu.can.max_buffer_bytes as usize - 4) / size).max(1);
+        let piece_len = ((gpu.capabilities.max_buffer_bytes as usize - 4) / size).max(1);
         let pieces = pixels.chunks(piece_len * size).map(|piece| gpu.upload_bytes(Element::U32, piece));
         Ok(Self {
             pieces: pieces.collect::<Result<_>>()?,

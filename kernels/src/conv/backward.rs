@@ -93,7 +93,7 @@ impl Convolution {
     ) -> Result<()> {
         let element = below.values.element();
         self.check(samples)?;
-        Self::check_tiling(&gpu.can, element, tiling)?;
+        Self::check_tiling(&gpu.capabilities, element, tiling)?;
         expect_eq("map below a convolution", Map::new(self.input.size(), self.input.channels), self.input)?;
         below.check(self.input, samples, false)?;
         self.sums().expect(delta, element, samples)?;
@@ -108,7 +108,7 @@ impl Convolution {
         let rows = samples * self.input.pixels();
         let (grid, cube) = (gpu.grid(tiling.tiles(rows, self.input.stride)), units(tiling.units()));
         let ((vector, types), delta, operands) =
-            (moved_as(&gpu.can, element), without_maps(delta), without_maps(operands));
+            (moved_as(&gpu.capabilities, element), without_maps(delta), without_maps(operands));
         // SAFETY: the buffers were checked against the maps, and the one below is a matrix of `rows` rows.
         unsafe {
             convolution_backward_kernel::launch_unchecked(

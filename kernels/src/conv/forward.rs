@@ -131,11 +131,11 @@ impl Convolution {
             first_layer::forward(gpu, *self, samples, input, weights, output);
             return Ok(());
         }
-        Self::check_tiling(&gpu.can, element, tiling)?;
+        Self::check_tiling(&gpu.capabilities, element, tiling)?;
         let rows = samples * self.output.pixels() * if self.pools { 4 } else { 1 };
         let (grid, cube) = (gpu.grid(tiling.tiles(rows, self.output.stride)), units(tiling.units()));
         let ((vector, types), input, operands) =
-            (moved_as(&gpu.can, element), without_maps(input), without_maps(operands));
+            (moved_as(&gpu.capabilities, element), without_maps(input), without_maps(operands));
         let epilogue = ActivateLaunch::of(*self, weights, output);
         // SAFETY: the buffers were checked against the maps, and taps outside an image are not read.
         unsafe {

@@ -171,12 +171,13 @@ impl Accumulated<'_> {
         let len = gradients.len() / copies.unwrap_or(1);
         gradients.expect("gradients", Element::F32, copies.unwrap_or(1) * (start + conv.parameters()))?;
         [start, len].iter().try_for_each(|&place| expect_multiple("place of gradients", 4, place))?;
-        if copies.is_none() && !gpu.can.float_atomics {
+        if copies.is_none() && !gpu.capabilities.float_atomics {
             return Err(KernelError::Unsupported("float atomics"));
         }
         let most = (samples * conv.input.pixels() / THINNEST_SLICE).min(copies.unwrap_or(usize::MAX));
-        let slices = (CUBES_A_PROCESSOR * gpu.can.processors / cubes).min(most).max(1);
-        let atomic = copies.is_none().then(|| AtomicAddLaunch::new(gradients.arg(), gpu.can.vector_atomics));
+        let slices = (CUBES_A_PROCESSOR * gpu.capabilities.processors / cubes).min(most).max(1);
+        let atomic =
+            copies.is_none().then(|| AtomicAddLaunch::new(gradients.arg(), gpu.capabilities.vector_atomics));
         let plain = copies.is_some().then(|| PlainAddLaunch::new(gradients.arg()));
         let sink = EitherAddLaunch::new(atomic.into_iter().collect(), plain.into_iter().collect());
         Ok((SlicedLaunch::new(sink, start, copies.map_or(0, |_| len), slices), slices))
@@ -208,9 +209,10 @@ impl Convolution {
             first_layer::gradients(gpu, *self, [samples, slices], [input, delta, winners], sliced);
             return Ok(());
         }
-        Self::check_tiling(&gpu.can, element, tiling)?;
+        Self::check_tiling(&gpu.capabilities, element, tiling)?;
         self.sums().expect(delta, element, samples)?;
-        let ((_, cubes), (vector, types)) = (cubes_of_a_slice(*self, tiling), moved_as(&gpu.can, element));
+        let ((_, cubes), (vector, types)) =
+            (cubes_of_a_slice(*self, tiling), moved_as(&gpu.capabilities, element));
         let (sliced, slices) = to.sliced(gpu, self, samples, cubes)?;
         let k_tiles = samples / tiling.k * self.input.pixels();
         let factors = FactorsLaunch::new(without_maps(input), without_maps(delta), delta.arg(), k_tiles);

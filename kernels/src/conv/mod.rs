@@ -91,13 +91,13 @@ impl Convolution {
     }
 
     /// For the forward pass, the backward pass and the gradients of so many samples.
-    pub fn tilings(&self, can: &Capabilities, element: Element, samples: usize) -> [Tiling; 3] {
+    pub fn tilings(&self, capabilities: &Capabilities, element: Element, samples: usize) -> [Tiling; 3] {
         let (pixels, filters) = (samples * self.input.pixels(), self.output.stride);
         [
-            Tiling::for_patches(can, element, [pixels, filters], can.processors),
-            Tiling::for_patches(can, element, [pixels, self.input.stride], can.processors),
+            Tiling::for_patches(capabilities, element, [pixels, filters], capabilities.processors),
+            Tiling::for_patches(capabilities, element, [pixels, self.input.stride], capabilities.processors),
             // Slices of the batch fill the device, however few the tiles are.
-            Tiling::for_patches(can, element, [self.depth(), filters], 1),
+            Tiling::for_patches(capabilities, element, [self.depth(), filters], 1),
         ]
     }
 
@@ -110,9 +110,9 @@ impl Convolution {
     }
 
     /// Only a plain tiling can take a strip of patches.
-    fn check_tiling(can: &Capabilities, element: Element, tiling: Tiling) -> Result<()> {
+    fn check_tiling(capabilities: &Capabilities, element: Element, tiling: Tiling) -> Result<()> {
         expect_eq("TMA for patches", false, tiling.by_tma())?;
-        tiling.check(can, element)
+        tiling.check(capabilities, element)
     }
 }
 

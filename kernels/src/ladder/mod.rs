@@ -47,10 +47,14 @@ impl Rung {
     ];
 
     /// The types of its operands and of its result; `None` if the device cannot run it.
-    pub fn elements(self, can: &Capabilities) -> Option<[Element; 2]> {
+    pub fn elements(self, capabilities: &Capabilities) -> Option<[Element; 2]> {
         match self {
-            Self::Wmma | Self::Padding => can.mixed_element().map(|operands| [operands, Element::F32]),
-            Self::Wgmma => can.mixed_element().filter(|_| can.wgmma).map(|element| [element; 2]),
+            Self::Wmma | Self::Padding => {
+                capabilities.mixed_element().map(|operands| [operands, Element::F32])
+            }
+            Self::Wgmma => {
+                capabilities.mixed_element().filter(|_| capabilities.wgmma).map(|element| [element; 2])
+            }
             _ => Some([Element::F32; 2]),
         }
     }
@@ -58,7 +62,7 @@ impl Rung {
     /// Overwrites `c` with `a` · `b`.
     pub fn multiply<R: Runtime>(self, gpu: &Gpu<R>, a: &Matrix, b: &Matrix, c: &Matrix) -> Result<()> {
         let [operands, result] =
-            self.elements(&gpu.can).ok_or(KernelError::Unsupported("tensor cores for this rung"))?;
+            self.elements(&gpu.capabilities).ok_or(KernelError::Unsupported("tensor cores for this rung"))?;
         let (m, n, k) = (c.rows(), c.cols(), a.cols());
         a.expect("left operand", operands, [1, m, k])?;
         b.expect("right operand", operands, [1, k, n])?;

@@ -167,8 +167,10 @@ pub unsafe fn launch<R: Runtime>(gpu: &Gpu<R>, a: &Matrix, b: &Matrix, c: &Matri
     };
     let [m, n, k] = [c.rows(), c.cols(), a.cols()].map(|side| side as u32);
     let (tiles, element) = (m / ROWS * (n / COLS), a.element().storage());
-    let (grid, cube) =
-        (CubeCount::Static(tiles.min(gpu.can.processors as u32), 1, 1), CubeDim::new_1d(CONSUMERS + 32));
+    let (grid, cube) = (
+        CubeCount::Static(tiles.min(gpu.capabilities.processors as u32), 1, 1),
+        CubeDim::new_1d(CONSUMERS + 32),
+    );
     let (a, b) = (mapped(a)?, mapped(b)?);
     unsafe { wgmma_kernel::launch_unchecked(&gpu.client, grid, cube, a, b, c.arg(), n, k, tiles, element) };
     Ok(())

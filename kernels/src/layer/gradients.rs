@@ -39,8 +39,8 @@ impl Sink<'_> {
     const STEP_BUFFERS: usize = 9;
 
     /// Whether a kernel may take enough buffers for [`Sink::Step`].
-    pub fn can_step(can: &Capabilities) -> bool {
-        Self::STEP_BUFFERS <= can.max_buffers
+    pub fn can_step(capabilities: &Capabilities) -> bool {
+        Self::STEP_BUFFERS <= capabilities.max_buffers
     }
 }
 
@@ -216,7 +216,7 @@ impl Gradients {
         }
         let slice_rows = rows.div_ceil(slices).next_multiple_of(PAD);
         let (jobs, tiles) =
-            jobs::list(layers, group, [parameters, rows, slice_rows], tiling, gpu.can.processors);
+            jobs::list(layers, group, [parameters, rows, slice_rows], tiling, gpu.capabilities.processors);
         Ok(Self {
             jobs: gpu.upload_words(bytemuck::cast_slice(&jobs))?,
             count: jobs.len(),
@@ -245,7 +245,7 @@ impl Gradients {
         sink: Sink,
     ) -> Result<()> {
         let (element, tiling) = (deltas.element(), self.tiling);
-        tiling.check(&gpu.can, element)?;
+        tiling.check(&gpu.capabilities, element)?;
         expect_multiple("start of the batch", PAD, batch_start)?;
         let (mut delta_maps, mut input_maps) = (Vec::new(), Vec::new());
         for (index, layer) in self.layers.iter().enumerate() {
@@ -261,9 +261,10 @@ impl Gradients {
         }
         let copy_stride = if let Sink::Ordered(copies) = sink { copies.len() / self.slices } else { 0 };
         expect_multiple("length of a copy of the gradients", 4, copy_stride)?;
-        let cubes = if tiling.is_persistent() { tiling.cubes(&gpu.can, self.tiles) } else { self.count };
+        let cubes =
+            if tiling.is_persistent() { tiling.cubes(&gpu.capabilities, self.tiles) } else { self.count };
         let (client, grid, cube) = (&gpu.client, gpu.grid(cubes), units(tiling.units()));
-        let (vector, types) = moved_as(&gpu.can, element);
+        let (vector, types) = moved_as(&gpu.capabilities, element);
         macro_rules! launch {
             ($kernel:ident, $sink:expr) => {{
                 let sink = $sink;
@@ -280,20 +281,20 @@ impl Gradients {
         match sink {
             Sink::Step(optimizer, slot) => {
                 expect_at_most("slices of a direct step", 1, self.slices)?;
-                expect_at_most("buffers of a direct step", gpu.can.max_buffers, Sink::STEP_BUFFERS)?;
+                expect_at_most("buffers of a direct step", gpu.capabilities.max_buffers, Sink::STEP_BUFFERS)?;
                 expect_eq("models of the optimizer", self.group.models, optimizer.models)?;
                 optimizer.operands.expect("operand copy of the weights", element, self.parameters)?;
                 optimizer.weights.expect("weights", Element::F32, self.parameters)?;
                 launch!(step_kernel, optimizer.update(slot)?);
             }
-            Sink::Atomic(_) if !gpu.can.float_atomics => {
+            Sink::Atomic(_) if !gpu.capabilities.float_atomics => {
                 return Err(KernelError::Unsupported("float atomics"));
             }
             Sink::Atomic(gradients) => {
                 gradients.expect("gradients", Element::F32, self.parameters)?;
                 launch!(
                     atomic_gradients_kernel,
-                    AtomicAddLaunch::new(gradients.arg(), gpu.can.vector_atomics)
+                    AtomicAddLaunch::new(gradients.arg(), gpu.capabilities.vector_atomics)
                 );
             }
             Sink::Ordered(gradients) => {

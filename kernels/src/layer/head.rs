@@ -39,12 +39,12 @@ pub struct HeadTiling {
 
 impl HeadTiling {
     /// For so many rows of all models.
-    pub fn choose(can: &Capabilities, all_rows: usize) -> Self {
+    pub fn choose(capabilities: &Capabilities, all_rows: usize) -> Self {
         // Rows that share a cube share its loads of the weights, but leave fewer cubes.
-        let rows = if all_rows / MOST_ROWS > can.processors { MOST_ROWS } else { 1 };
+        let rows = if all_rows / MOST_ROWS > capabilities.processors { MOST_ROWS } else { 1 };
         // Each unit has to add its sums to the team's, so teams are only as large as fills the device.
-        let most = if can.plane.is_some() { 128 } else { 64 };
-        let units = (UNITS_A_PROCESSOR * can.processors / (all_rows / rows)).clamp(32, most);
+        let most = if capabilities.plane.is_some() { 128 } else { 64 };
+        let units = (UNITS_A_PROCESSOR * capabilities.processors / (all_rows / rows)).clamp(32, most);
         Self { rows, units: 1 << units.ilog2() }
     }
 }
@@ -254,15 +254,15 @@ impl Head<'_> {
     const BUFFERS: usize = 10;
 
     /// Whether one launch can do. If not, it takes a product, a softmax and a `Backward`.
-    pub fn suits(can: &Capabilities, classes: usize) -> bool {
-        classes <= Self::MAX_CLASSES && Self::BUFFERS <= can.max_buffers
+    pub fn suits(capabilities: &Capabilities, classes: usize) -> bool {
+        classes <= Self::MAX_CLASSES && Self::BUFFERS <= capabilities.max_buffers
     }
 
     pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<()> {
         let Self { below, weights, bias, loss, logits, tiling } = *self;
         let (element, [models, outputs, width], rows) = (weights.element(), weights.shape(), logits.rows());
         expect_at_most("classes of a fused head", Self::MAX_CLASSES, loss.classes)?;
-        expect_at_most("buffers of a fused head", gpu.can.max_buffers, Self::BUFFERS)?;
+        expect_at_most("buffers of a fused head", gpu.capabilities.max_buffers, Self::BUFFERS)?;
         expect_multiple("most rows of a head's cube", tiling.rows, MOST_ROWS)?;
         below.output.expect("input of the head", element, [models, rows, width])?;
         loss.delta.expect("delta of the head", element, [models, rows, outputs])?;
@@ -276,7 +276,7 @@ impl Head<'_> {
             weights.stride(),
         );
         let (chain, target) = (below.chain()?, loss.target(logits)?);
-        let team = Team::new(&gpu.can, (width / 4).min(tiling.units));
+        let team = Team::new(&gpu.capabilities, (width / 4).min(tiling.units));
         // SAFETY: every buffer was checked against the rows, the width and the classes above, and
         // padded rows come in whole shares.
         unsafe {

@@ -20,9 +20,10 @@ impl Tiling {
     ///
     /// A larger tile loads less for each multiply-add, but leaves more multiprocessors idle in the
     /// last wave. This takes the tiling whose busiest multiprocessor is done first.
-    pub fn choose(can: &Capabilities, element: Element, [models, m, n]: [usize; 3]) -> Self {
-        let cost = |tiling: &Self| (models * tiling.tiles(m, n)).div_ceil(can.processors) * tiling.cost();
-        let tilings = usable(can, element, Self::candidates(can, element));
+    pub fn choose(capabilities: &Capabilities, element: Element, [models, m, n]: [usize; 3]) -> Self {
+        let cost =
+            |tiling: &Self| (models * tiling.tiles(m, n)).div_ceil(capabilities.processors) * tiling.cost();
+        let tilings = usable(capabilities, element, Self::candidates(capabilities, element));
         *tilings.iter().min_by_key(|tiling| cost(tiling)).unwrap_or(&tilings[0])
     }
 
@@ -31,44 +32,44 @@ impl Tiling {
     ///
     /// This takes the largest tile of which each multiprocessor gets enough.
     pub fn for_gradients(
-        can: &Capabilities,
+        capabilities: &Capabilities,
         element: Element,
         outputs: &[(usize, usize)],
         copies: usize,
         depth: usize,
     ) -> Self {
         let plentiful = |tiling: &&Self| {
-            if can.mma && depth <= SHALLOW && tiling.n > PAD {
+            if capabilities.mma && depth <= SHALLOW && tiling.n > PAD {
                 return false;
             }
             let tiles: usize = outputs.iter().map(|&(m, n)| tiling.tiles(m, n)).sum();
             let enough = if tiling.is_persistent() { 1.0 } else { GRADIENT_TILES_A_PROCESSOR };
-            (tiles * copies) as f64 >= enough * can.processors as f64
+            (tiles * copies) as f64 >= enough * capabilities.processors as f64
         };
-        let tilings = usable(can, element, Self::gradient_candidates(can, element));
+        let tilings = usable(capabilities, element, Self::gradient_candidates(capabilities, element));
         tilings.iter().find(plentiful).unwrap_or(&tilings[tilings.len() - 1]).for_depth(depth)
     }
 
     /// The same for a convolution's m×n product, of which `at_once` tiles run at a time.
     pub(crate) fn for_patches(
-        can: &Capabilities,
+        capabilities: &Capabilities,
         element: Element,
         [m, n]: [usize; 2],
         at_once: usize,
     ) -> Self {
-        let tilings = usable(can, element, Self::patch_candidates(can, element));
+        let tilings = usable(capabilities, element, Self::patch_candidates(capabilities, element));
         let cost = |tiling: &&Self| tiling.tiles(m, n).div_ceil(at_once) * tiling.cost();
         *tilings.iter().min_by_key(cost).unwrap_or(&tilings[0])
     }
 
     /// Channels are few, so these are narrow. TMA cannot gather their patches.
-    pub fn patch_candidates(can: &Capabilities, element: Element) -> Vec<Self> {
+    pub fn patch_candidates(capabilities: &Capabilities, element: Element) -> Vec<Self> {
         if element == Element::F32 {
             return [([128, 128, 16], 8), ([128, 64, 16], 8), ([64, 64, 16], 4), ([64, 32, 16], 4)]
                 .map(|(size, side)| Self::in_registers(size, side))
                 .into();
         }
-        let loading = if can.cp_async { Loading::CpAsync(3) } else { Loading::Prefetch };
+        let loading = if capabilities.cp_async { Loading::CpAsync(3) } else { Loading::Prefetch };
         [
             ([128, 128, 32], [2, 2]),
             ([128, 64, 32], [2, 2]),
@@ -76,7 +77,7 @@ impl Tiling {
             ([128, 32, 32], [4, 1]),
             ([64, 32, 64], [4, 1]),
         ]
-        .map(|(size, planes)| Self::on_tensor_cores(can, size, planes, loading, 1))
+        .map(|(size, planes)| Self::on_tensor_cores(capabilities, size, planes, loading, 1))
         .into()
     }
 
@@ -89,7 +90,7 @@ impl Tiling {
     /// The tilings worth having on a device, largest first.
     ///
     /// Small tiles and f32 keep to ordinary loads. They lose nothing by it.
-    pub fn candidates(can: &Capabilities, element: Element) -> Vec<Self> {
+    pub fn candidates(capabilities: &Capabilities, element: Element) -> Vec<Self> {
         if element == Element::F32 {
             let tiling = Self::in_registers;
             return vec![
@@ -99,28 +100,29 @@ impl Tiling {
                 tiling([32, 32, 32], 4),
             ];
         }
-        let tiling =
-            |size, planes, loading, split_k| Self::on_tensor_cores(can, size, planes, loading, split_k);
+        let tiling = |size, planes, loading, split_k| {
+            Self::on_tensor_cores(capabilities, size, planes, loading, split_k)
+        };
         // WMMA stages its epilogue in memory of its own, which leaves room for only a shallow stage.
-        let (deep, planes) = if can.mma { (64, [2, 2]) } else { (32, [2, 4]) };
+        let (deep, planes) = if capabilities.mma { (64, [2, 2]) } else { (32, [2, 4]) };
         let by_wgmma =
             [([128, 256], false, 2), ([128, 192], false, 1), ([128, 128], true, 2), ([64, 128], true, 1)]
-                .map(|(size, ping_pong, cluster)| Self::with_wgmma(can, size, ping_pong, cluster));
+                .map(|(size, ping_pong, cluster)| Self::with_wgmma(capabilities, size, ping_pong, cluster));
         let others = [
-            tiling([128, 128, deep], planes, pipelined(can), 1),
-            tiling([64, 128, 64], [2, 2], pipelined(can), 1),
+            tiling([128, 128, deep], planes, pipelined(capabilities), 1),
+            tiling([64, 128, 64], [2, 2], pipelined(capabilities), 1),
             tiling([64, 64, 64], [2, 1], Loading::Prefetch, 4),
             tiling([64, 64, 64], [2, 2], Loading::Prefetch, 1),
             tiling([32, 64, 64], [1, 2], Loading::Prefetch, 2),
             tiling([16, 32, 64], [1, 2], Loading::Prefetch, 8),
             tiling([16, 16, 64], [1, 1], Loading::Prefetch, 8),
         ];
-        by_wgmma.into_iter().filter(|_| can.wgmma && can.tma).chain(others).collect()
+        by_wgmma.into_iter().filter(|_| capabilities.wgmma && capabilities.tma).chain(others).collect()
     }
 
     /// The same for gradients, which are too shallow for split-K groups.
-    pub fn gradient_candidates(can: &Capabilities, element: Element) -> Vec<Self> {
-        let mut tilings = Self::candidates(can, element);
+    pub fn gradient_candidates(capabilities: &Capabilities, element: Element) -> Vec<Self> {
+        let mut tilings = Self::candidates(capabilities, element);
         if element != Element::F32 {
             // Of `wgmma`'s, the largest that overlaps its epilogue.
             tilings.retain(|tiling| tiling.n == 128 && (tiling.m == 128 || !tiling.is_persistent()));
@@ -129,15 +131,15 @@ impl Tiling {
                 tiling.loading = Loading::Tma(tiling.slots().min(4));
             }
             // Tiles this small are done before TMA has fetched a tensor map.
-            let loading = if can.cp_async { Loading::CpAsync(3) } else { Loading::Prefetch };
-            tilings.push(Self::on_tensor_cores(can, [64, 64, 64], [2, 2], loading, 1));
-            tilings.push(Self::on_tensor_cores(can, [32, 32, 64], [2, 2], Loading::Prefetch, 1));
+            let loading = if capabilities.cp_async { Loading::CpAsync(3) } else { Loading::Prefetch };
+            tilings.push(Self::on_tensor_cores(capabilities, [64, 64, 64], [2, 2], loading, 1));
+            tilings.push(Self::on_tensor_cores(capabilities, [32, 32, 64], [2, 2], Loading::Prefetch, 1));
         }
         tilings
     }
 
     /// With as many slots as there is room for.
-    fn with_wgmma(can: &Capabilities, [m, n]: [usize; 2], ping_pong: bool, cluster: usize) -> Self {
+    fn with_wgmma(capabilities: &Capabilities, [m, n]: [usize; 2], ping_pong: bool, cluster: usize) -> Self {
         let with_slots = |slots| Self {
             m,
             n,
@@ -150,7 +152,7 @@ impl Tiling {
         (2..=8)
             .rev()
             .map(with_slots)
-            .find(|tiling| tiling.shared_bytes() <= can.shared_bytes)
+            .find(|tiling| tiling.shared_bytes() <= capabilities.shared_bytes)
             .unwrap_or(with_slots(2))
     }
 
@@ -159,34 +161,34 @@ impl Tiling {
     }
 
     fn on_tensor_cores(
-        can: &Capabilities,
+        capabilities: &Capabilities,
         [m, n, k]: [usize; 3],
         [down, across]: [usize; 2],
         loading: Loading,
         split_k: usize,
     ) -> Self {
-        let core = if can.mma {
+        let core = if capabilities.mma {
             Core::Mma { down, across }
         } else {
-            Core::Wmma { down, across, plane: can.plane.unwrap_or(0) }
+            Core::Wmma { down, across, plane: capabilities.plane.unwrap_or(0) }
         };
         Self { m, n, k, core, loading, split_k, cluster: 1 }
     }
 }
 
 /// The tilings that a device can run. If there are none, the smallest: its launch will say why not.
-fn usable(can: &Capabilities, element: Element, mut tilings: Vec<Tiling>) -> Vec<Tiling> {
+fn usable(capabilities: &Capabilities, element: Element, mut tilings: Vec<Tiling>) -> Vec<Tiling> {
     let smallest = tilings[tilings.len() - 1];
-    tilings.retain(|tiling| tiling.check(can, element).is_ok());
+    tilings.retain(|tiling| tiling.check(capabilities, element).is_ok());
     if tilings.is_empty() { vec![smallest] } else { tilings }
 }
 
 /// The best way that a device has to keep tensor cores fed. With three slots, two cubes of the
 /// largest tile fit a multiprocessor.
-fn pipelined(can: &Capabilities) -> Loading {
-    if can.tma && can.mma {
+fn pipelined(capabilities: &Capabilities) -> Loading {
+    if capabilities.tma && capabilities.mma {
         Loading::Tma(3)
-    } else if can.cp_async {
+    } else if capabilities.cp_async {
         Loading::CpAsync(3)
     } else {
         Loading::Prefetch
@@ -220,28 +222,33 @@ mod tests {
 
     #[test]
     fn every_device_takes_its_best_path() {
-        for (can, element, loading) in devices() {
-            assert_eq!(can.mixed_element().unwrap_or(Element::F32), element, "{can:?}");
-            assert_eq!(Tiling::choose(&can, element, [1, 4096, 4096]).loading, loading, "{can:?}");
+        for (capabilities, element, loading) in devices() {
+            assert_eq!(capabilities.mixed_element().unwrap_or(Element::F32), element, "{capabilities:?}");
+            assert_eq!(
+                Tiling::choose(&capabilities, element, [1, 4096, 4096]).loading,
+                loading,
+                "{capabilities:?}"
+            );
         }
     }
 
     #[test]
     fn every_choice_can_be_launched() {
-        for ((can, mixed, _), key) in
+        for ((capabilities, mixed, _), key) in
             devices().iter().flat_map(|device| (0..50).map(move |key| (device, key)))
         {
             let side = |counter| padded(1 + draw(key, counter) as usize % (64 << (key % 8)));
             for element in [Element::F32, *mixed] {
                 let layers: Vec<_> = (0..=key % 16).map(|layer| (side(layer), side(layer + 1))).collect();
-                let gradients =
-                    |depth| Tiling::for_gradients(can, element, &layers, 1 + key as usize % 3, depth);
+                let gradients = |depth| {
+                    Tiling::for_gradients(capabilities, element, &layers, 1 + key as usize % 3, depth)
+                };
                 for tiling in [
-                    Tiling::choose(can, element, [1 + key as usize % 5, side(20), side(21)]),
+                    Tiling::choose(capabilities, element, [1 + key as usize % 5, side(20), side(21)]),
                     gradients(512),
                     gradients(64),
                 ] {
-                    assert!(tiling.check(can, element).is_ok(), "{tiling:?} on {can:?}");
+                    assert!(tiling.check(capabilities, element).is_ok(), "{tiling:?} on {capabilities:?}");
                 }
             }
         }

@@ -84,10 +84,10 @@ impl Product<'_> {
         expect_eq("depth and type of the right operand", (k, lhs.element()), (depth, rhs.element()))?;
         lhs.expect("left operand", lhs.element(), lhs.shape())?;
         output.expect("output of a product", output_element, [rhs.count(), m, n])?;
-        tiling.check(&gpu.can, lhs.element())?;
-        let (vector, types) = moved_as(&gpu.can, lhs.element());
+        tiling.check(&gpu.capabilities, lhs.element())?;
+        let (vector, types) = moved_as(&gpu.capabilities, lhs.element());
         Ok(Launch {
-            grid: gpu.grid(tiling.cubes(&gpu.can, rhs.count() * tiling.tiles(m, n))),
+            grid: gpu.grid(tiling.cubes(&gpu.capabilities, rhs.count() * tiling.tiles(m, n))),
             cube: units(tiling.units()),
             vector,
             types,

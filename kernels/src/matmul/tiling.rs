@@ -72,8 +72,12 @@ impl Tiling {
     }
 
     /// To launch for so many tiles.
-    pub(crate) fn cubes(&self, can: &Capabilities, tiles: usize) -> usize {
-        if self.is_persistent() { tiles.min(can.processors / self.cluster * self.cluster) } else { tiles }
+    pub(crate) fn cubes(&self, capabilities: &Capabilities, tiles: usize) -> usize {
+        if self.is_persistent() {
+            tiles.min(capabilities.processors / self.cluster * self.cluster)
+        } else {
+            tiles
+        }
     }
 
     pub(crate) fn units(&self) -> usize {
@@ -94,23 +98,23 @@ impl Tiling {
     }
 
     /// Whether this device can run this tiling on operands of `element`.
-    pub fn check(&self, can: &Capabilities, element: Element) -> Result<()> {
+    pub fn check(&self, capabilities: &Capabilities, element: Element) -> Result<()> {
         for side in [self.m, self.n] {
             expect_at_most("side of a tile", LONGEST_SIDE, side)?;
         }
         expect_multiple("padding of matrices, which must hold whole tiles along k", self.k, PAD)?;
         expect_at_least("split-K groups", 1, self.split_k)?;
-        self.check_core(can, element)?;
-        self.check_loading(can)?;
+        self.check_core(capabilities, element)?;
+        self.check_loading(capabilities)?;
         if !self.is_persistent() {
             expect_eq("sides of a tile", [self.m, self.n].map(usize::next_power_of_two), [self.m, self.n])?;
             expect_eq("cubes in a cluster", 1, self.cluster)?;
-            expect_at_most("units in a cube", can.max_units.min(MOST_UNITS), self.units())?;
+            expect_at_most("units in a cube", capabilities.max_units.min(MOST_UNITS), self.units())?;
         }
-        expect_at_most("bytes of shared memory", can.shared_bytes, self.shared_bytes())
+        expect_at_most("bytes of shared memory", capabilities.shared_bytes, self.shared_bytes())
     }
 
-    fn check_core(&self, can: &Capabilities, element: Element) -> Result<()> {
+    fn check_core(&self, capabilities: &Capabilities, element: Element) -> Result<()> {
         let granule = match self.core {
             Core::Registers { side } => {
                 expect_eq("operands of the f32 core", Element::F32, element)?;
@@ -118,11 +122,11 @@ impl Tiling {
                 expect_multiple("side of a unit's square", 4, side)?;
                 (side, side, 8)
             }
-            _ if !can.tensor_cores.take(element) => {
+            _ if !capabilities.tensor_cores.take(element) => {
                 return Err(KernelError::Unsupported("tensor cores for this type"));
             }
             Core::Wgmma { .. } => {
-                if !(can.wgmma && self.by_tma()) {
+                if !(capabilities.wgmma && self.by_tma()) {
                     return Err(KernelError::Unsupported("wgmma"));
                 }
                 expect_at_most("sums of a unit", 128, self.warpgroup_rows() * self.n / wgmma::WARPGROUP)?;
@@ -130,10 +134,12 @@ impl Tiling {
                 (2 * BOX / self.tiles_at_once(), BOX * self.cluster, BOX)
             }
             Core::Wmma { down, across, .. } | Core::Mma { down, across } => {
-                if matches!(self.core, Core::Mma { .. }) && !(can.mma && can.max_vector >= self.vector()) {
+                if matches!(self.core, Core::Mma { .. })
+                    && !(capabilities.mma && capabilities.max_vector >= self.vector())
+                {
                     return Err(KernelError::Unsupported("mma instructions"));
                 }
-                expect_eq("units in a plane", can.plane, Some(self.plane()))?;
+                expect_eq("units in a plane", capabilities.plane, Some(self.plane()))?;
                 expect_eq(
                     "units, which share staged rows evenly",
                     self.units().next_power_of_two(),
@@ -148,11 +154,11 @@ impl Tiling {
         expect_multiple("depth of a tile, which is pairs of k-slices", granule.2, self.k)
     }
 
-    fn check_loading(&self, can: &Capabilities) -> Result<()> {
+    fn check_loading(&self, capabilities: &Capabilities) -> Result<()> {
         if let Loading::CpAsync(slots) | Loading::Tma(slots) = self.loading {
             expect_at_least("slots of a ring", 2, slots)?;
             expect_eq("split-K groups on a ring", 1, self.split_k)?;
-            let offered = if self.by_tma() { can.tma } else { can.cp_async };
+            let offered = if self.by_tma() { capabilities.tma } else { capabilities.cp_async };
             if !offered {
                 return Err(KernelError::Unsupported("asynchronous copies of this kind"));
             }

@@ -50,7 +50,7 @@ pub fn sum<R: Runtime>(gpu: &Gpu<R>, rung: Rung, values: &Buffer, total: &Buffer
     total.expect("total", Element::F32, 4)?;
     expect_multiple("values to sum", 4, values.len())?;
     let plane = match rung {
-        Rung::Atomic if gpu.can.float_atomics => {
+        Rung::Atomic if gpu.capabilities.float_atomics => {
             let (grid, cube) = gpu.one_unit_each(values.len());
             // SAFETY: units past the last value do nothing.
             unsafe {
@@ -67,10 +67,10 @@ pub fn sum<R: Runtime>(gpu: &Gpu<R>, rung: Rung, values: &Buffer, total: &Buffer
         }
         Rung::Atomic => return Err(KernelError::Unsupported("float atomics")),
         Rung::Tree => None,
-        Rung::Planes => Some(gpu.can.plane.ok_or(KernelError::Unsupported("plane operations"))?),
+        Rung::Planes => Some(gpu.capabilities.plane.ok_or(KernelError::Unsupported("plane operations"))?),
     };
     // There is no barrier across cubes, so a second launch of one cube sums the cubes' sums.
-    let (team, cubes) = (Team { units: 256, plane }, gpu.can.processors * 8);
+    let (team, cubes) = (Team { units: 256, plane }, gpu.capabilities.processors * 8);
     let partials = gpu.empty(Element::F32, cubes * 4)?;
     for (from, to, cubes) in [(values, &partials, cubes), (&partials, total, 1)] {
         // SAFETY: the loop stops at the last quad of `from`, and `to` has a quad for each cube.

@@ -29,8 +29,11 @@ pub(crate) struct Team {
 
 impl Team {
     /// A team for `items` items of work: one unit each, within sensible bounds.
-    pub fn new(can: &Capabilities, items: usize) -> Self {
-        Self { units: items.next_power_of_two().min(128).max(can.plane.unwrap_or(16)), plane: can.plane }
+    pub fn new(capabilities: &Capabilities, items: usize) -> Self {
+        Self {
+            units: items.next_power_of_two().min(128).max(capabilities.plane.unwrap_or(16)),
+            plane: capabilities.plane,
+        }
     }
 }
 

@@ -39,7 +39,7 @@ pub fn tally<R: Runtime>(
 ) -> Result<()> {
     outcomes.expect("outcomes", Element::F32, entries.len() * rows * 4)?;
     totals.expect("totals", Element::F32, entries.end * 4)?;
-    let (team, groups) = (Team::new(&gpu.can, 128), entries.len());
+    let (team, groups) = (Team::new(&gpu.capabilities, 128), entries.len());
     // SAFETY: both buffers span the groups, as checked above.
     unsafe {
         tally_kernel::launch_unchecked(

@@ -17,7 +17,7 @@ fn gathering_of<R: Runtime>(gpu: &Gpu<R>, element: Element, size: [usize; 2]) {
     let pixels: Vec<u8> = noise(1, 101 * len).iter().map(|value| (value.abs() * 256.0) as u8).collect();
     let classes: Vec<u32> = (0..101).map(|sample| random::draw(2, sample) % 5).collect();
     let mut cramped = gpu.clone();
-    cramped.can.max_buffer_bytes = 4000;
+    cramped.capabilities.max_buffer_bytes = 4000;
     let samples = Samples::upload(&cramped, &pixels, &classes, size).unwrap();
     let affine = Distortion { rotation: 0.3, zoom: 0.2, shift: 1.5, elastic: 0.0 };
     let kinds = [

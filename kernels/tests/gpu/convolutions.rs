@@ -167,8 +167,9 @@ fn check<R: Runtime>(gpu: &Gpu<R>, element: Element, conv: Convolution, coarse: 
     }
     // Twice over, one layer into the gradients.
     let wanted: Vec<f64> = [0.0; 128].into_iter().chain(gradients.iter().map(|sum| 2.0 * sum)).collect();
-    for copies in
-        [Some(3), None].into_iter().filter(|copies| copies.is_some() || gpu.can.float_atomics && !coarse)
+    for copies in [Some(3), None]
+        .into_iter()
+        .filter(|copies| copies.is_some() || gpu.capabilities.float_atomics && !coarse)
     {
         let all = upload(gpu, Element::F32, &vec![0.0; copies.unwrap_or(1) * wanted.len()]);
         let to = Accumulated { gradients: &all, start: 128, copies };
@@ -188,12 +189,12 @@ pub fn first_layers<R: Runtime>(gpu: &Gpu<R>, element: Element) {
         (layer([5, 4], [0, 19], 5, false, Activation::Sigmoid), false),
         (layer([4, 5], [0, 70], 3, true, Activation::Gelu), false),
     ] {
-        check(gpu, element, conv, coarse, conv.tilings(&gpu.can, element, SAMPLES));
+        check(gpu, element, conv, coarse, conv.tilings(&gpu.capabilities, element, SAMPLES));
     }
 }
 
 pub fn implicit_products<R: Runtime>(gpu: &Gpu<R>, element: Element) {
-    for tiling in usable(gpu, element, Tiling::patch_candidates(&gpu.can, element)) {
+    for tiling in usable(gpu, element, Tiling::patch_candidates(&gpu.capabilities, element)) {
         check(gpu, element, layer([5, 7], [19, 37], 3, true, Activation::Relu), true, [tiling; 3]);
     }
     for conv in [
@@ -201,7 +202,7 @@ pub fn implicit_products<R: Runtime>(gpu: &Gpu<R>, element: Element) {
         layer([2, 3], [140, 131], 1, true, Activation::Gelu),
         layer([9, 1], [8, 3], 7, false, Activation::Relu),
     ] {
-        check(gpu, element, conv, false, conv.tilings(&gpu.can, element, SAMPLES));
+        check(gpu, element, conv, false, conv.tilings(&gpu.capabilities, element, SAMPLES));
     }
 }
 

@@ -104,7 +104,7 @@ impl Network {
                 .unwrap(),
             deltas: gpu.upload(element, &joined(&deltas)).unwrap(),
             gradients: [(0, 0), (1, 2), (0, 1), (2, 3)].into_iter().flat_map(layer).collect(),
-            tilings: usable(gpu, element, Tiling::gradient_candidates(&gpu.can, element)),
+            tilings: usable(gpu, element, Tiling::gradient_candidates(&gpu.capabilities, element)),
         }
     }
 
@@ -128,7 +128,7 @@ pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let rules = network.tilings.iter().map(|&tiling| (Rule::AdamW, tiling));
     let rules = rules.chain(network.tilings.last().map(|&tiling| (Rule::Sgd, tiling)));
     for ((rule, tiling), sliced) in rules.flat_map(|case| [(case, false), (case, true)]) {
-        if !sliced && !Sink::can_step(&gpu.can) {
+        if !sliced && !Sink::can_step(&gpu.capabilities) {
             continue;
         }
         let upload = |values: &Vec<f32>| gpu.upload(Element::F32, values).unwrap();

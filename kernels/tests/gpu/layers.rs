@@ -65,8 +65,8 @@ pub fn forward_and_backward<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let sums = product(x.rows, w.rows, x.cols, |i, k| x.at(i, k), |k, j| w.at(j, k));
     let incoming =
         product(x.rows, w.rows, w_above.rows, |i, k| delta_above.at(i, k), |k, j| w_above.at(k, j));
-    let chosen = Tiling::choose(&gpu.can, element, [1, x.rows, w.rows]);
-    let every = usable(gpu, element, Tiling::candidates(&gpu.can, element));
+    let chosen = Tiling::choose(&gpu.capabilities, element, [1, x.rows, w.rows]);
+    let every = usable(gpu, element, Tiling::candidates(&gpu.capabilities, element));
     let cases = every.into_iter().map(|tiling| (Activation::Relu, tiling));
     for (activation, tiling) in
         cases.chain([Activation::Gelu, Activation::Tanh, Activation::Sigmoid].map(|other| (other, chosen)))
@@ -195,7 +195,8 @@ pub fn softmax<R: Runtime>(gpu: &Gpu<R>) {
 pub fn head<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let shapes = [(1, 19, 3), (101, 37, 10), (5, 700, 16)];
     // From a small batch to a large group.
-    let tilings = [4, 16, 400].map(|each| HeadTiling::choose(&gpu.can, each * gpu.can.processors));
+    let tilings =
+        [4, 16, 400].map(|each| HeadTiling::choose(&gpu.capabilities, each * gpu.capabilities.processors));
     for ((rows, width, classes), tiling) in
         shapes.into_iter().flat_map(|shape| tilings.map(|tiling| (shape, tiling)))
     {

@@ -22,10 +22,10 @@ type Need = (&'static str, fn(&Capabilities) -> bool);
 type Untyped<R> = (&'static str, &'static [Need], fn(&Gpu<R>));
 type Typed<R> = (&'static str, &'static [Need], fn(&Gpu<R>, Element));
 
-const ATOMICS: Need = ("float atomics", |can| can.float_atomics);
-const PLANES: Need = ("plane operations", |can| can.plane.is_some());
-const OVERLAP: Need = ("dependent launches", |can| can.dependent_launches);
-const HEAD: Need = ("ten buffers a kernel", |can| Head::suits(can, 1));
+const ATOMICS: Need = ("float atomics", |capabilities| capabilities.float_atomics);
+const PLANES: Need = ("plane operations", |capabilities| capabilities.plane.is_some());
+const OVERLAP: Need = ("dependent launches", |capabilities| capabilities.dependent_launches);
+const HEAD: Need = ("ten buffers a kernel", |capabilities| Head::suits(capabilities, 1));
 
 /// A type of operands, and the paths that it takes once the device has hidden some features.
 struct Variant {
@@ -40,24 +40,29 @@ const VARIANTS: [Variant; 5] = [
     Variant {
         name: "bf16",
         element: Element::Bf16,
-        need: ("bf16 tensor cores", |can| can.tensor_cores.bf16),
+        need: ("bf16 tensor cores", |capabilities| capabilities.tensor_cores.bf16),
         hide: |_| (),
     },
     Variant {
         name: "bf16_as_on_an_a100",
         element: Element::Bf16,
-        need: ("TMA to hide", |can| can.tensor_cores.bf16 && can.tma),
-        hide: |can| (can.tma, can.wgmma) = (false, false),
+        need: ("TMA to hide", |capabilities| capabilities.tensor_cores.bf16 && capabilities.tma),
+        hide: |capabilities| (capabilities.tma, capabilities.wgmma) = (false, false),
     },
-    Variant { name: "f16_with_wgmma", element: Element::F16, need: ("wgmma", |can| can.wgmma), hide: |_| () },
+    Variant {
+        name: "f16_with_wgmma",
+        element: Element::F16,
+        need: ("wgmma", |capabilities| capabilities.wgmma),
+        hide: |_| (),
+    },
     Variant {
         name: "f16_as_on_a_t4",
         element: Element::F16,
-        need: ("f16 tensor cores", |can| can.tensor_cores.f16),
-        hide: |can| {
-            (can.mma, can.cp_async, can.tma) = (false, false, false);
-            can.wgmma = false;
-            can.shared_bytes = can.shared_bytes.min(64 << 10);
+        need: ("f16 tensor cores", |capabilities| capabilities.tensor_cores.f16),
+        hide: |capabilities| {
+            (capabilities.mma, capabilities.cp_async, capabilities.tma) = (false, false, false);
+            capabilities.wgmma = false;
+            capabilities.shared_bytes = capabilities.shared_bytes.min(64 << 10);
         },
     },
 ];
@@ -98,7 +103,7 @@ fn trials<R: Runtime>(gpu: Result<Gpu<R>, &'static str>) -> Vec<Trial> {
                 &gpu,
                 &[needs, &[need]].concat(),
                 move |mut gpu| {
-                    hide(&mut gpu.can);
+                    hide(&mut gpu.capabilities);
                     run(&gpu, element);
                 },
             ));
@@ -114,7 +119,7 @@ fn trial<R: Runtime>(
     run: impl FnOnce(Gpu<R>) + Send + 'static,
 ) -> Trial {
     let ready = gpu.clone().map_err(String::from).and_then(|gpu| {
-        match needs.iter().find(|(_, has)| !has(&gpu.can)) {
+        match needs.iter().find(|(_, has)| !has(&gpu.capabilities)) {
             Some((lacking, _)) => Err(format!("needs {lacking}")),
             None => Ok(gpu),
         }

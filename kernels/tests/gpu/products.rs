@@ -14,7 +14,7 @@ use crate::support::{
 pub fn ladder<R: Runtime>(gpu: &Gpu<R>) {
     let gpu = &with_processors(gpu, 3);
     for rung in Rung::ALL {
-        let Some([operands, result]) = rung.elements(&gpu.can) else { continue };
+        let Some([operands, result]) = rung.elements(&gpu.capabilities) else { continue };
         let (a, b) = (Host::random(1, operands, 250, 300), Host::random(2, operands, 300, 500));
         let wanted = product(a.rows, b.cols, a.cols, |i, k| a.at(i, k), |k, j| b.at(k, j));
         let c = poisoned_matrix(gpu, result, 250, 500);
@@ -25,7 +25,7 @@ pub fn ladder<R: Runtime>(gpu: &Gpu<R>) {
 
 /// Every tiling in every form, with edge tiles that overhang and more steps than slots or split-K groups.
 pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
-    let tilings = usable(gpu, element, Tiling::candidates(&gpu.can, element));
+    let tilings = usable(gpu, element, Tiling::candidates(&gpu.capabilities, element));
     let gpu = &with_processors(gpu, 2);
     let (largest, smallest) = (
         *tilings.iter().find(|tiling| !matches!(tiling.core, Core::Wgmma { .. })).unwrap(),
@@ -35,7 +35,7 @@ pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
         [Tiling { loading: Loading::Direct, ..smallest }, Tiling { loading: Loading::Prefetch, ..largest }];
     for (m, n, k) in [(1, 1, 1), (130, 300, 19), (37, 70, 1100)]
         .into_iter()
-        .chain(gpu.can.wgmma.then_some((390, 450, 330)))
+        .chain(gpu.capabilities.wgmma.then_some((390, 450, 330)))
     {
         for form in [Form::Plain, Form::RightTransposed, Form::LeftTransposed] {
             let (left, right) = (form == Form::LeftTransposed, form == Form::RightTransposed);
@@ -80,7 +80,7 @@ pub fn stacked<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     };
     let lhs = &stack(element, &[&a[0].values[..], &a[1].values].concat(), [2, m, k], m * k);
     let rhs = &stack(element, &spaced, [5, n, k], stride);
-    for tiling in usable(gpu, element, Tiling::candidates(&gpu.can, element)) {
+    for tiling in usable(gpu, element, Tiling::candidates(&gpu.capabilities, element)) {
         let c = stack(Element::F32, &vec![f32::NAN; 5 * m * n], [5, m, n], m * n);
         let biases = gpu.upload(Element::F32, &bias).unwrap();
         Product { lhs, rhs, form: Form::RightTransposed, tiling }.store(gpu, Some(&biases), &c).unwrap();
@@ -103,7 +103,7 @@ pub fn overlapping<R: Runtime>(gpu: &Gpu<R>) {
     let matrices = [&shift, &start, &start]
         .map(|values| gpu.upload(Element::F32, values).unwrap().matrix(0, SIDE, SIDE).unwrap());
     let chain = |gpu: &Gpu<R>, [rhs, a, b]: &[mnist_gpu_kernels::Matrix; 3]| {
-        let tiling = Tiling::choose(&gpu.can, Element::F32, [1, SIDE, SIDE]);
+        let tiling = Tiling::choose(&gpu.capabilities, Element::F32, [1, SIDE, SIDE]);
         let mut turns = [(a, b), (b, a)].into_iter().cycle().take(20);
         turns.try_for_each(|(lhs, output)| {
             Product { lhs, rhs, form: Form::Plain, tiling }.store(gpu, None, output)
@@ -121,7 +121,7 @@ pub fn overlapping<R: Runtime>(gpu: &Gpu<R>) {
 pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {
     let (square, wide) =
         (poisoned_matrix(gpu, Element::F32, 64, 64), poisoned_matrix(gpu, Element::F32, 64, 128));
-    let tiling = Tiling::choose(&gpu.can, Element::F32, [1, 64, 64]);
+    let tiling = Tiling::choose(&gpu.capabilities, Element::F32, [1, 64, 64]);
     let product = Product { lhs: &square, rhs: &square, form: Form::Plain, tiling };
     let refused = [
         product.store(gpu, None, &wide),
@@ -139,7 +139,7 @@ pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {
 /// Nothing runs, so the counter would be read back as it was uploaded.
 pub fn refused_launch<R: Runtime>(gpu: &Gpu<R>) {
     let (mut boastful, counter) = (gpu.clone(), gpu.upload_words(&[0]).unwrap());
-    boastful.can.max_units = usize::MAX;
+    boastful.capabilities.max_units = usize::MAX;
     atomic::count(&boastful, &counter, 1, 1 << 14, true).unwrap();
     assert!(matches!(gpu.download_words(&counter), Err(KernelError::Device(_))));
 }

@@ -34,7 +34,7 @@ fn tallies<R: Runtime>(gpu: &Gpu<R>) {
 
 pub fn trees<R: Runtime>(gpu: &Gpu<R>) {
     let mut gpu = gpu.clone();
-    gpu.can.plane = None;
+    gpu.capabilities.plane = None;
     sums(&gpu, Rung::Tree, f32::NAN, &[4, 1028, 2_500_004]);
     tallies(&gpu);
     let matrix = Host::random(3, Element::F32, 150, 70);

@@ -24,7 +24,7 @@ pub fn assert_close<G: Copy + Into<f64>, R: Copy + Into<f64>>(
 
 /// Those of `tilings` that the device can run.
 pub fn usable<R: Runtime>(gpu: &Gpu<R>, element: Element, mut tilings: Vec<Tiling>) -> Vec<Tiling> {
-    tilings.retain(|tiling| tiling.check(&gpu.can, element).is_ok());
+    tilings.retain(|tiling| tiling.check(&gpu.capabilities, element).is_ok());
     assert!(tilings.len() > 1);
     tilings
 }
@@ -32,7 +32,7 @@ pub fn usable<R: Runtime>(gpu: &Gpu<R>, element: Element, mut tilings: Vec<Tilin
 /// A persistent grid is then so small that each cube takes several tiles.
 pub fn with_processors<R: Runtime>(gpu: &Gpu<R>, processors: usize) -> Gpu<R> {
     let mut gpu = gpu.clone();
-    gpu.can.processors = processors;
+    gpu.capabilities.processors = processors;
     gpu
 }
 

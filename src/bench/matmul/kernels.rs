@@ -70,11 +70,11 @@ impl Kernel {
     }
 
     /// The types of its operands and of its result; `None` if the device cannot run it.
-    pub fn elements(self, can: &Capabilities) -> Option<[Element; 2]> {
+    pub fn elements(self, capabilities: &Capabilities) -> Option<[Element; 2]> {
         match self {
-            Self::Rung(rung) => rung.elements(can),
+            Self::Rung(rung) => rung.elements(capabilities),
             Self::Training { mixed: false } => Some([Element::F32; 2]),
-            Self::Training { mixed: true } => can.mixed_element().map(|element| [element; 2]),
+            Self::Training { mixed: true } => capabilities.mixed_element().map(|element| [element; 2]),
         }
     }
 }
@@ -117,8 +117,9 @@ impl Job {
         a: &[f32],
         b: &[f32],
     ) -> Result<Self> {
-        let elements =
-            kernel.elements(&gpu.can).ok_or(KernelError::Unsupported("tensor cores for that kernel"))?;
+        let elements = kernel
+            .elements(&gpu.capabilities)
+            .ok_or(KernelError::Unsupported("tensor cores for that kernel"))?;
         Ok(Self { kernel, matrices: matrices(gpu, elements, shape, a, b)?, band_rows: shape[0] })
     }
 
@@ -155,7 +156,8 @@ impl Job {
         match self.kernel {
             Kernel::Rung(rung) => rung.multiply(gpu, lhs, rhs, output),
             Kernel::Training { .. } => {
-                let tiling = Tiling::choose(&gpu.can, lhs.element(), [1, output.rows(), output.cols()]);
+                let tiling =
+                    Tiling::choose(&gpu.capabilities, lhs.element(), [1, output.rows(), output.cols()]);
                 Product { lhs, rhs, form: Form::Plain, tiling }.store(gpu, None, output)
             }
         }
@@ -163,7 +165,7 @@ impl Job {
 
     pub fn time<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<Spread> {
         let direct = time(gpu, || Ok(self.launch(gpu)?))?;
-        if !gpu.can.graphs || direct.median > 1e-4 {
+        if !gpu.capabilities.graphs || direct.median > 1e-4 {
             return Ok(direct);
         }
         let recording =

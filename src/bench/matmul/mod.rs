@@ -152,7 +152,7 @@ fn measure<R: BurnRuntime>(
     let mut rows = Vec::new();
     for kernel in Kernel::all() {
         notify(&format!("{m}×{n}×{k}: {}", kernel.label()));
-        let Some([operands, _]) = kernel.elements(&gpu.can) else {
+        let Some([operands, _]) = kernel.elements(&gpu.capabilities) else {
             rows.push(problem.row(kernel.name(), None, Timed::default()));
             continue;
         };

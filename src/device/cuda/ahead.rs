@@ -43,7 +43,8 @@ pub fn compile(gpu: &Gpu<CudaRuntime>, rehearse: impl FnOnce(&Gpu<Offline>) -> R
     let name = |launched: &Launched| StableHasher::hash_one(&(build, launched.kernel.id().stable_hash()));
     hand_over_when_asked()?;
 
-    let offline = Gpu { can: Capabilities { graphs: false, ..gpu.can.clone() }, ..card.open() };
+    let offline =
+        Gpu { capabilities: Capabilities { graphs: false, ..gpu.capabilities.clone() }, ..card.open() };
     rehearse(&offline).ok()?;
     let mut new = Offline::take_launched(&offline).ok()?;
     new.retain(|launched| met.get_mut(&name(launched)).is_none());

@@ -77,7 +77,7 @@ impl Card {
 
     pub fn open(self) -> Gpu<Offline> {
         let mut gpu = Gpu::new(Offline::client(&CudaDevice::new(self.architecture as usize)));
-        gpu.can.graphs = false;
+        gpu.capabilities.graphs = false;
         gpu
     }
 

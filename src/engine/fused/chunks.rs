@@ -79,7 +79,7 @@ impl<R: Runtime> Chunks<R> {
         // One step, on whatever the buffers hold, compiles every kernel.
         chunks.advance(start.plans(), 0..1)?;
         for count in [length, plan.steps_per_epoch() % length] {
-            if gpu.can.graphs && count > 0 {
+            if gpu.capabilities.graphs && count > 0 {
                 let recording =
                     Recording::overlapping(gpu, (chunks.step.clone(), count), |gpu, (step, count)| {
                         step.launch(gpu, *count)

@@ -56,7 +56,7 @@ impl Convolutions {
                     (conv.pools && !conv.is_first())
                         .then(|| gpu.empty(element, rows * conv.sums().pitch))
                         .transpose()?,
-                    conv.tilings(&gpu.can, element, tuned_rows).into(),
+                    conv.tilings(&gpu.capabilities, element, tuned_rows).into(),
                 ),
                 Stage::Pool(_) => (None, Vec::new()),
             };

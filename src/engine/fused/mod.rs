@@ -57,18 +57,22 @@ fn buffer_bytes(mode: Mode, plan: &Plan, models: usize, validation: usize) -> [u
 }
 
 /// Refuses a model whose largest buffer is over the device's limit.
-pub fn check_fit(can: &Capabilities, mode: Mode, plan: &Plan) -> Result<()> {
-    match buffer_bytes(mode, plan, 1, 0).into_iter().max().filter(|&bytes| bytes > can.max_buffer_bytes) {
-        Some(bytes) => Err(KernelError::TooLarge { bytes, limit: can.max_buffer_bytes }.into()),
+pub fn check_fit(capabilities: &Capabilities, mode: Mode, plan: &Plan) -> Result<()> {
+    match buffer_bytes(mode, plan, 1, 0)
+        .into_iter()
+        .max()
+        .filter(|&bytes| bytes > capabilities.max_buffer_bytes)
+    {
+        Some(bytes) => Err(KernelError::TooLarge { bytes, limit: capabilities.max_buffer_bytes }.into()),
         None => Ok(()),
     }
 }
 
 /// Whether a group keeps within the device's limit, and within `room` bytes in all.
-pub fn fits(can: &Capabilities, mode: Mode, plan: &Plan, models: usize, room: u64) -> bool {
+pub fn fits(capabilities: &Capabilities, mode: Mode, plan: &Plan, models: usize, room: u64) -> bool {
     let all @ [parameters, activations, deltas] = buffer_bytes(mode, plan, models, usize::MAX);
     // Weights, two moments, the best weights, gradients and operands. Logits are no larger than two deltas.
-    all.iter().all(|&bytes| 2 * bytes <= can.max_buffer_bytes)
+    all.iter().all(|&bytes| 2 * bytes <= capabilities.max_buffer_bytes)
         && 6 * parameters + activations + 3 * deltas <= room
 }
 

@@ -88,7 +88,7 @@ impl Passes {
                 &features,
                 tuned_rows,
             )?,
-            features_tiling: Tiling::choose(&gpu.can, element, [1, tuned_rows, first.inputs]),
+            features_tiling: Tiling::choose(&gpu.capabilities, element, [1, tuned_rows, first.inputs]),
             weights,
             operands,
             activations,
@@ -103,10 +103,12 @@ impl Passes {
             tilings: layout
                 .places
                 .iter()
-                .map(|layer| Tiling::choose(&gpu.can, element, [tuned_models, tuned_rows, layer.outputs]))
+                .map(|layer| {
+                    Tiling::choose(&gpu.capabilities, element, [tuned_models, tuned_rows, layer.outputs])
+                })
                 .collect(),
-            head_tiling: HeadTiling::choose(&gpu.can, tuned_models * tuned_rows),
-            has_fused_head: layout.places.len() > 1 && Head::suits(&gpu.can, classes),
+            head_tiling: HeadTiling::choose(&gpu.capabilities, tuned_models * tuned_rows),
+            has_fused_head: layout.places.len() > 1 && Head::suits(&gpu.capabilities, classes),
             layout,
         })
     }

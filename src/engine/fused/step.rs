@@ -66,8 +66,8 @@ impl Step {
         // A small network has too few tiles to fill the device, but a large batch can be sliced.
         let shapes: Vec<_> = layout.places.iter().map(|layer| (layer.outputs, layer.inputs)).collect();
         let tiles = tuned_models * layout.dense_parameters.div_ceil(64 * 64);
-        let slices = (2 * gpu.can.processors / tiles).min(rows / THINNEST_SLICE).max(1);
-        let tiling = Tiling::for_gradients(&gpu.can, element, &shapes, tuned_models * slices, rows);
+        let slices = (2 * gpu.capabilities.processors / tiles).min(rows / THINNEST_SLICE).max(1);
+        let tiling = Tiling::for_gradients(&gpu.capabilities, element, &shapes, tuned_models * slices, rows);
         let gradients = Gradients::plan(
             gpu,
             &layout.places,
@@ -76,9 +76,9 @@ impl Step {
             tiling,
         )?;
 
-        let is_atomic = gpu.can.float_atomics && !config.deterministic;
+        let is_atomic = gpu.capabilities.float_atomics && !config.deterministic;
         let dense = match gradients.slices() {
-            1 if plan.micro_batches == 1 && Sink::can_step(&gpu.can) => (Accumulation::None, 0),
+            1 if plan.micro_batches == 1 && Sink::can_step(&gpu.capabilities) => (Accumulation::None, 0),
             1 if plan.micro_batches == 1 => (Accumulation::Ordered, 1),
             _ if is_atomic => (Accumulation::Atomic, 1),
             slices => (Accumulation::Ordered, slices),

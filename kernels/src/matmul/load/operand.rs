@@ -20,8 +20,8 @@ pub struct Operand<W: Numeric, N: Size> {
 
 /// How operands are moved, 16 bytes at a time: the words in a vector, and the types of an element
 /// and of a word. Where vectors cannot be eight long, 16-bit elements travel packed in pairs.
-pub fn moved_as(can: &Capabilities, element: Element) -> (usize, [StorageType; 2]) {
-    let word = if VECTOR_BYTES / element.bytes() > can.max_vector { Element::U32 } else { element };
+pub fn moved_as(capabilities: &Capabilities, element: Element) -> (usize, [StorageType; 2]) {
+    let word = if VECTOR_BYTES / element.bytes() > capabilities.max_vector { Element::U32 } else { element };
     (VECTOR_BYTES / word.bytes(), [element.storage(), word.storage()])
 }
 
