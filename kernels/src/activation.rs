@@ -1,4 +1,4 @@
-//! Activations, their slopes, and dropout.
+//! Activations, their derivatives, and dropout.
 
 use cubecl::prelude::*;
 
@@ -31,8 +31,8 @@ pub(crate) fn activate(x: Quad<f32>, #[comptime] activation: Activation) -> (Qua
     let (half, one) = (Quad::new(0.5f32), Quad::new(1.0f32));
     match activation {
         Activation::Relu => {
-            let slope = positive(x);
-            (x * slope, slope)
+            let derivative = positive(x);
+            (x * derivative, derivative)
         }
         Activation::Gelu => {
             let below = half + half * (x * Quad::new(std::f32::consts::FRAC_1_SQRT_2)).erf();

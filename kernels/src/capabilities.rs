@@ -47,7 +47,7 @@ pub struct Capabilities {
     /// Whether a graph's kernel can start before the one it follows has ended.
     pub dependent_launches: bool,
     /// Whether the clock sinks when the device idles, so that it starts new work slowly.
-    pub dozes: bool,
+    pub clock_drops_when_idle: bool,
     pub shared_bytes: usize,
     pub max_units: usize,
     /// Buffers that one kernel may take. WebGPU promises eight, and CubeCL needs one for the scalars.
@@ -95,7 +95,7 @@ impl Capabilities {
             wgmma: false,
             graphs: false,
             dependent_launches: false,
-            dozes: false,
+            clock_drops_when_idle: false,
             shared_bytes: hardware.max_shared_memory_size,
             max_units: hardware.max_units_per_cube as usize,
             max_buffers: hardware.max_bindings as usize,
@@ -181,7 +181,7 @@ impl Capabilities {
             wgmma: false,
             graphs: false,
             dependent_launches: false,
-            dozes: false,
+            clock_drops_when_idle: false,
             shared_bytes: 16 << 10,
             max_units: 256,
             max_buffers: 7,

@@ -42,7 +42,7 @@ pub fn wait_for_launch_before() {
 /// After a larger one that would cost up to a quarter: waiting cubes crowd onto the few idle multiprocessors,
 /// and then have to share them.
 #[cube]
-pub fn make_way_if_small(#[comptime] tiling: Tiling) {
+pub fn trigger_next_launch_if_small(#[comptime] tiling: Tiling) {
     let device = device_properties();
     if comptime![cuda_architecture(&device) >= Some(FIRST_ARCHITECTURE) && tiling.m * tiling.n <= SMALL_TILE]
     {

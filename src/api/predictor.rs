@@ -7,7 +7,7 @@ use crate::scoring::predict::{self, Answer};
 use crate::{Model, Prediction, Result, engine};
 
 /// Images that go through a GPU at once.
-const LOT: usize = 1024;
+const BATCH: usize = 1024;
 
 /// A model on a device, where its weights stay between calls. It stays on the thread that made it.
 pub struct Predictor {
@@ -24,7 +24,7 @@ impl Predictor {
     /// If the backend is missing, or has no room for the model.
     pub fn new(model: &Model, backend: Backend) -> Result<Self> {
         let device = if backend == Backend::Cpu { Device::cpu() } else { Device::open(backend, None)?.0 };
-        let resident = engine::predictor(&device, device.scoring_mode(None)?, model, LOT)?;
+        let resident = engine::predictor(&device, device.scoring_mode(None)?, model, BATCH)?;
         Ok(Self { resident, classes: model.classes.clone(), image_size: model.image_size() })
     }
 

@@ -40,7 +40,7 @@ pub fn wake(device: &Device) -> Result<()> {
 
 fn wake_gpu<R: Runtime>(gpu: &Gpu<R>) -> Result<()> {
     const VALUES: usize = 16 << 20;
-    if gpu.capabilities.dozes {
+    if gpu.capabilities.clock_drops_when_idle {
         let (from, to) = (gpu.empty(Element::F32, VALUES)?, gpu.empty(Element::F32, VALUES)?);
         let start = Instant::now();
         while start.elapsed().as_secs_f64() < WAKING_SECONDS {

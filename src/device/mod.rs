@@ -18,7 +18,7 @@ pub use cache::{on_compiling, seal as seal_cache};
 pub use cuda::offline::{Card, Offline};
 pub use cuda::toolkit::corrected_path as corrected_cuda_path;
 pub use generated::{Generated, SourceLog};
-pub use memory::{Room, host_memory};
+pub use memory::{AvailableMemory, host_memory};
 pub use tensors::{Accelerator, BurnRuntime, buffer_of, tensor_over};
 pub use wgpu::reported_fault;
 
@@ -187,11 +187,11 @@ impl Device {
         with_accelerator!(self, accelerator => accelerator.gpu.client.memory_usage().ok().map(|usage| usage.bytes_in_use), cpu => None)
     }
 
-    /// Makes ready the kernels that `rehearse` launches, where that can be done faster than at their launches.
-    pub fn compile_ahead(&self, rehearse: impl FnOnce(&Gpu<Offline>) -> Result<()>) {
+    /// Makes ready the kernels that `dry_run` launches, where that can be done faster than at their launches.
+    pub fn compile_ahead(&self, dry_run: impl FnOnce(&Gpu<Offline>) -> Result<()>) {
         static ANNOUNCED: Once = Once::new();
         match &self.runtime {
-            Runtime::Cuda(on) => drop(cuda::ahead::compile(&on.gpu, rehearse)),
+            Runtime::Cuda(on) => drop(cuda::ahead::compile(&on.gpu, dry_run)),
             // Only SPIR-V is cached.
             Runtime::Wgpu(_) if self.api.contains("SPIR-V") => ANNOUNCED.call_once(|| {
                 if cache::lacks("vulkan") {
@@ -208,7 +208,7 @@ impl Device {
     }
 
     /// What could still be allocated here, where that is known.
-    pub fn free_memory(&self) -> Option<Room> {
+    pub fn free_memory(&self) -> Option<AvailableMemory> {
         let untaken = match &self.runtime {
             Runtime::Cuda(on) => cuda::free_memory(&on.gpu)?,
             Runtime::Wgpu(_) if !self.shares_host_memory => wgpu::free_memory(self.index)?,
@@ -216,7 +216,7 @@ impl Device {
         };
         let usage = with_accelerator!(self, on => on.gpu.client.memory_usage().ok(), cpu => None);
         let pooled = usage.map_or(0, |usage| usage.bytes_reserved.saturating_sub(usage.bytes_in_use));
-        Some(Room::free(untaken + pooled))
+        Some(AvailableMemory::free(untaken + pooled))
     }
 
     /// Waits for the device and reads tensors, row by row. It fails if any work before it did.

@@ -100,7 +100,7 @@ pub fn open(index: usize) -> Device {
         let language = if WgpuRuntime::name(&gpu.client).contains("spirv") { "SPIR-V" } else { "WGSL" };
         let software = info.device_type == DeviceType::Cpu;
         // Unlike a CUDA context, a graphics API does not hold the clock up.
-        gpu.capabilities.dozes = !software;
+        gpu.capabilities.clock_drops_when_idle = !software;
         let device = Device {
             backend: Backend::Wgpu,
             index,

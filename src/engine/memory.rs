@@ -4,7 +4,7 @@ use mnist_gpu_kernels::padded;
 
 use super::{Plan, burn, fused};
 use crate::config::Engine;
-use crate::device::{Device, Mode, Room, host_memory};
+use crate::device::{AvailableMemory, Device, Mode, host_memory};
 use crate::{Error, Result};
 
 /// Asking the system takes longer than a model this small takes to train.
@@ -78,8 +78,10 @@ pub fn check_fit(device: &Device, mode: Mode, plan: &Plan) -> Result<()> {
     device.capabilities().map_or(Ok(()), |capabilities| fused::check_fit(capabilities, mode, plan))
 }
 
-fn check_room(place: &str, needed: u64, room: Option<Room>) -> Result<()> {
-    let Some(Room { bytes, bound }) = room.filter(|room| needed > room.bytes) else { return Ok(()) };
+fn check_room(place: &str, needed: u64, room: Option<AvailableMemory>) -> Result<()> {
+    let Some(AvailableMemory { bytes, bound }) = room.filter(|room| needed > room.bytes) else {
+        return Ok(());
+    };
     Err(Error::new(format!(
         "the model is too large for {place}: it needs about {} MiB of memory, and {} {bound}",
         needed >> 20,

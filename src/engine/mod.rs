@@ -108,7 +108,7 @@ fn build(
     let mut engine: Box<dyn Engine> = match mode.engine {
         Kind::Autodiff | Kind::Stock => Box::new(burn::Burn::new(device, uploads, mode, sets, start)?),
         Kind::Fused => {
-            device.compile_ahead(|gpu| fused::rehearse_training(gpu, mode.element, sets, start));
+            device.compile_ahead(|gpu| fused::dry_run_training(gpu, mode.element, sets, start));
             with_accelerator!(
                 device,
                 on => Box::new(fused::Fused::new(on, uploads, mode.element, sets, start)?),
@@ -141,7 +141,7 @@ pub fn predictor(device: &Device, mode: Mode, model: &Model, samples: usize) -> 
     Ok(match mode.engine {
         Kind::Autodiff | Kind::Stock => Box::new(burn::Scorer::new(device, mode, model)),
         Kind::Fused => {
-            device.compile_ahead(|gpu| fused::rehearse_scoring(gpu, mode.element, model, samples));
+            device.compile_ahead(|gpu| fused::dry_run_scoring(gpu, mode.element, model, samples));
             with_accelerator!(
                 device,
                 on => Box::new(fused::Scorer::new(&on.gpu, mode.element, model, samples)?),

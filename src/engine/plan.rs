@@ -100,7 +100,7 @@ impl Plan {
     }
 
     /// Another model of this plan's [group](super::group_key), without another look at the data.
-    pub fn beside(&self, config: Config) -> Self {
+    pub fn with_config(&self, config: Config) -> Self {
         Self { betas: betas(&config), config, ..self.clone() }
     }
 

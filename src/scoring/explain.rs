@@ -13,7 +13,7 @@ use crate::{Error, Result};
 const PATH_STEPS: std::ops::RangeInclusive<usize> = 4..=16;
 const PATH_MULTIPLY_ADDS: usize = 24_000_000;
 /// Samples that go through the network at once.
-const LOT: usize = 64;
+const BATCH: usize = 64;
 
 pub struct Explainer {
     device: Device,
@@ -70,10 +70,10 @@ impl Explainer {
 
 impl Predictor for Explainer {
     fn logits(&self, samples: &Dataset) -> Result<Vec<f32>> {
-        let lots = samples.pixels.chunks(LOT * samples.pixels_each()).map(|lot| {
-            let rows = lot.len() / samples.pixels_each();
-            self.module.forward(self.images(lot, &[1.0]).reshape([rows, samples.pixels_each()]))
+        let batches = samples.pixels.chunks(BATCH * samples.pixels_each()).map(|batch| {
+            let rows = batch.len() / samples.pixels_each();
+            self.module.forward(self.images(batch, &[1.0]).reshape([rows, samples.pixels_each()]))
         });
-        Ok(self.device.read(lots)?.concat())
+        Ok(self.device.read(batches)?.concat())
     }
 }

@@ -132,7 +132,7 @@ impl<'a> Sweep<'a> {
     ) -> Result<bool> {
         let (journal, config) = (&mut self.journal, &group.plan.config);
         let plans: Vec<Plan> =
-            group.places.iter().map(|&place| group.plan.beside(journal.config(place))).collect();
+            group.places.iter().map(|&place| group.plan.with_config(journal.config(place))).collect();
         let (mode, sets) = (self.device.mode_of(config)?, &journal.sets(self.task, config)?);
         let engine = self.resident.start(mode, sets, Start::Afresh(&plans))?;
         let mut histories = vec![History::default(); plans.len()];

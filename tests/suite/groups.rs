@@ -58,7 +58,7 @@ fn plans(base: &Plan, seeds: u32, distorted: bool) -> Vec<Plan> {
         if distorted {
             config.augment = [Augment::None, Augment::Elastic, Augment::Affine][setting % 3];
         }
-        base.beside(config)
+        base.with_config(config)
     };
     (0..changes.len()).flat_map(|setting| (0..seeds).map(move |seed| plan(setting, seed))).collect()
 }

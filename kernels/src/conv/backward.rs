@@ -1,4 +1,4 @@
-//! delta below = (patches of the delta · the weights, turned round) ⊙ the slope of the activation below.
+//! delta below = (patches of the delta · the weights, turned round) ⊙ the derivative of the activation below.
 //!
 //! A pixel reaches its neighbour through one tap, and the neighbour's delta comes back through the opposite
 //! one. So this is a convolution too, from filters to channels.

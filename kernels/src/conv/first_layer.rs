@@ -70,15 +70,15 @@ fn first_convolution_kernel<E: Float>(
                     fma(Quad::new(pixels[comptime![seen(corner, tap, conv.kernel)]]), weight, sums[corner]);
             }
         }
-        let (values, slopes) = layer.apply(&sums, quad);
+        let (values, derivatives) = layer.apply(&sums, quad);
         if comptime![conv.pools] {
-            layer.output.write_largest(window.place(map, 4usize) + quad, &values, &slopes);
+            layer.output.write_largest(window.place(map, 4usize) + quad, &values, &derivatives);
         } else {
             #[unroll]
             for corner in 0..4usize {
                 let pixel = window.corner(corner);
                 if pixel.is_in(map) {
-                    layer.output.write(pixel.place(map, 4usize) + quad, values[corner], slopes[corner]);
+                    layer.output.write(pixel.place(map, 4usize) + quad, values[corner], derivatives[corner]);
                 }
             }
         }
@@ -89,7 +89,7 @@ fn first_convolution_kernel<E: Float>(
 struct Deltas<E: Float> {
     quads: Box<[Quad<E>]>,
     /// One buffer if the layer pools.
-    winners: Sequence<Box<[u32]>>,
+    argmaxes: Sequence<Box<[u32]>>,
 }
 
 #[cube]
@@ -102,7 +102,7 @@ impl<E: Float> Deltas<E> {
             if comptime![conv.pools] {
                 let at = window.place(map, 4usize) + quad;
                 deltas[corner] =
-                    share_of(Quad::cast_from(self.quads[at]), self.winners.index(0usize)[at], corner);
+                    share_of(Quad::cast_from(self.quads[at]), self.argmaxes.index(0usize)[at], corner);
             } else {
                 let pixel = window.corner(corner);
                 deltas[corner] = Quad::new(0.0f32);
@@ -219,10 +219,10 @@ pub(super) fn gradients<R: Runtime>(
     gpu: &Gpu<R>,
     conv: Convolution,
     [samples, slices]: [usize; 2],
-    [images, delta, winners]: [&Buffer; 3],
+    [images, delta, argmaxes]: [&Buffer; 3],
     sliced: SlicedLaunch<R>,
 ) {
-    let deltas = DeltasLaunch::new(delta.arg(), conv.pools.then(|| winners.arg()).into_iter().collect());
+    let deltas = DeltasLaunch::new(delta.arg(), conv.pools.then(|| argmaxes.arg()).into_iter().collect());
     let (grid, element) = (gpu.grid(slices * strips(conv)), images.element().storage());
     // SAFETY: pixels outside an image are not read, and spare cubes add nothing.
     unsafe {

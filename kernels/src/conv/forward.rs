@@ -36,7 +36,7 @@ impl<E: Float, R: Runtime> ActivateLaunch<E, R> {
 
 #[cube]
 impl<E: Float> Activate<E> {
-    /// The values and slopes of four pixels' sums, for one quad of the filters.
+    /// The values and derivatives of four pixels' sums, for one quad of the filters.
     pub fn apply(&self, sums: &Array<Quad<f32>>, quad: usize) -> (Array<Quad<f32>>, Array<Quad<f32>>) {
         let conv = comptime![self.conv];
         let bias = self.weights[comptime![conv.bias_start() / 4] + quad];
@@ -48,14 +48,14 @@ impl<E: Float> Activate<E> {
             }
         }
         let mut values = Array::<Quad<f32>>::new(4usize);
-        let mut slopes = Array::<Quad<f32>>::new(4usize);
+        let mut derivatives = Array::<Quad<f32>>::new(4usize);
         #[unroll]
         for i in 0..4usize {
-            let (value, slope) = activate(sums[i] + bias, comptime![conv.activation]);
+            let (value, derivative) = activate(sums[i] + bias, comptime![conv.activation]);
             values[i] = value * live;
-            slopes[i] = slope * live;
+            derivatives[i] = derivative * live;
         }
-        (values, slopes)
+        (values, derivatives)
     }
 }
 
@@ -63,15 +63,15 @@ impl<E: Float> Activate<E> {
 impl<E: Float> Epilogue for Activate<E> {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
         let (map, quad) = (comptime![self.conv.output], at.col / 4);
-        let (values, slopes) = self.apply(sums, quad);
+        let (values, derivatives) = self.apply(sums, quad);
         if comptime![self.conv.pools] {
             let window = Pixel::nth(at.row / 4, comptime![map.size()]);
-            self.output.write_largest(window.place(map, 4usize) + quad, &values, &slopes);
+            self.output.write_largest(window.place(map, 4usize) + quad, &values, &derivatives);
         } else {
             #[unroll]
             for i in 0..count {
                 let pixel = Pixel::nth(at.row + i, comptime![map.size()]);
-                self.output.write(pixel.place(map, 4usize) + quad, values[i], slopes[i]);
+                self.output.write(pixel.place(map, 4usize) + quad, values[i], derivatives[i]);
             }
         }
     }

@@ -186,12 +186,12 @@ impl Accumulated<'_> {
 
 impl Convolution {
     /// Adds the gradients, given the delta of its [sums](Self::sums). The first layer takes that of its
-    /// output instead, and the `winners`.
+    /// output instead, and the `argmaxes`.
     pub fn gradients<R: Runtime>(
         &self,
         gpu: &Gpu<R>,
         samples: usize,
-        [input, delta, winners]: [&Buffer; 3],
+        [input, delta, argmaxes]: [&Buffer; 3],
         to: Accumulated,
         tiling: Tiling,
     ) -> Result<()> {
@@ -200,13 +200,13 @@ impl Convolution {
         self.input.expect(input, element, samples)?;
         if self.is_first() {
             self.output.expect(delta, element, samples)?;
-            winners.expect(
-                "winners",
+            argmaxes.expect(
+                "argmaxes",
                 Element::U32,
                 if self.pools { samples * self.output.pitch / 4 } else { 0 },
             )?;
             let (sliced, slices) = to.sliced(gpu, self, samples, first_layer::strips(*self))?;
-            first_layer::gradients(gpu, *self, [samples, slices], [input, delta, winners], sliced);
+            first_layer::gradients(gpu, *self, [samples, slices], [input, delta, argmaxes], sliced);
             return Ok(());
         }
         Self::check_tiling(&gpu.capabilities, element, tiling)?;

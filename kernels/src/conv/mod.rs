@@ -55,10 +55,10 @@ pub struct Convolution {
 #[derive(Clone)]
 pub struct Features {
     pub values: Buffer,
-    /// First the activation's slopes, unless that is ReLU, and then the delta.
+    /// First the activation's derivatives, unless that is ReLU, and then the delta.
     pub delta: Buffer,
     /// If the layer pools: for each quad a word, which says where in their windows the maxima were.
-    pub winners: Buffer,
+    pub argmaxes: Buffer,
 }
 
 impl Convolution {
@@ -120,6 +120,6 @@ impl Features {
     fn check(&self, map: Map, samples: usize, pools: bool) -> Result<()> {
         let element = self.values.element();
         [&self.values, &self.delta].iter().try_for_each(|buffer| map.expect(buffer, element, samples))?;
-        self.winners.expect("winners", Element::U32, if pools { samples * map.pitch / 4 } else { 0 })
+        self.argmaxes.expect("argmaxes", Element::U32, if pools { samples * map.pitch / 4 } else { 0 })
     }
 }

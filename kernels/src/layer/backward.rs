@@ -1,4 +1,4 @@
-//! delta below = (delta · weights) ⊙ the slope of the activation below, in one launch.
+//! delta below = (delta · weights) ⊙ the derivative of the activation below, in one launch.
 
 use cubecl::prelude::*;
 
@@ -40,10 +40,10 @@ pub(crate) struct Chain<E: Float> {
 impl<E: Float> Epilogue for Chain<E> {
     fn finish(&mut self, at: &Quads, sums: &Array<Quad<f32>>, #[comptime] count: usize) {
         let kept = Quad::new(self.step.regularisation(at.model).dropout_scale);
-        let mut slopes = Array::<Quad<f32>>::new(count);
+        let mut derivatives = Array::<Quad<f32>>::new(count);
         #[unroll]
         for i in 0..count {
-            slopes[i] = if comptime![self.relu] {
+            derivatives[i] = if comptime![self.relu] {
                 positive(Quad::cast_from(self.output[at.index(i)])) * kept
             } else {
                 Quad::<f32>::cast_from(self.delta[at.index(i)])
@@ -52,7 +52,7 @@ impl<E: Float> Epilogue for Chain<E> {
         #[unroll]
         for i in 0..count {
             let turn = at.index(i) - at.model * self.model_quads;
-            self.delta[at.index(i)] = narrow_dithered::<E, Const<4>>(sums[i] * slopes[i], turn);
+            self.delta[at.index(i)] = narrow_dithered::<E, Const<4>>(sums[i] * derivatives[i], turn);
         }
     }
 }

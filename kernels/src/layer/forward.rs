@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use crate::activation::{Activation, activate, dropout_bits, dropout_factors};
-use crate::dependent_launch::{make_way_if_small, wait_for_launch_before};
+use crate::dependent_launch::{trigger_next_launch_if_small, wait_for_launch_before};
 use crate::error::Result;
 use crate::gpu::units;
 use crate::matmul::body::multiply;
@@ -34,7 +34,7 @@ pub struct Forward<'a> {
     pub dropout: Dropout<'a>,
     pub output: &'a Matrix,
     /// Gets the derivative of the output by the sums, which the backward pass turns into the
-    /// delta in place. ReLU leaves it alone: its output tells the slope.
+    /// delta in place. ReLU leaves it alone: its output tells the derivative.
     pub delta: &'a Matrix,
     pub tiling: Tiling,
 }
@@ -45,7 +45,7 @@ struct Activate<E: Float> {
     bias_stride: usize,
     output: Box<[Quad<E>]>,
     /// One buffer, or for ReLU none: on wgpu each costs the host time.
-    slopes: Sequence<Box<[Quad<E>]>>,
+    derivatives: Sequence<Box<[Quad<E>]>>,
     step: Step,
     layer: u32,
     first_row: usize,
@@ -60,12 +60,12 @@ impl<E: Float> Epilogue for Activate<E> {
         let bias = self.bias[(at.model * self.bias_stride + at.col) / 4];
         let step = self.step.regularisation(at.model);
         let mut values = Array::<Quad<f32>>::new(count);
-        let mut slopes = Array::<Quad<f32>>::new(count);
+        let mut derivatives = Array::<Quad<f32>>::new(count);
         #[unroll]
         for i in 0..count {
-            let (value, slope) = activate(sums[i] + bias, comptime![self.activation]);
+            let (value, derivative) = activate(sums[i] + bias, comptime![self.activation]);
             values[i] = value;
-            slopes[i] = slope;
+            derivatives[i] = derivative;
         }
         let masks_padding = comptime![!self.activation.keeps_zero()];
         if masks_padding || step.dropout_rate > 0.0f32 {
@@ -83,14 +83,14 @@ impl<E: Float> Epilogue for Activate<E> {
             for i in 0..count {
                 let kept = dropout_factors(dropped >> (4 * i as u32), step.dropout_scale);
                 values[i] *= kept;
-                slopes[i] *= kept;
+                derivatives[i] *= kept;
             }
         }
         #[unroll]
         for i in 0..count {
             self.output[at.index(i)] = narrow::<E, Const<4>>(values[i]);
             if comptime![self.activation != Activation::Relu] {
-                self.slopes.index_mut(0usize)[at.index(i)] = narrow::<E, Const<4>>(slopes[i]);
+                self.derivatives.index_mut(0usize)[at.index(i)] = narrow::<E, Const<4>>(derivatives[i]);
             }
         }
     }
@@ -106,7 +106,7 @@ fn forward_kernel<E: Float, W: Numeric, N: Size>(
     #[define(E, W)] _types: [StorageType; 2],
 ) {
     wait_for_launch_before();
-    make_way_if_small(tiling);
+    trigger_next_launch_if_small(tiling);
     multiply::<E, W, N, Shape, Activate<E>>(
         &input,
         &weights,

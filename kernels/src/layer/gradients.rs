@@ -8,7 +8,7 @@ use cubecl::prelude::*;
 
 use super::jobs::{self, tile_of};
 use super::{Group, LayerPlaces};
-use crate::dependent_launch::{make_way_if_small, wait_for_launch_before};
+use crate::dependent_launch::{trigger_next_launch_if_small, wait_for_launch_before};
 use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_eq, expect_multiple};
 use crate::gpu::units;
 use crate::matmul::body::{multiply, multiply_tile};
@@ -97,7 +97,7 @@ fn run_jobs<E: Float, W: Numeric, N: Size, P: Epilogue>(
     #[comptime] tiling: Tiling,
 ) {
     wait_for_launch_before();
-    make_way_if_small(tiling);
+    trigger_next_launch_if_small(tiling);
     let unit = UNIT_POS_X as usize;
     if comptime![tiling.is_persistent()] {
         multiply::<E, W, N, Jobs, P>(

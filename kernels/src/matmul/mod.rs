@@ -30,7 +30,7 @@ use cubecl::prelude::*;
 
 pub use tiling::{Core, Loading, Tiling};
 
-use crate::dependent_launch::{make_way_if_small, wait_for_launch_before};
+use crate::dependent_launch::{trigger_next_launch_if_small, wait_for_launch_before};
 use crate::error::{Result, expect_eq};
 use crate::gpu::units;
 use crate::{Buffer, Element, Gpu, Matrix};
@@ -146,6 +146,6 @@ fn matmul_kernel<E: Float, W: Numeric, O: Float, N: Size>(
     #[define(E, W, O)] _types: [StorageType; 3],
 ) {
     wait_for_launch_before();
-    make_way_if_small(tiling);
+    trigger_next_launch_if_small(tiling);
     body::multiply::<E, W, N, Shape, Store<O>>(&lhs, &rhs, &shape, &mut store, form, tiling);
 }

@@ -48,8 +48,8 @@ fn upload<R: Runtime>(gpu: &Gpu<R>, element: Element, values: &[f64]) -> Buffer 
 
 fn poisoned_features<R: Runtime>(gpu: &Gpu<R>, element: Element, map: Map) -> Features {
     let len = SAMPLES * map.pitch;
-    let winners = gpu.upload_words(&vec![u32::MAX; len / 4]).unwrap();
-    Features { values: poisoned(gpu, element, len), delta: poisoned(gpu, element, len), winners }
+    let argmaxes = gpu.upload_words(&vec![u32::MAX; len / 4]).unwrap();
+    Features { values: poisoned(gpu, element, len), delta: poisoned(gpu, element, len), argmaxes }
 }
 
 /// The padding of channels must be written, and that of rows must not.
@@ -64,7 +64,7 @@ fn assert_map<R: Runtime>(gpu: &Gpu<R>, buffer: &Buffer, map: Map, wanted: &[f64
 }
 
 /// Where the first maximum of a window is.
-fn winner(map: Map, values: &[f64], [sample, y, x, channel]: At) -> At {
+fn argmax(map: Map, values: &[f64], [sample, y, x, channel]: At) -> At {
     let corners = [0, 1, 2, 3].map(|corner| [sample, 2 * y + corner / 2, 2 * x + corner % 2, channel]);
     corners
         .into_iter()
@@ -111,7 +111,7 @@ fn check<R: Runtime>(gpu: &Gpu<R>, element: Element, conv: Convolution, coarse: 
         sums[to] += x[from] * weights[weight];
     });
     let values = filled(map, |at| activate(activation, sums[place(map, at)]).0);
-    let source = |at: At| place(map, if conv.pools { winner(map, &values, at) } else { at });
+    let source = |at: At| place(map, if conv.pools { argmax(map, &values, at) } else { at });
 
     let (on_device, operands, features) =
         (upload(gpu, element, &x), upload(gpu, element, &weights), poisoned_features(gpu, element, output));
@@ -152,17 +152,17 @@ fn check<R: Runtime>(gpu: &Gpu<R>, element: Element, conv: Convolution, coarse: 
         assert_map(gpu, &own_delta, map, &delta, &what);
     }
     if !conv.is_first() {
-        let slopes = random_map(4, element, input, false);
+        let derivatives = random_map(4, element, input, false);
         let below = Features {
             values: on_device.clone(),
-            delta: upload(gpu, element, &slopes),
-            winners: features.winners.clone(),
+            delta: upload(gpu, element, &derivatives),
+            argmaxes: features.argmaxes.clone(),
         };
         conv.backward(gpu, SAMPLES, [&own_delta, &operands], &below, slot(&steps(gpu, 0.0)), tilings[1])
             .unwrap();
-        let slope =
-            |at: usize| if activation == Activation::Relu { f64::from(x[at] > 0.0) } else { slopes[at] };
-        let wanted: Vec<f64> = (0..x.len()).map(|at| incoming[at] * slope(at)).collect();
+        let derivative =
+            |at: usize| if activation == Activation::Relu { f64::from(x[at] > 0.0) } else { derivatives[at] };
+        let wanted: Vec<f64> = (0..x.len()).map(|at| incoming[at] * derivative(at)).collect();
         assert_map(gpu, &below.delta, input, &wanted, &what);
     }
     // Twice over, one layer into the gradients.
@@ -174,7 +174,8 @@ fn check<R: Runtime>(gpu: &Gpu<R>, element: Element, conv: Convolution, coarse: 
         let all = upload(gpu, Element::F32, &vec![0.0; copies.unwrap_or(1) * wanted.len()]);
         let to = Accumulated { gradients: &all, start: 128, copies };
         (0..2).for_each(|_| {
-            conv.gradients(gpu, SAMPLES, [&on_device, &own_delta, &features.winners], to, tilings[2]).unwrap()
+            conv.gradients(gpu, SAMPLES, [&on_device, &own_delta, &features.argmaxes], to, tilings[2])
+                .unwrap()
         });
         let all = gpu.download(&all).unwrap();
         let got: Vec<f32> =
@@ -208,21 +209,21 @@ pub fn implicit_products<R: Runtime>(gpu: &Gpu<R>, element: Element) {
 
 pub fn pools<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     let (input, output) = (Map::new([7, 4], 19), Map::new([3, 2], 19).as_rows());
-    let (values, slopes) = (random_map(1, element, input, true), random_map(2, element, input, false));
+    let (values, derivatives) = (random_map(1, element, input, true), random_map(2, element, input, false));
     let (pool, pooled) =
         (Pool { input, output, activation: Activation::Tanh }, poisoned_features(gpu, element, output));
     let below = Features {
         values: upload(gpu, element, &values),
-        delta: upload(gpu, element, &slopes),
-        winners: pooled.winners.clone(),
+        delta: upload(gpu, element, &derivatives),
+        argmaxes: pooled.argmaxes.clone(),
     };
     pool.forward(gpu, SAMPLES, &below, &pooled).unwrap();
-    let source = |at| place(input, winner(input, &values, at));
+    let source = |at| place(input, argmax(input, &values, at));
     assert_map(gpu, &pooled.values, output, &filled(output, |at| values[source(at)]), "maxima");
-    assert_map(gpu, &pooled.delta, output, &filled(output, |at| slopes[source(at)]), "slopes");
+    assert_map(gpu, &pooled.delta, output, &filled(output, |at| derivatives[source(at)]), "derivatives");
 
     let (delta, mut wanted) = (poisoned(gpu, element, values.len()), vec![0.0; values.len()]);
-    elements(output).for_each(|at| wanted[source(at)] = slopes[source(at)]);
+    elements(output).for_each(|at| wanted[source(at)] = derivatives[source(at)]);
     pool.backward(gpu, SAMPLES, &pooled, &delta).unwrap();
     assert_map(gpu, &delta, input, &wanted, "delta");
 }

@@ -36,7 +36,7 @@ pub fn slot(buffer: &Buffer) -> Slot<'_> {
     Slot { buffer, index: 1 }
 }
 
-/// The value and the slope. The normal distribution is integrated by Simpson's rule.
+/// The value and the derivative. The normal distribution is integrated by Simpson's rule.
 pub fn activate(activation: Activation, x: f64) -> (f64, f64) {
     let density = |t: f64| (-t * t / 2.0).exp() / std::f64::consts::TAU.sqrt();
     match activation {
@@ -103,12 +103,12 @@ pub fn forward_and_backward<R: Runtime>(gpu: &Gpu<R>, element: Element) {
             .unwrap();
 
             let both = |at: usize| {
-                let (value, slope) = activate(activation, sums[at] + f64::from(bias[at % w.rows]));
+                let (value, derivative) = activate(activation, sums[at] + f64::from(bias[at % w.rows]));
                 let kept =
                     random::dropout_factor(random::draw(DROPOUT_KEY, 2), 25 + at / w.rows, at % w.rows, rate);
                 let kept =
                     if activation == Activation::Sigmoid && at % w.rows >= outputs { 0.0 } else { kept };
-                (value * kept, incoming[at] * slope * kept)
+                (value * kept, incoming[at] * derivative * kept)
             };
             let (values, deltas): (Vec<f64>, Vec<f64>) = (0..sums.len()).map(both).unzip();
             assert_close(

@@ -1,11 +1,11 @@
 //! Compiles kernels ahead of their launches, on all cores, into CubeCL's cache.
 //!
 //! CubeCL compiles each kernel at its first launch, one after the other, and only as far as PTX, which the
-//! driver must compile again. So the launches are rehearsed on the offline runtime, and what it collects is
+//! driver must compile again. So the launches get a dry run on the offline runtime, and what it collects is
 //! compiled to machine code. Whatever goes wrong here only leaves a kernel for CubeCL to compile, and to report on.
 //!
 //! CubeCL's key for a kernel has two halves: a hash of its code, and one of its Rust type, which names the runtime.
-//! A rehearsal knows only the first. So kernels wait in a namespace of their own, and when CubeCL asks its database
+//! A dry run knows only the first. So kernels wait in a namespace of their own, and when CubeCL asks its database
 //! for one, a trace hook copies it to the key that is asked for.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_void};
@@ -33,7 +33,7 @@ struct Entry {
     ptx: Vec<c_char>,
 }
 
-pub fn compile(gpu: &Gpu<CudaRuntime>, rehearse: impl FnOnce(&Gpu<Offline>) -> Result<()>) -> Option<()> {
+pub fn compile(gpu: &Gpu<CudaRuntime>, dry_run: impl FnOnce(&Gpu<Offline>) -> Result<()>) -> Option<()> {
     let fingerprint = &gpu.client.properties().identity.fingerprint;
     let card = Card::of(cuda_architecture(gpu.client.properties())?);
     let mut kernels = compilation_store::<StableHash, Entry>("ahead-cuda", fingerprint)?;
@@ -45,7 +45,7 @@ pub fn compile(gpu: &Gpu<CudaRuntime>, rehearse: impl FnOnce(&Gpu<Offline>) -> R
 
     let offline =
         Gpu { capabilities: Capabilities { graphs: false, ..gpu.capabilities.clone() }, ..card.open() };
-    rehearse(&offline).ok()?;
+    dry_run(&offline).ok()?;
     let mut new = Offline::take_launched(&offline).ok()?;
     new.retain(|launched| met.get_mut(&name(launched)).is_none());
     let mut missing: Vec<_> =

@@ -58,15 +58,15 @@ impl Operations {
         let on_cpu = device.capabilities().is_none();
         let rows =
             scoring_rows(module.network(), samples).min(if on_cpu { CPU_SCORING_ROWS } else { usize::MAX });
-        let score = |lot: usize| {
+        let score = |batch: usize| {
             let (inputs, _) =
-                feed.batch(&plain(module.normalisation()), lot * rows..samples.min((lot + 1) * rows))?;
+                feed.batch(&plain(module.normalisation()), batch * rows..samples.min((batch + 1) * rows))?;
             let logits = module.forward_with(inputs, |x, w, b| self.linear(x, w, b), |_, x| Ok(x))?;
             Ok(device.read([logits])?.concat())
         };
-        let lots = 0..samples.div_ceil(rows);
+        let batches = 0..samples.div_ceil(rows);
         let logits: Result<Vec<_>> =
-            if on_cpu { lots.into_par_iter().map(score).collect() } else { lots.map(score).collect() };
+            if on_cpu { batches.into_par_iter().map(score).collect() } else { batches.map(score).collect() };
         Ok(logits?.concat())
     }
 }

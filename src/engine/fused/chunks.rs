@@ -46,7 +46,7 @@ fn chunk_length(plan: &Plan, group: Group) -> usize {
 }
 
 pub fn training_layout(plan: &Plan, group: Group, validation: usize) -> Layout {
-    // The size of a lot decides the order in which its losses are summed.
+    // The size of an evaluation batch decides the order in which its losses are summed.
     let models = tuned_models(plan, group);
     let scored = scoring_rows(&plan.network, validation) * models.min(ROOMIEST_GROUP) / models;
     let prepared = chunk_length(plan, group) * plan.micro_batches * padded(plan.batch);
@@ -168,8 +168,8 @@ impl<R: Runtime> Chunks<R> {
         let (gpu, passes, models) = (&self.gpu, &self.step.passes, self.step.passes.models());
         let Some(samples) = &self.validation else { return Ok(None) };
         let totals = gpu.empty(Element::F32, samples.len().div_ceil(passes.layout.rows) * models * 4)?;
-        let tally = |lot, count| {
-            reduce::tally(gpu, &passes.outcomes, padded(count), &totals, lot * models..(lot + 1) * models)
+        let tally = |batch, count| {
+            reduce::tally(gpu, &passes.outcomes, padded(count), &totals, batch * models..(batch + 1) * models)
         };
         passes.score(gpu, samples, &plain(plan.normalisation), tally)?;
         Ok(Some(by_model(&self.read_tallies(&totals)?, models).collect()))

@@ -49,7 +49,7 @@ impl Convolutions {
                         .and_then(|values| gpu.overwrite(&values, &vec![0.0; len]).map(|()| values))?
                 },
                 delta: gpu.empty(element, len)?,
-                winners: gpu.empty(Element::U32, if stage.pools() { len / 4 } else { 0 })?,
+                argmaxes: gpu.empty(Element::U32, if stage.pools() { len / 4 } else { 0 })?,
             };
             let (delta, tilings) = match stage {
                 Stage::Convolution { conv, .. } => (
@@ -123,7 +123,7 @@ impl Convolutions {
                 )?;
             }
             let to = Accumulated { start: start - self.start, ..to };
-            conv.gradients(gpu, rows, [self.input(index, images), delta, &output.winners], to, tilings[2])?;
+            conv.gradients(gpu, rows, [self.input(index, images), delta, &output.argmaxes], to, tilings[2])?;
         }
         Ok(())
     }

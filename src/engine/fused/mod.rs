@@ -18,7 +18,7 @@ use mnist_gpu_kernels::layer::{self, Group};
 use mnist_gpu_kernels::{Buffer, Capabilities, Element, Gpu, KernelError, copy, reduce};
 
 pub use chunks::Chunks;
-pub use scorer::{Scorer, rehearse_scoring};
+pub use scorer::{Scorer, dry_run_scoring};
 
 use super::sets::Uploads;
 use super::{Engine, Plan, Sets, Start, State, Strategy, Tally};
@@ -77,12 +77,7 @@ pub fn fits(capabilities: &Capabilities, mode: Mode, plan: &Plan, models: usize,
 }
 
 /// Launches every kernel that such an engine would.
-pub fn rehearse_training<R: Runtime>(
-    gpu: &Gpu<R>,
-    element: Element,
-    sets: &Sets,
-    start: Start,
-) -> Result<()> {
+pub fn dry_run_training<R: Runtime>(gpu: &Gpu<R>, element: Element, sets: &Sets, start: Start) -> Result<()> {
     let one = |set: &Dataset| set.select(0..1);
     let sets = Sets::new(one(&sets.train), sets.validation.as_ref().map(one));
     let chunks = Chunks::new(gpu, &mut Uploads::default(), element, &sets, start)?;

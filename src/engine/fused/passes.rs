@@ -159,7 +159,7 @@ impl Passes {
         )
     }
 
-    /// Runs all of `samples` through every model, as many at a time as fit, and calls `done` with each lot's
+    /// Runs all of `samples` through every model, as many at a time as fit, and calls `done` with each batch's
     /// number and its count of samples.
     pub fn score<R: Runtime>(
         &self,
@@ -170,12 +170,12 @@ impl Passes {
     ) -> Result<()> {
         let slot = self.scoring_slot();
         let recipes = &Recipes::upload(gpu, &[*recipe])?;
-        for (lot, first) in (0..samples.len()).step_by(self.layout.rows).enumerate() {
+        for (batch, first) in (0..samples.len()).step_by(self.layout.rows).enumerate() {
             let count = self.layout.rows.min(samples.len() - first);
             let rows = padded(count);
             self.prepare(gpu, samples, recipes, Window { first, batch: rows, batch_rows: rows }, rows)?;
             self.forward(gpu, Pass { index: 0, batches: 1, rows, slot, samples_before: 0 })?;
-            done(lot, count)?;
+            done(batch, count)?;
         }
         Ok(())
     }
@@ -226,7 +226,7 @@ impl Passes {
         };
         if self.has_fused_head {
             let delta = self.delta(top - 1, pass)?;
-            let below = self.slopes(pass.slot, input, &delta);
+            let below = self.derivatives(pass.slot, input, &delta);
             return Head { below, weights, bias, loss, logits, tiling: self.head_tiling }.launch(gpu);
         }
         let product =
@@ -239,7 +239,7 @@ impl Passes {
     pub fn backward<R: Runtime>(&self, gpu: &Gpu<R>, pass: Pass) -> Result<()> {
         for index in (1..self.layout.places.len() - usize::from(self.has_fused_head)).rev() {
             let (output, delta) = (&self.input(index, pass)?, &self.delta(index - 1, pass)?);
-            let (below, tiling) = (self.slopes(pass.slot, output, delta), self.tilings[index - 1]);
+            let (below, tiling) = (self.derivatives(pass.slot, output, delta), self.tilings[index - 1]);
             Backward { delta: &self.delta(index, pass)?, weights: &self.weight(index)?, below, tiling }
                 .launch(gpu)?;
         }
@@ -256,13 +256,13 @@ impl Passes {
         let Some(features) = self.convolutions.output() else { return Ok(()) };
         let (output, without_dropout) = (&self.input(0, pass)?, self.scoring_slot());
         let delta = &features.delta.matrix(0, pass.rows, output.cols())?;
-        let (below, tiling) = (self.slopes(without_dropout, output, delta), self.features_tiling);
+        let (below, tiling) = (self.derivatives(without_dropout, output, delta), self.features_tiling);
         Backward { delta: &self.delta(0, pass)?, weights: &self.weight(0)?, below, tiling }.launch(gpu)?;
         self.convolutions.backward(gpu, &self.images(pass)?, pass.rows, self.slot(without_dropout), to)
     }
 
     /// What a gradient meets on its way back into a layer.
-    fn slopes<'a>(&'a self, slot: usize, output: &'a Matrix, delta: &'a Matrix) -> Slopes<'a> {
+    fn derivatives<'a>(&'a self, slot: usize, output: &'a Matrix, delta: &'a Matrix) -> Slopes<'a> {
         let activation = in_kernels(self.layout.network.activation().unwrap_or_default());
         Slopes { activation, step: self.slot(slot), output, delta }
     }

@@ -19,7 +19,7 @@ fn passes<R: Runtime>(gpu: &Gpu<R>, element: Element, model: &Model, samples: us
 }
 
 /// Launches every kernel that such a [`Scorer`] would.
-pub fn rehearse_scoring<R: Runtime>(
+pub fn dry_run_scoring<R: Runtime>(
     gpu: &Gpu<R>,
     element: Element,
     model: &Model,
@@ -53,9 +53,12 @@ impl<R: Runtime> Predictor for Scorer<R> {
         let (gpu, classes) = (&self.gpu, self.passes.layout.network.classes());
         let mut logits = Vec::with_capacity(samples.len() * classes);
         self.passes.score(gpu, &upload(gpu, samples)?, &plain(self.normalisation), |_, count| {
-            let lot = self.passes.logits(padded(count))?;
+            let batch = self.passes.logits(padded(count))?;
             logits.extend(
-                gpu.download(lot.buffer())?.chunks(lot.cols()).take(count).flat_map(|row| &row[..classes]),
+                gpu.download(batch.buffer())?
+                    .chunks(batch.cols())
+                    .take(count)
+                    .flat_map(|row| &row[..classes]),
             );
             Ok(())
         })?;
