@@ -12,7 +12,7 @@ use cudarc::driver::{DriverError, result as driver};
 use crate::error::{KernelError, Result};
 use crate::{Buffer, Gpu};
 
-/// The same device, if it is CUDA's and so many bytes are worth waiting for it.
+/// The device as a CUDA device, if it is one and the transfer is large enough to be worth a wait.
 pub fn suits<R: Runtime>(gpu: &Gpu<R>, bytes: usize) -> Option<&Gpu<CudaRuntime>> {
     (gpu as &dyn Any)
         .downcast_ref()

@@ -133,7 +133,7 @@ fn optimizer_kernel<E: Float>(
 }
 
 impl Optimizer {
-    /// The same for some of the parameters.
+    /// The optimizer for a range of the parameters.
     pub fn part(&self, range: std::ops::Range<usize>) -> Result<Self> {
         let part = |buffer: &Buffer| buffer.slice(range.start, range.len());
         let moments = self.moments.iter().map(part).collect::<Result<_>>()?;

@@ -95,7 +95,7 @@ pub fn cp_async<T: CubePrimitive>(global: &[T], from: usize, shared: &mut [T], t
     })
 }
 
-/// The same for the first `bytes` bytes; the rest become zero.
+/// Like [`cp_async`], but it copies only the first `bytes` bytes and sets the rest to zero.
 #[cube]
 #[allow(unused_variables)]
 pub fn cp_async_some<T: CubePrimitive>(global: &[T], from: usize, shared: &mut [T], to: usize, bytes: u32) {

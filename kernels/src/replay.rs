@@ -27,7 +27,7 @@ impl<R: Runtime, T: Sync> Recording<R, T> {
         Self::record(gpu, resources, launch, false)
     }
 
-    /// The same, with dependent launches where the device has them. Every kernel must be one that waits for
+    /// Records with dependent launches where the device has them. Every kernel must be one that waits for
     /// the launch before it, as those of a training step do.
     pub fn overlapping(gpu: &Gpu<R>, resources: T, launch: fn(&Gpu<R>, &T) -> Result<()>) -> Result<Self> {
         Self::record(gpu, resources, launch, gpu.capabilities.dependent_launches)

@@ -39,9 +39,11 @@ pub(crate) struct Target {
     pub classes: usize,
     /// Padded classes.
     pub cols: usize,
-    /// Of all models, of one, and of the labels.
+    /// The rows of all models together.
     pub rows: usize,
+    /// The rows of one model.
     pub model_rows: usize,
+    /// The rows that have labels of their own, which models may share.
     label_rows: usize,
     scale: f32,
 }

@@ -15,7 +15,7 @@ pub trait Measured: Serialize {
     /// Whether its result was right; `None` if there was nothing to check.
     fn agrees(&self) -> Option<bool>;
 
-    /// The same, for a table.
+    /// Whether its result was right, as a cell of a table.
     fn verdict(&self) -> String {
         or_dash(self.agrees(), |agrees| if agrees { "yes" } else { "NO" }.into())
     }

@@ -26,7 +26,7 @@ const BUDGET_SECONDS: f64 = 15.0;
 /// Operations a second to expect of a software adapter, until one workload has been timed.
 const SOFTWARE_PACE: f64 = 1e9;
 
-/// Of each workload: so many runs, one after the other, of so many models at once.
+/// Each workload is run once for each seed, with `models` models training at once.
 #[derive(Clone, Copy)]
 pub struct Repeats {
     pub seeds: u16,

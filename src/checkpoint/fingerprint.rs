@@ -14,10 +14,10 @@ const FILE: &str = "fingerprint.json";
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Fingerprint {
-    /// Of the pixels and labels, before any are held out.
+    /// The checksum of the pixels and labels, before any are held out.
     pub train: u32,
     pub test: Option<u32>,
-    /// Of the names. Where this is unknown, so is `test`.
+    /// The checksum of the class names. Where this is unknown, so is `test`.
     pub classes: Option<u32>,
     /// If the samples were cut from photos, the checksum of the finder that cut them.
     pub finder: Option<u32>,

@@ -18,7 +18,7 @@ pub struct Live {
 }
 
 impl Live {
-    /// Of a run that is training, its latest word. Of one that is not, what it would resume from.
+    /// The latest progress of a run that is still training, or else the progress that it would resume from.
     pub fn read(folder: &Path) -> Result<Self> {
         let state_file = folder.join(STATE_FILE);
         if (Folder::is_in_use(folder) || !state_file.exists())

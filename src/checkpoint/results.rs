@@ -40,7 +40,7 @@ pub struct Summary {
     pub steps: usize,
     pub setup_seconds: f64,
     pub train_seconds: f64,
-    /// Of the last epoch.
+    /// The training loss of the last epoch.
     pub train_loss: f64,
     /// The epoch whose weights are the result, counted from 1.
     pub best_epoch: usize,

@@ -381,7 +381,7 @@ impl Config {
     }
 }
 
-/// Of several lists of settings, the names of those that differ between them.
+/// The names of the settings whose values differ between several lists.
 pub fn differing(all: &[Vec<(String, String)>]) -> BTreeSet<&str> {
     let is_shared = |setting: &&(String, String)| all.iter().all(|other| other.contains(setting));
     all.iter().flatten().filter(|setting| !is_shared(setting)).map(|(name, _)| name.as_str()).collect()

@@ -107,7 +107,7 @@ pub(super) fn transpose(pixels: &mut [u8], [height, width]: [usize; 2]) -> [usiz
 /// The network's input is (pixel / 255 - mean) / std.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Normalisation {
-    /// Of the training set's pixels, from 0 to 1.
+    /// The mean of the training set's pixels, on a scale from 0 to 1.
     pub mean: f32,
     /// Their standard deviation.
     pub std: f32,

@@ -237,7 +237,7 @@ fn distinct_tables(files: &[Candidate], part: Part) -> Vec<&Path> {
     tables
 }
 
-/// Of several copies of one file, a sound one, and the unpacked one if there is one.
+/// Chooses among several copies of one file: an undamaged one, and an unpacked one if possible.
 fn pick(files: &[Candidate], role: Role, part: Part) -> Result<Option<&Path>> {
     let copies = files.iter().filter(|file| file.role == role && file.part == part);
     match copies.min_by_key(|file| {

@@ -60,7 +60,7 @@ fn says_nothing(word: &str) -> bool {
 }
 
 impl Name {
-    /// Of a path with `/` between its steps.
+    /// Reads the name of a path whose separator is `/`.
     pub fn of(path: &str) -> Self {
         let mut steps: Vec<Vec<String>> = path.split('/').map(words).collect();
         let own = steps.last().into_iter().flatten();

@@ -130,7 +130,7 @@ fn add_checksums(connection: &Connection) -> rusqlite::Result<()> {
     Ok(())
 }
 
-/// Of the first column.
+/// The checksum of a row's first column.
 fn checksum(row: &rusqlite::Row) -> rusqlite::Result<u32> {
     let mut crc = flate2::Crc::new();
     crc.update(row.get_ref(0)?.as_blob()?);

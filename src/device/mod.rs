@@ -177,7 +177,7 @@ impl Device {
         with_accelerator!(self, accelerator => Some(&accelerator.gpu.capabilities), cpu => None)
     }
 
-    /// The same device, for Burn's tensors.
+    /// This device as Burn names it.
     pub fn burn(&self) -> burn::tensor::Device {
         with_accelerator!(self, accelerator => accelerator.device.clone().into(), cpu => burn::tensor::Device::flex())
     }
@@ -227,7 +227,7 @@ impl Device {
         with_accelerator!(self, on => on.read(tensors), cpu => tensors::read_watching(&Health::default(), tensors))
     }
 
-    /// The same for a matrix of any strides, without a kernel.
+    /// Reads a matrix of any strides, without launching a kernel.
     pub fn read_in_place(&self, matrix: Tensor<2>) -> Result<Vec<f32>> {
         with_accelerator!(self, on => on.read_in_place(matrix), cpu => Ok(self.read([matrix])?.remove(0)))
     }

@@ -11,7 +11,7 @@ use crate::text::count;
 
 /// A larger confusion matrix would not fit a terminal.
 const MATRIX_CLASSES: usize = 26;
-/// Of the samples on which two models differ, so many are listed, and so many pictured on the page.
+/// The most samples on which two models differ that are listed, and that are pictured on the page.
 const LISTED_SAMPLES: usize = 10;
 const PICTURED_SAMPLES: usize = 120;
 

@@ -53,7 +53,7 @@ impl Pickle {
         &self.nodes[id].children
     }
 
-    /// Of a text or a global.
+    /// The text of a string, or the name of a global.
     pub fn text(&self, id: Id) -> Option<&str> {
         if let Kind::Text(text) | Kind::Global(text) = &self.nodes[id].kind { Some(text) } else { None }
     }

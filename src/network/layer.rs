@@ -34,7 +34,7 @@ impl Layer {
         }
     }
 
-    /// Of its forward pass, for one sample.
+    /// The multiply-adds of its forward pass, for one sample.
     pub fn multiply_adds(self) -> usize {
         match self {
             Self::Conv { inputs, kernel, .. } => self.outputs() * inputs * kernel * kernel,

@@ -141,7 +141,7 @@ impl Network {
         self.layers.iter().filter_map(width).collect()
     }
 
-    /// That of all layers but the last, if there are any.
+    /// The activation of the hidden layers, if there are any.
     pub fn activation(&self) -> Option<Activation> {
         self.layers[0].activation()
     }

@@ -22,7 +22,7 @@ pub struct NamedTensor {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tensors(pub Vec<NamedTensor>);
 
-/// Of a layer's weight and bias.
+/// The names of a layer's weight and bias.
 pub(super) fn names(layer: usize) -> [String; 2] {
     ["weight", "bias"].map(|part| format!("layers.{layer}.{part}"))
 }

@@ -45,7 +45,7 @@ impl Scene {
         Self { sums: integral_image(&shown), ink: shown, usual_height: 0.0 }
     }
 
-    /// The same scene, with what has been erased from the ink since then dimmed.
+    /// Dims whatever has been erased from the ink since the scene was made.
     pub fn after_erasing(mut self, ink: &Ink, usual_height: f32) -> Self {
         let erased = self.ink.iter_mut().zip(ink.contrast.iter()).filter(|(_, left)| **left == 0.0);
         erased.for_each(|(shown, _)| *shown /= ERASED_STRENGTH);

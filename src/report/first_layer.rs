@@ -11,7 +11,7 @@ const MOST_TEMPLATES: usize = 100;
 pub enum Choice {
     /// Those that training has left near zero show only noise.
     Strongest(usize),
-    /// The same ones at every step.
+    /// The first neurons, so that the same ones are shown at every step.
     First(usize),
 }
 

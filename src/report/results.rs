@@ -81,7 +81,7 @@ pub fn class_table(classes: &[String], confusion: &Confusion) -> Table {
     Table::new(CLASS_COLUMNS, confusion.most_missed(TABLED_CLASSES).into_iter().map(row))
 }
 
-/// The same for every class, with shares as fractions.
+/// Writes the table for all classes as CSV, with fractions in place of percentages.
 pub fn write_classes(classes: &[String], confusion: &Confusion, path: &Path) -> Result<()> {
     let row = |class: usize| {
         let figures =

@@ -87,7 +87,7 @@ impl Record {
         curves.and(page)
     }
 
-    /// The same without the files of the curves, which can be written sooner.
+    /// Writes the page and its figures, except the files of the curves, which can be written sooner.
     pub fn write_page(&self, folder: &Path) -> Result<()> {
         let history = &self.details.history;
         let mut page = Page { folder, blocks: self.opening().into(), files: Vec::new() };

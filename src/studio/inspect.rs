@@ -130,7 +130,7 @@ impl Studio {
         Ok(view)
     }
 
-    /// Those of one cell of the confusion matrix, the surest first.
+    /// The samples in one cell of the confusion matrix, the most confident first.
     pub(super) fn samples(
         &self,
         opened: &Opened,

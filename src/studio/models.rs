@@ -31,7 +31,7 @@ pub struct Given {
 /// A model that is ready to answer.
 pub struct Opened {
     pub model: Model,
-    /// That of its run, if it is from one.
+    /// The settings of its run, if it is from one.
     pub config: Option<Config>,
     /// What `--init` would name, if it is on the disk.
     pub path: Option<PathBuf>,

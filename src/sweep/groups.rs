@@ -10,9 +10,9 @@ use crate::{Error, Result};
 
 /// Trials that go through the same launches.
 pub struct Group {
-    /// Of one of them.
+    /// The plan of the first trial.
     pub plan: Plan,
-    /// In the grid.
+    /// The trials' places in the grid.
     pub places: Vec<usize>,
 }
 

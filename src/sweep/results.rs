@@ -24,7 +24,7 @@ pub struct Row<'a> {
     #[serde(flatten)]
     rank: &'a Rank,
     parameters: Option<usize>,
-    /// That of the winner's best seed, or the mean of all seeds if nothing is selected.
+    /// The accuracy of the winner's best seed, or the mean of all seeds if nothing is selected.
     test_accuracy: Option<f64>,
 }
 

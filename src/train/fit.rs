@@ -64,8 +64,8 @@ pub fn fit(
     }
 }
 
-/// The same for a group, whose models share the time equally. One that has ended is carried along until all
-/// have, but its history and its best weights stay as they were.
+/// Trains a group of models, which share the time equally. A model that has finished keeps taking steps until all
+/// have, but its history and its best weights no longer change.
 pub fn fit_group(
     engine: &mut dyn Engine,
     plans: &[Plan],

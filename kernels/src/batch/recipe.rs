@@ -6,7 +6,7 @@ use super::distortion::{Distortion, Strength};
 use crate::error::{Result, expect_at_least};
 use crate::{Buffer, Gpu, Quad, random};
 
-/// One model's, for one epoch.
+/// How one model's samples become inputs in one epoch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Recipe {
     /// The key of the epoch's order, or `None` for the stored order.
@@ -56,7 +56,7 @@ impl Recipes {
     }
 }
 
-/// The same, within a kernel.
+/// [`Recipes`] as a kernel sees them.
 #[derive(CubeLaunch, CubeType)]
 pub(super) struct RecipeList {
     quads: Box<[Quad<u32>]>,
@@ -65,7 +65,7 @@ pub(super) struct RecipeList {
     bends: bool,
 }
 
-/// One of them.
+/// One recipe, as a kernel sees it.
 #[derive(CubeType)]
 pub(super) struct Chosen {
     pub shuffles: bool,

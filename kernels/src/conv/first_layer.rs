@@ -17,7 +17,7 @@ use crate::reduce::tree::tree;
 use crate::{Buffer, Gpu, Quad};
 
 const UNITS: usize = 256;
-/// Of the filters, in one cube of the gradients.
+/// The most quads of filters that one cube of the gradient kernel handles.
 const MOST_QUADS: usize = 16;
 
 /// The pixels that a window's patches cover, row by row, with zeros outside the image.

@@ -37,7 +37,7 @@ pub struct Accumulated<'a> {
     pub copies: Option<usize>,
 }
 
-/// The same within a kernel.
+/// Where the slices' gradients go, as a kernel sees it.
 #[derive(CubeLaunch, CubeType)]
 pub(super) struct Sliced {
     pub sink: EitherAdd,

@@ -17,7 +17,7 @@ use crate::{Buffer, Gpu, Quad};
 pub struct Pool {
     pub input: Map,
     pub output: Map,
-    /// Of the convolution below.
+    /// The activation of the convolution below.
     pub activation: Activation,
 }
 
@@ -47,7 +47,7 @@ impl<E: Float> Written<E> {
         }
     }
 
-    /// Of a window's corners. A tie goes to the first, as in Burn and PyTorch.
+    /// Writes the largest of a window's four values. A tie goes to the first, as in Burn and PyTorch.
     pub fn write_largest(&mut self, at: usize, values: &Array<Quad<f32>>, derivatives: &Array<Quad<f32>>) {
         let mut largest = Quad::<f32>::empty();
         let mut its_derivative = Quad::<f32>::empty();

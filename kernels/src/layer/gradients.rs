@@ -56,7 +56,7 @@ pub struct Gradients {
     layers: Vec<LayerPlaces>,
     group: Group,
     rows: usize,
-    /// Of all models.
+    /// The number of parameters of all models together.
     parameters: usize,
 }
 

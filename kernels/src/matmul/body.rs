@@ -53,7 +53,7 @@ pub fn multiply_tile<E: Float, W: Numeric, N: Size, P: Epilogue>(
     multiply_strips::<E, W, N, MatrixStrip, MatrixStrip, P>(lhs, rhs, &sources, tile, epilogue, form, tiling);
 }
 
-/// The same for operands that need not be matrices.
+/// Multiplies one tile of operands that need not be matrices.
 #[cube]
 pub fn multiply_strips<E: Float, W: Numeric, N: Size, L: Strip, R: Strip, P: Epilogue>(
     lhs: &Operand<W, N>,

@@ -50,7 +50,7 @@ impl Tiling {
         tilings.iter().find(plentiful).unwrap_or(&tilings[tilings.len() - 1]).for_depth(depth)
     }
 
-    /// The same for a convolution's m×n product, of which `at_once` tiles run at a time.
+    /// The tiling for a convolution's m×n product, of which `at_once` tiles run at a time.
     pub(crate) fn for_patches(
         capabilities: &Capabilities,
         element: Element,
@@ -120,7 +120,7 @@ impl Tiling {
         by_wgmma.into_iter().filter(|_| capabilities.wgmma && capabilities.tma).chain(others).collect()
     }
 
-    /// The same for gradients, which are too shallow for split-K groups.
+    /// The candidate tilings for gradients, which are too shallow for split-K groups.
     pub fn gradient_candidates(capabilities: &Capabilities, element: Element) -> Vec<Self> {
         let mut tilings = Self::candidates(capabilities, element);
         if element != Element::F32 {

@@ -23,7 +23,7 @@ pub enum Core {
     Registers { side: usize },
     /// `down` × `across` planes of `plane` units share the tile, on tensor cores.
     Wmma { down: usize, across: usize, plane: usize },
-    /// The same with planes of 32, by NVIDIA's register-level instructions.
+    /// `down` × `across` planes of 32 units share the tile, and use NVIDIA's `mma` instructions.
     Mma { down: usize, across: usize },
     /// Two warpgroups share each tile, or with `ping_pong` take whole tiles by turns.
     Wgmma { ping_pong: bool },
@@ -38,7 +38,7 @@ pub enum Loading {
     Prefetch,
     /// The units' `cp.async` fills a ring of this many slots while they multiply.
     CpAsync(usize),
-    /// The same, but TMA brings whole tiles.
+    /// TMA fills a ring of this many slots with whole tiles.
     Tma(usize),
 }
 
@@ -275,7 +275,7 @@ impl Tiling {
         Staging { rows, across: self.n / 4, split_k: self.split_k, units: self.units() }
     }
 
-    /// Of the left and the right operand.
+    /// How the left and the right operand are copied.
     pub(crate) fn copies(&self, form: Form) -> [Copies; 2] {
         [self.lhs_layout(form), self.rhs_layout(form)]
             .map(|layout| Copies { layout, units: self.group_units() })

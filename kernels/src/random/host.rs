@@ -1,4 +1,4 @@
-//! The same draws on the host, with no code in common with the device's.
+//! The device's random numbers, computed on the host by separate code.
 
 fn scramble(mut x: u32) -> u32 {
     for (shift, factor) in [(16, 0x7feb_352d), (15, 0x846c_a68b), (16, 1)] {

@@ -31,7 +31,7 @@ pub(crate) fn sum_columns<E: Float>(
     tree(sum, units, across, Operation::Sum)
 }
 
-/// The same by one plane alone, which needs no barrier. Its first lanes get one quad each.
+/// Sums the columns with one plane alone, which needs no barrier. Its first lanes get one quad each.
 #[cube]
 pub(crate) fn sum_columns_in_plane<E: Float>(
     matrix: &[Quad<E>],

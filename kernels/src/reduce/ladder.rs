@@ -14,7 +14,7 @@ pub enum Rung {
     Atomic,
     /// Units sum many elements each, and a tree in shared memory sums the units.
     Tree,
-    /// The same, with plane shuffles in place of the tree.
+    /// Units sum many elements each, and plane shuffles sum the units.
     Planes,
 }
 

@@ -22,7 +22,7 @@ pub trait Matmul {
     fn launch<R: Runtime>(gpu: &Gpu<R>, a: &Matrix, b: &Matrix, c: &Matrix);
 }
 
-/// The same, for whichever runtime a device has.
+/// Launches a [`Matmul`] on whichever runtime a device has.
 pub type Guest = fn(&Device, &[Matrix; 3]) -> Result<()>;
 
 pub fn guest<M: Matmul>() -> Guest {

@@ -63,7 +63,7 @@ impl Header {
         }
     }
 
-    /// Those of the columns whose names differ only in their numbers, if most do.
+    /// The columns whose names differ only in their numbers, if those are the majority.
     pub fn numbered_alike(&self, columns: &[usize]) -> Option<Vec<usize>> {
         let mut families: HashMap<String, Vec<usize>> = HashMap::new();
         for &column in columns {

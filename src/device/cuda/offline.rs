@@ -69,7 +69,7 @@ impl Card {
         Self { architecture, name, processors, shared_kib }
     }
 
-    /// Of any architecture. One that is not listed gets the size of its desktop neighbours.
+    /// A card of any architecture. One that is not listed is assumed to be as large as an RTX 4090.
     pub(super) fn of(architecture: u32) -> Self {
         let listed = Self::ALL.into_iter().find(|card| card.architecture == architecture);
         listed.unwrap_or(Self::new(architecture, "", 128, 99))
@@ -163,7 +163,7 @@ impl Offline {
         Ok(std::mem::take(&mut gpu.client.info().lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    /// The same, as source for people to read.
+    /// The source of the newly launched kernels, formatted for people to read.
     pub fn generated(gpu: &Gpu<Self>, card: Card) -> crate::Result<Vec<Generated>> {
         let generated = |launched: Launched| {
             let source = launched.generate(card)?.source;

@@ -41,7 +41,7 @@ fn accustom_allocator() {
 #[derive(Default)]
 struct Outcome {
     logits: Vec<Tensor<2>>,
-    /// Of each layer's weight and bias.
+    /// The gradients of each layer's weight and bias.
     gradients: Vec<Pair>,
 }
 

@@ -38,7 +38,7 @@ impl Stage {
         }
     }
 
-    /// Of the largest map that it keeps, for each sample.
+    /// The number of values, for each sample, in the largest feature map that this stage keeps.
     pub fn largest_map(&self) -> usize {
         match self {
             Self::Convolution { conv, .. } if !conv.is_first() => conv.sums().pitch,
@@ -60,8 +60,9 @@ pub struct Layout {
     pub outcome_rows: usize,
     /// Rows that go through one model at once, at most.
     pub rows: usize,
-    /// Of one model: those of its dense layers, which come first, and all.
+    /// The parameters in one model's dense layers, which come first.
     pub dense_parameters: usize,
+    /// All parameters of one model.
     pub parameters: usize,
     /// The lengths of the buffers.
     pub activations: usize,

@@ -43,7 +43,7 @@ pub struct Fused<R: BurnRuntime> {
     steps_taken: usize,
 }
 
-/// Of the parameters, the activations and the deltas; or of a feature map, if that is larger.
+/// The bytes of the buffers for the parameters, the activations and the deltas. A feature map counts if it is larger.
 fn buffer_bytes(mode: Mode, plan: &Plan, models: usize, validation: usize) -> [u64; 3] {
     let layout = chunks::training_layout(plan, Group { models, batches: models }, validation);
     let element = mode.element.bytes();

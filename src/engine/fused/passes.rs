@@ -45,7 +45,7 @@ pub struct Passes {
     /// For each dense layer, the tiling of products as wide as its output. Scoring uses the same ones
     /// as training, so that it compiles nothing new.
     tilings: Vec<Tiling>,
-    /// Of the product that carries a delta back into the convolutions.
+    /// The tiling of the product that carries a delta back into the convolutions.
     features_tiling: Tiling,
     /// Shared with scoring for the same reason.
     head_tiling: HeadTiling,

@@ -22,7 +22,7 @@ const MOST_COPIED_VALUES: usize = 16 << 20;
 pub struct Step {
     pub passes: Passes,
     pub optimizer: Optimizer,
-    /// Of the dense layers.
+    /// The gradients of the dense layers.
     pub gradients: Gradients,
     dense: Update,
     convolutions: Option<Update>,
@@ -114,7 +114,7 @@ impl Step {
         })
     }
 
-    /// That of the convolutions if there are any, since theirs are always sliced.
+    /// How the convolutions accumulate their gradients, which are always sliced, or else how the dense layers do.
     pub fn loosest_accumulation(&self) -> Accumulation {
         self.convolutions.as_ref().unwrap_or(&self.dense).accumulation
     }

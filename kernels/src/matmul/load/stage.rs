@@ -102,7 +102,7 @@ impl<W: Numeric, N: Size> Stage<W, N> {
         self.moved(slot, place, lines, vectors)
     }
 
-    /// The same for a move by lines and vectors. A move has no bit in common with the line and
+    /// The index after a move by lines and vectors. A move has no bit in common with the line and
     /// vector that it starts from, so its swizzle can be applied on top of theirs.
     pub fn moved(
         &self,

@@ -24,7 +24,7 @@ use crate::tensor_map::{BOX, BOX_BYTES};
 /// through it, from one tile of the output to the next.
 #[derive(CubeType)]
 pub struct Pipeline {
-    /// Of the shared memory.
+    /// The address of the shared memory.
     address: u32,
     #[cube(comptime)]
     form: Form,
@@ -70,7 +70,7 @@ impl Pipeline {
         self.full(k_tile) + MBARRIER_BYTES
     }
 
-    /// Of one operand's part of a k-tile.
+    /// The address of one operand's part of a k-tile.
     pub fn address_of(&self, k_tile: usize, #[comptime] layout: Layout) -> u32 {
         let vectors = comptime![layout.start] + self.slot(k_tile) * comptime![layout.slot_vectors()];
         self.address + (vectors * VECTOR_BYTES) as u32
