@@ -9,6 +9,8 @@ pub struct Resident {
     device: Device,
     uploads: Uploads,
     last: Option<Built>,
+    /// How many engines it has had to build.
+    pub engines_built: usize,
 }
 
 /// An engine, and what it was built for.
@@ -21,7 +23,7 @@ struct Built {
 
 impl Resident {
     pub fn new(device: &Device) -> Self {
-        Self { device: device.clone(), uploads: Uploads::default(), last: None }
+        Self { device: device.clone(), uploads: Uploads::default(), last: None, engines_built: 0 }
     }
 
     pub fn device(&self) -> &Device {
@@ -44,6 +46,7 @@ impl Resident {
                         self.device.release_spare_memory();
                     }
                     let engine = build(&self.device, &mut self.uploads, mode, sets, start)?;
+                    self.engines_built += 1;
                     Built { engine, mode, plans: start.plans().into(), sets: sets.clone() }
                 }
             };

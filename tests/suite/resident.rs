@@ -68,23 +68,23 @@ fn reset_equals_new(device: &Device, base: &Config) {
         |c| (c.seed, c.lr, c.augment, c.augment_strength, c.epochs) = (2, 0.01, Augment::Elastic, 0.5, 3),
     ];
     let ((_, sets), mode) = (prepare(base, &small_set()), device.mode_of(base).unwrap());
-    let run = |resident: &mut Resident, plan: &Plan| -> (State, usize) {
+    let run = |resident: &mut Resident, plan: &Plan| -> State {
         let engine = resident.start(mode, &sets, Start::afresh(plan)).unwrap();
         assert!(engine.state(0).unwrap() == plan.initial_state());
         let steps = plan.steps_per_epoch();
         engine.advance(0..steps).unwrap();
         engine.keep_best(&[0]).unwrap();
         engine.advance(steps..2 * steps).unwrap();
-        (engine.state(0).unwrap(), std::ptr::from_mut(engine).addr())
+        engine.state(0).unwrap()
     };
-    let (mut resident, mut first) = (Resident::new(device), None);
+    let mut resident = Resident::new(device);
     for change in changes {
         let mut config = base.clone();
         change(&mut config);
         let plan = Plan::new(&config, &sets.train).unwrap();
-        let (reused, address) = run(&mut resident, &plan);
-        assert_eq!(*first.get_or_insert(address), address);
+        let reused = run(&mut resident, &plan);
+        assert_eq!(resident.engines_built, 1);
         assert_eq!(reused.weights.is_finite(), config.lr < 1.0);
-        assert!(config.lr > 1.0 || reused == run(&mut Resident::new(device), &plan).0, "{config:?}");
+        assert!(config.lr > 1.0 || reused == run(&mut Resident::new(device), &plan), "{config:?}");
     }
 }

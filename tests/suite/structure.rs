@@ -10,7 +10,7 @@ crate::tests! {
     Nothing: imports_point_down, the_documented_presets_are_the_real_ones, help_shows_the_defaults;
 }
 
-/// A module may use those of the rows below its own.
+/// A module may use those of the rows below its own. Those of the last row may use only each other.
 const LEVELS: [&[&str]; 13] = [
     &["cli", "api"],
     &["studio"],
@@ -41,7 +41,7 @@ fn imports_point_down() {
             std::fs::read_to_string(&file).unwrap(),
         );
         assert!(!text.contains("reference::"), "{} uses the tests' reference", file.display());
-        if ["lib", "main"].contains(&module) || level(module) == Some(LEVELS.len() - 1) {
+        if ["lib", "main"].contains(&module) {
             continue;
         }
         let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
@@ -51,7 +51,12 @@ fn imports_point_down() {
             None => Vec::from_iter(path.split(|c: char| !c.is_alphanumeric()).next()),
         });
         for used in names.filter(|&used| used != module && level(used).is_some()) {
-            assert!(level(used) > Some(level(module).unwrap()), "{} uses {used}", file.display());
+            let is_bottom = level(used) == Some(LEVELS.len() - 1);
+            assert!(
+                is_bottom || level(used) > Some(level(module).unwrap()),
+                "{} uses {used}",
+                file.display()
+            );
             assert!(!(["data", "pictures"].contains(&module) && used == "device"), "{}", file.display());
         }
     }

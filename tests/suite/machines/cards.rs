@@ -261,10 +261,17 @@ fn inline_ptx_reaches_the_cuda_source() {
     assert!(source.contains("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16"));
 }
 
-/// CubeCL numbers variables and types as it meets them, and lists some in no fixed order.
+/// CubeCL numbers variables as it meets them, and lists some in no fixed order.
 fn source_without_a_driver_is_the_drivers() {
     let lines = |source: String| {
-        let mut lines: Vec<String> = source.lines().map(|line| line.replace(char::is_numeric, "")).collect();
+        let unnumbered = |word: &str| match word.starts_with("val_") || word.starts_with("i_") {
+            true => word.replace(char::is_numeric, ""),
+            false => word.to_owned(),
+        };
+        let words = |line: &str| {
+            line.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_').map(unnumbered).collect()
+        };
+        let mut lines: Vec<String> = source.lines().map(words).collect();
         lines.sort();
         lines
     };
@@ -273,9 +280,9 @@ fn source_without_a_driver_is_the_drivers() {
         let source = |flags: &str| {
             Ran::of(&mut machine.command(&format!("source training-mixed {flags}"))).expect(0, &[]).stdout
         };
-        assert!(
-            lines(source("--backend cuda")) == lines(source(&format!("--arch {architecture}"))),
-            "sm_{architecture}"
-        );
+        let [with, without] =
+            ["--backend cuda", &format!("--arch {architecture}")].map(|flags| lines(source(flags)));
+        let difference = with.iter().zip(&without).find(|(with, without)| with != without);
+        assert!(difference.is_none() && with.len() == without.len(), "sm_{architecture}: {difference:?}");
     }
 }
