@@ -1,4 +1,5 @@
-//! The results of `eval` for people. The conclusions come last, where a terminal still shows them.
+//! The results of `eval` for people. The conclusions come last, where a terminal still shows them, and a page
+//! also has them at its top.
 
 use std::iter::once;
 
@@ -17,6 +18,8 @@ const PICTURED_SAMPLES: usize = 120;
 
 pub fn document(all: &[Scored]) -> Document {
     let mut blocks = vec![Block::Table(overview(all))];
+    let verdicts = || all[1..].iter().map(|scored| verdict(scored, &all[0]));
+    blocks.extend(verdicts().map(Block::Caption));
     if all.iter().all(|scored| scored.classes() == all[0].classes()) {
         blocks.push(Block::Table(class_table(all)));
     }
@@ -25,7 +28,7 @@ pub fn document(all: &[Scored]) -> Document {
         blocks.extend(super::robustness::blocks(all));
     }
     blocks.extend((1..all.len()).flat_map(|index| differences(all, index)));
-    blocks.extend(all[1..].iter().map(|scored| Block::Text(verdict(scored, &all[0]))));
+    blocks.extend(verdicts().map(Block::Text));
     let names: Vec<String> = all.iter().map(Scored::name).collect();
     Document { title: format!("Evaluation of {}", crate::text::list(&names)), blocks }
 }

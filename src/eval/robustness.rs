@@ -57,8 +57,8 @@ impl Distortion {
             Self::Rotation => ("degrees anticlockwise", &[-45.0, -30.0, -15.0, 0.0, 15.0, 30.0, 45.0]),
             Self::Shift => ("pixels to the right", &[-6.0, -4.0, -2.0, 0.0, 2.0, 4.0, 6.0]),
             Self::Scale => ("times the size", &[0.5, 0.625, 0.75, 1.0, 1.25, 1.5]),
-            Self::Noise => ("standard deviation, where white is 1", &[0.0, 0.1, 0.2, 0.3, 0.4, 0.5]),
-            Self::Thickness => ("pixels added to a stroke's width", &[-2.0, -1.0, 0.0, 1.0, 2.0, 3.0]),
+            Self::Noise => ("standard deviation (white is 1)", &[0.0, 0.1, 0.2, 0.3, 0.4, 0.5]),
+            Self::Thickness => ("pixels of stroke width added", &[-2.0, -1.0, 0.0, 1.0, 2.0, 3.0]),
         }
     }
 
@@ -166,15 +166,16 @@ pub fn blocks(all: &[Scored]) -> Vec<Block> {
     let row = |(index, point): (usize, &Point)| {
         let accuracies =
             all.iter().map(|scored| accuracy(scored.robustness[index].accuracy, scored.set.samples.len()));
-        [point.distortion.name().into(), point.amount.to_string()].into_iter().chain(accuracies).collect()
+        [point.distortion.name().into(), point.amount.to_string(), point.distortion.amounts().0.into()]
+            .into_iter()
+            .chain(accuracies)
+            .collect()
     };
-    let header = ["distortion".into(), "amount".into()].into_iter().chain(all.iter().map(Scored::name));
-    let units =
-        Distortion::ALL.map(|distortion| format!("{}: {}", distortion.name(), distortion.amounts().0));
+    let header =
+        ["distortion", "amount", "unit"].map(String::from).into_iter().chain(all.iter().map(Scored::name));
     vec![
         Block::Heading("Robustness".into()),
         Block::Charts("robustness", Distortion::ALL.map(chart).into()),
         Block::Table(Table::new(header, all[0].robustness.iter().enumerate().map(row))),
-        Block::Text(format!("The amounts are, for {}.", units.join("; for "))),
     ]
 }
