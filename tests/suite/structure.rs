@@ -33,7 +33,7 @@ fn imports_point_down() {
     for file in walkdir::WalkDir::new(&source)
         .into_iter()
         .map(|entry| entry.unwrap().into_path())
-        .filter(|path| path.is_file())
+        .filter(|path| path.extension().is_some_and(|extension| extension == "rs"))
     {
         let first = file.strip_prefix(&source).unwrap().iter().next().unwrap();
         let (module, text) = (
