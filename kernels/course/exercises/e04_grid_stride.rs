@@ -10,7 +10,7 @@
 //! ```
 //!
 //! The grid has `CUBE_COUNT_X` cubes (`gridDim.x`). A kernel can use `while`, or
-//! `for i in range_stepped(start, end, step)`.
+//! `for i in range_stepped(start, end, step)`, but not `step_by`.
 
 use cubecl::prelude::*;
 

@@ -12,6 +12,7 @@
 //!
 //! A unit reads what another has written, so the rounds need barriers. *Every* unit of the cube must reach each one.
 //! To satisfy the borrow checker, read the other value into a variable before you add it with `+=`.
+//! A `let mut` that starts from a `const` cannot change in CubeCL, so start yours from `CUBE_DIM_X`.
 
 use cubecl::prelude::*;
 

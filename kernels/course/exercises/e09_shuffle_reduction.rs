@@ -10,6 +10,8 @@
 //!     mask 2        4    6    4    6     0 and 2 swap and add, and so do 1 and 3
 //!     mask 1       10   10   10   10
 //! ```
+//!
+//! A cube here has 64 units, so it holds more than one plane.
 
 use cubecl::prelude::*;
 

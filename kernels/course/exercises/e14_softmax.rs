@@ -9,6 +9,7 @@
 //!
 //! The deltas are the gradient of the loss by the logits. In f32, `x.exp()` overflows from x = 89 on. Subtracting the
 //! same number from a whole row changes no p, so subtract its largest logit. The logarithm is `x.ln()`.
+//! CubeCL does not accept `f32::MIN` as the start of a variable, so start the search from the row's first logit.
 
 use cubecl::prelude::*;
 

@@ -75,7 +75,10 @@ impl Array {
         };
         let wrong: Vec<usize> = (0..words.len()).filter(|&at| !is_right(at)).collect();
         let (first, name) = (*wrong.first()?, self.name);
-        let extent = format!("{} of {} elements are wrong.", wrong.len(), words.len());
+        let mut extent = format!("Wrong elements: {} of {}.", wrong.len(), words.len());
+        if self.rows > 1 {
+            extent = format!("That is row {}, column {}. {extent}", first / self.cols, first % self.cols);
+        }
         Some(match self.number(words[first]) {
             None => format!("Never written: no unit wrote {name}[{first}]. {extent}"),
             Some(got) if !got.is_finite() => format!(
@@ -92,8 +95,8 @@ impl Array {
     /// The array as lines of text. An output's expected values stand beside those that it holds.
     pub fn show(&self, words: &[u32]) -> String {
         let cells = |row: usize, cell: &dyn Fn(usize) -> String| -> String {
-            let width = if self.element == Element::U32 { 3 } else { 8 };
-            (0..self.cols).map(|col| format!("{:>width$}", cell(row * self.cols + col))).collect()
+            let width = if self.element == Element::U32 { 2 } else { 7 };
+            (0..self.cols).map(|col| format!(" {:>width$}", cell(row * self.cols + col))).collect()
         };
         let got = |at: usize| self.number(words[at]).map_or("?".into(), short);
         let block = |label: String, cell: &dyn Fn(usize) -> String| -> String {

@@ -26,11 +26,11 @@ impl From<KernelError> for Failure {
 /// On success, it returns remarks such as the kernel's counts and its time.
 pub fn check(lesson: &Lesson, kernel: &Kernel, device: Option<&Device>) -> Result<Vec<String>, Failure> {
     let counts = simulate(lesson, kernel)?;
-    let sizes = lesson.cases[lesson.cases.len() - 1];
+    let sizes = lesson.describe(lesson.cases[lesson.cases.len() - 1]);
     if let Some(excess) = lesson.limits.iter().find_map(|limit| limit.excess(&counts)) {
-        return Err(Failure(format!("{excess}\n\nThe counts for the sizes {sizes:?}: {counts}.")));
+        return Err(Failure(format!("{excess}\n\nThe counts with {sizes}: {counts}.")));
     }
-    let mut remarks = Vec::from_iter(lesson.timed.map(|_| format!("for the sizes {sizes:?}: {counts}")));
+    let mut remarks = Vec::from_iter(lesson.timed.map(|_| format!("with {sizes}: {counts}")));
     let Some(device) = device else { return Ok(remarks) };
     if let Some(feature) = (lesson.lacks)(device.capabilities()) {
         remarks.push(format!("skipped on the device, which has no {feature}"));
@@ -52,7 +52,7 @@ pub fn simulate(lesson: &Lesson, kernel: &Kernel) -> Result<Counts, Failure> {
         let results = run(&gpu, kernel.simulator, &arrays, sizes)?;
         let trace = Simulator::take_trace(&gpu);
         let names: Vec<&str> = arrays.iter().map(|array| array.name).collect();
-        judge(trace.fault.map(|fault| fault.describe(&names)), &arrays, &results, sizes)?;
+        judge(trace.fault.map(|fault| fault.describe(&names)), &arrays, &results, &lesson.describe(sizes))?;
         counts = trace.counts;
     }
     Ok(counts)
@@ -66,9 +66,9 @@ fn run_on_device<R: Runtime>(
 ) -> Result<Option<String>, Failure> {
     for sizes in lesson.cases {
         let arrays = (lesson.arrays)(sizes);
-        judge(None, &arrays, &run(gpu, launch, &arrays, sizes)?, sizes).map_err(|Failure(why)| {
-            Failure(format!("It passes in the simulator, but not on the device.\n{why}"))
-        })?;
+        judge(None, &arrays, &run(gpu, launch, &arrays, sizes)?, &lesson.describe(sizes)).map_err(
+            |Failure(why)| Failure(format!("It passes in the simulator, but not on the device.\n{why}")),
+        )?;
     }
     let Some(sizes) = timed else { return Ok(None) };
     let buffers = upload(gpu, &(lesson.arrays)(sizes))?;
@@ -77,7 +77,7 @@ fn run_on_device<R: Runtime>(
     let start = Instant::now();
     (0..TIMED_LAUNCHES).for_each(|_| launch(&gpu.client, &buffers, sizes));
     gpu.sync()?;
-    Ok(Some(format!("for the sizes {sizes:?}: {:.1?} a launch", start.elapsed() / TIMED_LAUNCHES)))
+    Ok(Some(format!("with {}: {:.1?} a launch", lesson.describe(sizes), start.elapsed() / TIMED_LAUNCHES)))
 }
 
 fn upload<R: Runtime>(gpu: &Gpu<R>, arrays: &[Array]) -> Result<Vec<Buffer>, KernelError> {
@@ -101,7 +101,7 @@ fn judge(
     mistake: Option<String>,
     arrays: &[Array],
     results: &[Vec<u32>],
-    sizes: &[usize],
+    sizes: &str,
 ) -> Result<(), Failure> {
     let pairs = || arrays.iter().zip(results);
     let Some(why) = mistake.or_else(|| pairs().find_map(|(array, words)| array.fault(words))) else {
@@ -112,5 +112,5 @@ fn judge(
     } else {
         String::new()
     };
-    Err(Failure(format!("{why}\n\nThis was with the sizes {sizes:?}.\n{shown}").trim_end().into()))
+    Err(Failure(format!("{why}\n\nThis was with {sizes}.\n{shown}").trim_end().into()))
 }

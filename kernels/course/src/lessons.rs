@@ -9,6 +9,8 @@ use crate::simulator::{Counts, Measure};
 pub struct Lesson {
     /// The sizes of its test cases. The first is small enough to print, and the last is the one that is counted.
     pub cases: &'static [&'static [usize]],
+    /// What the exercise calls those sizes.
+    size_names: &'static [&'static str],
     /// The buffers for some sizes, in the kernel's order.
     pub arrays: fn(&[usize]) -> Vec<Array>,
     /// They keep a right answer by the wrong method from passing.
@@ -27,7 +29,7 @@ impl Limit {
         let &Self(measure, most, advice) = self;
         let (count, name) = (counts.of(measure), measure.name());
         (count > most).then(|| {
-            format!("The result is right, but it takes {count} {name}, and {most} are enough. {advice}")
+            format!("The result is right, but it takes {count} {name}, and the limit is {most}. {advice}")
         })
     }
 }
@@ -70,10 +72,14 @@ fn matmul(sizes: &[usize]) -> Vec<Array> {
 
 fn softmax(sizes: &[usize]) -> Vec<Array> {
     let [rows, classes] = [sizes[0], sizes[1]];
-    // From the third row on, `exp` of a logit overflows or underflows in f32.
-    let logits =
-        |row: usize, class| noise(1)(row, class) + if row < 2 { 0.0 } else { [120.0, -120.0][row % 2] };
-    let label = whole_noise(2, classes);
+    let label = whole_noise(4, classes);
+    // From the third row on, `exp` of a logit overflows or underflows in f32. In some rows only the label's
+    // logit is large, so that subtracting another logit is not enough.
+    let logits = move |row: usize, class: usize| {
+        let offset = if row < 2 { 0.0 } else { [120.0, -120.0][row % 2] };
+        let stands_out = row % 5 == 4 && label(0, row) == class as f64;
+        noise(1)(row, class) + offset + if stands_out { 100.0 } else { 0.0 }
+    };
     let probability =
         move |row, class| logits(row, class).exp() / sum(0..classes, |other| logits(row, other).exp());
     let delta = move |row, class| probability(row, class) - f64::from(label(0, row) == class as f64);
@@ -91,7 +97,18 @@ impl Lesson {
         limits: &'static [Limit],
         arrays: fn(&[usize]) -> Vec<Array>,
     ) -> Self {
-        Self { cases, arrays, limits, timed: None, lacks: |_| None }
+        let size_names = [&["n"][..], &["rows", "cols"], &["m", "n", "k"]][cases[0].len() - 1];
+        Self { cases, size_names, arrays, limits, timed: None, lacks: |_| None }
+    }
+
+    fn with_size_names(self, size_names: &'static [&'static str]) -> Self {
+        Self { size_names, ..self }
+    }
+
+    /// The sizes of a case in words, such as "rows = 2, cols = 3".
+    pub fn describe(&self, sizes: &[usize]) -> String {
+        let named = self.size_names.iter().zip(sizes).map(|(name, size)| format!("{name} = {size}"));
+        named.collect::<Vec<_>>().join(", ")
     }
 
     fn timed_at(self, sizes: &'static [usize]) -> Self {
@@ -105,6 +122,7 @@ impl Lesson {
         };
         const TRANSPOSES: &[&[usize]] = &[&[2, 3], &[33, 47], &[64, 64]];
         const PRODUCTS: &[&[usize]] = &[&[2, 3, 4], &[17, 35, 23], &[32, 32, 32]];
+        const LAYER: &[&str] = &["batch", "inputs", "outputs"];
         match name {
             "e01_indices" => Self::new(&[&[12], &[400]], &[Limit(BusiestUnit, 1, ONE_EACH)], |sizes| {
                 vec![Array::output("out", [1, sizes[0]], |_, at| at as f64).of_u32()]
@@ -131,7 +149,7 @@ impl Lesson {
                 &[&[2, 3], &[37, 50], &[50, 5], &[64, 64]],
                 &[Limit(BusiestUnit, 6, ONE_EACH), Limit(Transactions, 3072, COALESCE)],
                 |sizes| {
-                    let (shape, x, bias) = ([sizes[0], sizes[1]], noise(1), noise(2));
+                    let (shape, x, bias) = ([sizes[0], sizes[1]], noise(5), noise(3));
                     let out =
                         Array::output("out", shape, move |row, col| (x(row, col) + bias(0, col)).max(0.0));
                     vec![Array::input("x", shape, x), Array::input("bias", [1, sizes[1]], bias), out]
@@ -223,8 +241,10 @@ impl Lesson {
                 &[&[2, 3], &[3, 3], &[131, 10]],
                 &[Limit(BusiestUnit, 100, "Give each unit one row.")],
                 softmax,
-            ),
+            )
+            .with_size_names(&["rows", "classes"]),
             "e15_weight_gradient" => Self {
+                size_names: LAYER,
                 lacks: |capabilities| (!capabilities.float_atomics).then_some("float atomics"),
                 ..Self::new(
                     &[&[2, 2, 3], &[47, 19, 21]],
@@ -249,7 +269,7 @@ impl Lesson {
             "e16_input_gradient" => {
                 Self::new(&[&[2, 3, 2], &[35, 19, 10]], &[Limit(BusiestUnit, 44, ONE_EACH)], |sizes| {
                     let [batch, inputs, outputs] = [sizes[0], sizes[1], sizes[2]];
-                    let (x, weights, deltas) = (|sample, i| noise(1)(sample, i).max(0.0), noise(2), noise(3));
+                    let (x, weights, deltas) = (|sample, i| noise(5)(sample, i).max(0.0), noise(2), noise(3));
                     let out = move |sample, i| {
                         if x(sample, i) > 0.0 {
                             sum(0..outputs, |j| deltas(sample, j) * weights(i, j))
@@ -264,6 +284,7 @@ impl Lesson {
                         Array::output("out", [batch, inputs], out),
                     ]
                 })
+                .with_size_names(LAYER)
             }
             "e17_sgd_step" => Self::new(&[&[5], &[1001]], &[Limit(BusiestUnit, 7, ONE_EACH)], |sizes| {
                 let (shape, weights, gradient) = ([1, sizes[0]], noise(1), noise(2));

@@ -21,6 +21,7 @@ const NEEDED_ACCURACY: f64 = 0.95;
 /// After this many steps, a trainer that works has a loss far below that of guessing, which is 2.3.
 const EARLY_STEPS: usize = 40;
 const EARLY_LOSS: f32 = 1.2;
+const STEPS_BETWEEN_LINES: usize = 125;
 
 /// The forward pass and the backward pass.
 pub type Passes<R> = [fn(&ComputeClient<R>, &Network); 2];
@@ -132,6 +133,9 @@ pub fn train<R: Runtime>(
             return Err(Failure(format!(
                 "The network does not learn: after {step} steps its loss is still {loss:.2}. Does `backward` compute every gradient, and then update every weight?"
             )));
+        }
+        if (step + 1) % STEPS_BETWEEN_LINES == 0 {
+            eprintln!("            training: step {} of {steps}, loss {loss:.2}", step + 1);
         }
         losses.push(loss);
     }

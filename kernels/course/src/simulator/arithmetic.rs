@@ -37,6 +37,8 @@ impl Number {
     /// An integer is cut towards zero, and wraps round.
     pub fn encode(self, value: f64) -> u32 {
         match self {
+            // A NaN loses its payload, so that a sum with an unwritten output does not look unwritten.
+            Self::Float if value.is_nan() => f32::NAN.to_bits(),
             Self::Float => (value as f32).to_bits(),
             Self::Signed | Self::Unsigned => value as i64 as u32,
         }
@@ -72,6 +74,9 @@ fn on_bits(operation: &Operation, input: Number) -> Option<fn([u32; 3]) -> u32> 
         }
         (Operation::Bitwise(Bitwise::BitwiseOr(_)) | Operation::Operator(Operator::Or(_)), _) => {
             |[a, b, _]| a | b
+        }
+        (Operation::Arithmetic(Arithmetic::Powi(_)), _) => {
+            |[a, b, _]| f32::from_bits(a).powi(b as i32).to_bits()
         }
         (Operation::Bitwise(Bitwise::BitwiseXor(_)), _) => |[a, b, _]| a ^ b,
         (Operation::Bitwise(Bitwise::BitwiseNot(_)), _) => |[a, ..]| !a,

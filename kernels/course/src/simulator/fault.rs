@@ -7,6 +7,8 @@ use std::fmt;
 pub struct Agent {
     pub cube: u32,
     pub unit: u32,
+    /// The number of units along x, if the cube has more than one row of them.
+    pub row_length: Option<u32>,
     /// The number of barriers that its cube had passed.
     pub phase: u32,
 }
@@ -20,7 +22,11 @@ impl Agent {
 
 impl fmt::Display for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "unit {} of cube {}", self.unit, self.cube)
+        match self.row_length {
+            Some(length) => write!(f, "unit (x = {}, y = {})", self.unit % length, self.unit / length)?,
+            None => write!(f, "unit {}", self.unit)?,
+        }
+        write!(f, " of cube {}", self.cube)
     }
 }
 
@@ -52,8 +58,14 @@ pub enum Fault {
         agent: Agent,
         place: Place,
     },
-    /// One unit reads what another writes, or writes what another reads.
+    /// One unit reads what another writes.
     Race {
+        reader: Agent,
+        writer: Agent,
+        place: Place,
+    },
+    /// One unit overwrites what another unit of its cube may still be reading.
+    EarlyOverwrite {
         reader: Agent,
         writer: Agent,
         place: Place,
@@ -78,6 +90,8 @@ pub enum Fault {
     },
     EndlessLoop,
     Unsupported(String),
+    /// CubeCL panicked while it turned the function into instructions.
+    Rejected,
 }
 
 impl Fault {
@@ -90,8 +104,9 @@ impl Fault {
         };
         match *self {
             Self::OutOfBounds { agent, place, len } => format!(
-                "Out of bounds: {agent} reads or writes {}, and there are only {len} elements. Check the index, or guard it with an `if`.",
-                name(place)
+                "Out of bounds: {agent} reads or writes {}, and there are only {len} elements. Check the index, or {}.",
+                name(place),
+                if place.space == Space::Shared { "give `new_slice` a larger size" } else { "guard it with an `if`" }
             ),
             Self::Uninitialised { agent, place } => format!(
                 "Uninitialised memory: {agent} reads {}, which nothing has written. Shared memory starts with garbage.",
@@ -105,6 +120,10 @@ impl Fault {
                 "Race between cubes: {writer} writes {}, and {reader} reads it. Cubes run in any order, and cannot wait for each other.",
                 name(place)
             ),
+            Self::EarlyOverwrite { reader, writer, place } => format!(
+                "Missing barrier: {writer} overwrites {}, which {reader} may still be reading. The reads need a `sync_cube()` after them too.",
+                name(place)
+            ),
             Self::LostUpdate { agents: [a, b], place } => format!(
                 "Lost update: {a} and {b} both read {} and write it back, so one overwrites the other's change. Give each unit its own element, or use `fetch_add`.",
                 name(place)
@@ -116,13 +135,14 @@ impl Fault {
                 )
             }
             Self::DivergentBarrier { absent } => format!(
-                "Divergent barrier: {absent} does not reach a `sync_cube()` that other units wait at. Move it out of the `if` or the loop."
+                "Divergent barrier: {absent} does not reach a `sync_cube()` that other units wait at. No unit may skip it, whether by an `if`, a shorter loop or `terminate!()`."
             ),
             Self::DivergentShuffle { absent } => format!(
                 "Divergent shuffle: {absent} does not take part in a shuffle that asks for its value. Move the shuffle out of the `if`."
             ),
             Self::DivisionByZero { agent } => format!("Division by zero: {agent} divides an integer by 0."),
             Self::EndlessLoop => "Endless loop: a loop has run 100,000 times, and has not ended.".into(),
+            Self::Rejected => "Rejected by CubeCL: its message is above. If that speaks of a const variable, start your `let mut` from a literal or from `CUBE_DIM_X`, and not from a `const`.".into(),
             Self::Unsupported(ref what) => {
                 format!("The simulator does not know `{what}`. No exercise needs it.")
             }

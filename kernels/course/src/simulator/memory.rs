@@ -99,9 +99,12 @@ impl Memory {
             }
             (Access::Read, None) => updater.map(|writer| Fault::Race { reader: agent, writer, place }),
             (Access::Write, Some(other)) => Some(Fault::TwoWriters { agents: [other, agent], place }),
-            (Access::Write, None) => {
-                reader.or(updater).map(|reader| Fault::Race { reader, writer: agent, place })
-            }
+            (Access::Write, None) => reader.or(updater).map(|reader| match before.writes.0[0] {
+                Some(_) if reader.cube == agent.cube => {
+                    Fault::EarlyOverwrite { reader, writer: agent, place }
+                }
+                _ => Fault::Race { reader, writer: agent, place },
+            }),
             (Access::Atomic, None) => reader.map(|reader| Fault::Race { reader, writer: agent, place }),
         }
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::future::ready;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use cubecl::bytes::Bytes;
@@ -28,7 +29,7 @@ use cubecl_runtime::memory_management::{
 };
 use cubecl_runtime::storage::{BytesResource, BytesStorage, ManagedResource};
 
-use super::{PLANE, Simulator, Trace, interpreter};
+use super::{Fault, PLANE, Simulator, Trace, interpreter};
 
 const MEMORY: MemoryDeviceProperties = MemoryDeviceProperties { max_page_size: 64 << 20, alignment: 32 };
 
@@ -161,7 +162,10 @@ impl ComputeServer for Server {
             .map(|binding| bytemuck::pod_collect_to_vec(self.bytes(binding)))
             .collect();
         let scalars = bytemuck::cast_slice(&arguments.info.data);
-        let (buffers, trace) = interpreter::run(&kernel.define(), [x, y, z], scalars, buffers);
+        let (buffers, trace) = match catch_unwind(AssertUnwindSafe(|| kernel.define())) {
+            Ok(definition) => interpreter::run(&definition, [x, y, z], scalars, buffers),
+            Err(_) => (buffers, Trace { fault: Some(Fault::Rejected), ..Trace::default() }),
+        };
         for (binding, words) in arguments.buffers.iter().zip(buffers) {
             self.bytes(binding).copy_from_slice(bytemuck::cast_slice(&words));
         }

@@ -56,11 +56,11 @@ fn every_blank_fails() {
     let reasons = [
         (3, "Out of bounds: unit 2 of cube 1 reads or writes x[6]"),
         (6, "Lost update"),
-        (7, "atomics on one address, and 16 are enough"),
+        (7, "atomics on one address, and the limit is 16"),
         // Each of 128 runs of 32 floats takes 4 sectors to read, and 32 to write.
-        (10, "takes 4608 memory transactions, and 1024 are enough"),
+        (10, "takes 4608 memory transactions, and the limit is 1024"),
         // Each of 128 reads of a column takes 31 further passes.
-        (11, "takes 3968 bank conflicts, and 0 are enough"),
+        (11, "takes 3968 bank conflicts, and the limit is 0"),
     ];
     for (number, reason) in reasons {
         assert!(rows[number - 1]["reason"].as_str().unwrap().contains(reason), "{}", rows[number - 1]);
@@ -132,13 +132,14 @@ static DEVICE: std::sync::LazyLock<Option<Device>> = std::sync::LazyLock::new(||
 });
 
 fn main() -> std::process::ExitCode {
-    let tests: [(&str, bool, fn()); 6] = [
+    let tests: [(&str, bool, fn()); 7] = [
         ("every_solution_passes_in_the_simulator", false, every_solution_passes_in_the_simulator),
         ("every_solution_passes_on_the_device", true, every_solution_passes_on_the_device),
         ("every_blank_fails", false, every_blank_fails),
         ("a_trainer_that_does_not_learn_is_told_so", true, a_trainer_that_does_not_learn_is_told_so),
         ("the_counts_are_those_worked_out_by_hand", false, the_counts_are_those_worked_out_by_hand),
         ("mistakes_get_their_names", false, mistakes::get_their_names),
+        ("a_softmax_must_find_the_largest_logit", false, mistakes::a_softmax_must_find_the_largest_logit),
     ];
     let trial = |(name, needs_device, run): (&str, bool, fn())| {
         let cannot_run = needs_device && DEVICE.is_none();

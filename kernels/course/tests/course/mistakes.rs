@@ -1,4 +1,4 @@
-//! Typical wrong answers to the tree reduction, one for each mistake that the checker names.
+//! Typical wrong answers to the tree reduction, one for each mistake that the checker names, and one to the softmax.
 
 use cubecl::prelude::*;
 use mnist_gpu_course::check::check;
@@ -17,6 +17,11 @@ const ALL_ADD_TO_ONE_WORD: u32 = 8;
 const ONE_UNIT_ADDS_ALL: u32 = 9;
 const NEVER_HALVES: u32 = 10;
 const SUBTRACTS: u32 = 11;
+const ADDS_TO_THE_OUTPUT: u32 = 12;
+const OVERWRITES_TOO_EARLY: u32 = 13;
+const CHANGES_A_CONST: u32 = 14;
+
+const UNITS: usize = 64;
 
 #[cube(launch)]
 fn tree(x: &[f32], sums: &mut [f32], n: usize, #[comptime] mistake: u32) {
@@ -31,7 +36,15 @@ fn tree(x: &[f32], sums: &mut [f32], n: usize, #[comptime] mistake: u32) {
     if comptime![mistake != NO_FIRST_BARRIER] {
         sync_cube();
     }
-    if comptime![mistake == ALL_ADD_TO_ONE_WORD] {
+    if comptime![mistake == CHANGES_A_CONST] {
+        let mut active = UNITS / 2;
+        while active > unit {
+            active /= 2;
+        }
+    } else if comptime![mistake == OVERWRITES_TOO_EARLY] {
+        let theirs = shared[UNITS - 1 - unit];
+        shared[unit] = theirs;
+    } else if comptime![mistake == ALL_ADD_TO_ONE_WORD] {
         let theirs = shared[unit];
         shared[0] += theirs;
     } else if comptime![mistake == ONE_UNIT_ADDS_ALL] {
@@ -61,7 +74,11 @@ fn tree(x: &[f32], sums: &mut [f32], n: usize, #[comptime] mistake: u32) {
     }
     let writer = if comptime![mistake == ONLY_FIRST_CUBE_WRITES] { i } else { unit };
     if writer < comptime![if mistake == EVERY_UNIT_WRITES { 64usize } else { 1usize }] {
-        sums[cube + comptime![usize::from(mistake == WRITES_ONE_TOO_FAR)]] = shared[0];
+        if comptime![mistake == ADDS_TO_THE_OUTPUT] {
+            sums[cube] += shared[0];
+        } else {
+            sums[cube + comptime![usize::from(mistake == WRITES_ONE_TOO_FAR)]] = shared[0];
+        }
     }
 }
 
@@ -102,5 +119,38 @@ pub fn get_their_names() {
         ONE_UNIT_ADDS_ALL: "The result is right, but",
         NEVER_HALVES: "Endless loop",
         SUBTRACTS: "Wrong value",
+        ADDS_TO_THE_OUTPUT: "Not a number: sums[0]",
+        OVERWRITES_TOO_EARLY: "Missing barrier: unit 0 of cube 0 overwrites element 0",
+        CHANGES_A_CONST: "Rejected by CubeCL",
     }
+}
+
+/// It subtracts the row's first logit instead of its largest.
+#[cube(launch)]
+fn softmax(logits: &[f32], labels: &[u32], losses: &mut [f32], deltas: &mut [f32], classes: usize) {
+    let row = CUBE_POS_X as usize;
+    let (first, label) = (row * classes, labels[row] as usize);
+    let mut sum = 0.0f32;
+    for class in 0..classes {
+        sum += (logits[first + class] - logits[first]).exp();
+    }
+    for class in 0..classes {
+        deltas[first + class] = (logits[first + class] - logits[first]).exp() * sum.powi(-1);
+    }
+    deltas[first + label] -= 1.0;
+    losses[row] = sum.ln() - (logits[first + label] - logits[first]);
+}
+
+fn launch_softmax<R: Runtime>(
+    client: &ComputeClient<R>,
+    [logits, labels, losses, deltas]: [BufferArg<R>; 4],
+    [rows, classes]: [usize; 2],
+) {
+    let cubes = CubeCount::Static(rows as u32, 1, 1);
+    softmax::launch(client, cubes, CubeDim::new_1d(1), logits, labels, losses, deltas, classes);
+}
+
+pub fn a_softmax_must_find_the_largest_logit() {
+    let why = check(&Lesson::of("e14_softmax"), &kernel!(launch_softmax), None).unwrap_err().0;
+    assert!(why.starts_with("Not a number") && why.contains("rows = 131, classes = 10"), "{why}");
 }

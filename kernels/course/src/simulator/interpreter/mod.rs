@@ -118,7 +118,8 @@ impl Cube<'_> {
     }
 
     fn agent(&self, unit: usize) -> Agent {
-        Agent { cube: self.number, unit: unit as u32, phase: self.phase }
+        let row_length = (self.kernel.cube_dim.y > 1).then_some(self.kernel.cube_dim.x);
+        Agent { cube: self.number, unit: unit as u32, row_length, phase: self.phase }
     }
 
     /// A register with the word for each unit and each element of its vector.
