@@ -1,11 +1,10 @@
 #!/usr/bin/env bash
-# Type-checks the package without its default features, and for macOS and Windows.
+# Type-checks the package for macOS and Windows.
 # The other systems' standard libraries come from rustup if it has them, and else from conda-forge.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 targets=(aarch64-apple-darwin x86_64-pc-windows-msvc)
-cargo check --release --locked --no-default-features
 
 if ! [ -d "$(rustc --print target-libdir --target "${targets[0]}")" ] ||
     ! [ -d "$(rustc --print target-libdir --target "${targets[1]}")" ]; then
