@@ -1,4 +1,4 @@
-//! `state.safetensors`: everything a run needs to go on, in one file so that it is never torn.
+//! `state.safetensors`: everything a run needs to resume, in one file so that it is never torn.
 
 use std::fs::File;
 use std::io::{BufReader, Read};

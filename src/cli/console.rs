@@ -143,10 +143,10 @@ pub fn command(subcommand: &str, path: &Path) -> String {
     format!("{} {subcommand} {}", program(), quoted(&path.display().to_string()))
 }
 
-/// Tells an interrupted command how to go on.
+/// Tells an interrupted command how to resume.
 pub fn offer_resume(error: Error, subcommand: &str, folder: &Path) -> Error {
     if error.kind == Kind::Interrupted {
-        error.fix(format!("Go on with: {}", command(&format!("{subcommand} --resume"), folder)))
+        error.fix(format!("Resume with: {}", command(&format!("{subcommand} --resume"), folder)))
     } else {
         error
     }

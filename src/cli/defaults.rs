@@ -4,12 +4,15 @@
 
 use clap::{Arg, Command};
 
-use crate::config::{Config, Optimizer};
+use crate::config::{Config, IMPORT_HEADING, Optimizer};
 
 pub fn added_to(command: Command) -> Command {
     let [usual, for_sgd] =
         [Optimizer::AdamW, Optimizer::Sgd].map(|optimizer| Config::default().suited_to(optimizer).settings());
     let explain = |flag: Arg| {
+        if flag.get_help_heading() == Some(IMPORT_HEADING) || !flag.get_default_values().is_empty() {
+            return flag;
+        }
         let found = usual
             .iter()
             .zip(&for_sgd)

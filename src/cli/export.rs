@@ -22,6 +22,7 @@ Example:
 pub struct Args {
     /// A run's folder, a checkpoint or a PyTorch state dict
     model: PathBuf,
+    /// The file to write
     #[arg(value_name = "FILE.onnx")]
     file: PathBuf,
     #[command(flatten)]

@@ -43,7 +43,7 @@ pub struct Args {
     settings: Overrides,
 }
 
-/// The journal to go on from, and its folder if it has one already.
+/// The journal to resume from, and its folder if it has one already.
 fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
     let open = |path| {
         Journal::read(path)
@@ -71,7 +71,7 @@ fn journal(args: &Args) -> Result<(Journal, Option<Folder>)> {
         Some((old, folder)) if (&old.settings, old.seeds) == (&new.settings, new.seeds) => Ok((old, folder)),
         Some(_) => {
             Err(Error::new("the folder of --out holds another sweep, and results are never overwritten")
-                .fix("Give --out a new folder, or go on with that sweep by --resume."))
+                .fix("Give --out a new folder, or continue that sweep with --resume."))
         }
     }
 }

@@ -35,7 +35,7 @@ pub struct Args {
     /// A new folder for the run [default: reports/runs/DATE-TIME-train]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
-    /// Go on with an interrupted run
+    /// Resume an interrupted run
     #[arg(long, value_name = "DIR", conflicts_with = "out")]
     resume: Option<PathBuf>,
     #[command(flatten)]

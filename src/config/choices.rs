@@ -32,7 +32,7 @@ choice! {
         Record,
         /// Two convolutions: 99.5%
         Cnn,
-        /// Six convolutions for long, for a large GPU
+        /// A long run with six convolutions, for a large GPU
         #[value(name = "cnn-record")]
         #[serde(rename = "cnn-record")]
         CnnRecord,
@@ -81,7 +81,7 @@ choice! {
 choice! {
     /// How each image is distorted, afresh in each epoch.
     Augment {
-        /// Not at all
+        /// No distortion
         None,
         /// Rotated, scaled and shifted
         #[default]

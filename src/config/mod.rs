@@ -18,7 +18,7 @@ pub use choices::{
 };
 pub use layers::{ConvLayer, ConvLayers, Widths};
 pub use numbers::number;
-pub use overrides::{DataFlags, DeviceFlags, ImportFlags, InitFlags, Overrides};
+pub use overrides::{DataFlags, DeviceFlags, IMPORT_HEADING, ImportFlags, InitFlags, Overrides};
 
 use crate::{Error, Result, limits};
 
@@ -82,7 +82,7 @@ pub struct Config {
     pub init: Option<PathBuf>,
     /// How many samples of that model's own training data are mixed in. `None` chooses by the data.
     pub replay: Option<usize>,
-    /// The data that that model was trained on, if its run does not lead to it.
+    /// The original training data of that model, if its run does not lead to it.
     pub replay_data: Option<PathBuf>,
     /// If that is a PyTorch state dict: the order of its layers, separated by commas.
     pub layers: Option<String>,

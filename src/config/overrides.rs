@@ -1,4 +1,4 @@
-//! Settings as users give them, by flags or in a file: each is optional and lies over a preset.
+//! Settings as users give them, by flags or in a file: each is optional, and overrides the preset.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -48,12 +48,12 @@ impl DataFlags {
     }
 }
 
+pub const IMPORT_HEADING: &str =
+    "PyTorch state dicts (what is not given is found by trial on labelled samples)";
+
 /// What a state dict does not record. Whatever is not given is established from labelled samples.
 #[derive(Args, Clone, Debug, Default, PartialEq)]
-#[command(
-    next_help_heading = "PyTorch state dicts (what is not given is established from labelled samples)",
-    allow_negative_numbers = true
-)]
+#[command(next_help_heading = IMPORT_HEADING, allow_negative_numbers = true)]
 pub struct ImportFlags {
     /// The nonlinearity between its layers
     #[arg(long)]
@@ -64,7 +64,7 @@ pub struct ImportFlags {
     /// Its input is (pixel / 255 - mean) / std
     #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub input_mean: Option<f64>,
-    /// See --input-mean
+    /// The std of that formula
     #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub input_std: Option<f64>,
 }
@@ -77,11 +77,11 @@ pub struct InitFlags {
     /// The defaults of --lr, --batch-size and --epochs then suit the size of the data
     #[arg(long, value_name = "MODEL")]
     pub init: Option<PathBuf>,
-    /// How many samples of that model's own training data are mixed in, so that it keeps what it knew
+    /// How many samples of that model's original training data to mix in, so that it keeps what it knew
     /// [default: some, if the new data is small or lacks classes]
     #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub replay: Option<usize>,
-    /// The data that that model was trained on [default: its run's, or the built-in MNIST if that fits it]
+    /// The original training data of the --init model [default: its run's, or the built-in MNIST if that fits it]
     #[arg(long, value_name = "PATH")]
     pub replay_data: Option<PathBuf>,
     /// For a state dict: its layers in order
@@ -90,7 +90,7 @@ pub struct InitFlags {
     /// For a state dict: its input is (pixel / 255 - mean) / std
     #[arg(long, value_name = "X", requires = "init", value_parser = number::<f64>)]
     pub input_mean: Option<f64>,
-    /// See --input-mean
+    /// The std of that formula
     #[arg(long, value_name = "X", requires = "init", value_parser = number::<f64>)]
     pub input_std: Option<f64>,
 }
@@ -119,7 +119,7 @@ pub struct Overrides {
     /// The recipe that other flags change [default: default]
     #[arg(long)]
     pub preset: Option<Preset>,
-    /// Settings from a file, such as a run's config.toml; flags win over it
+    /// Settings from a file, such as a run's config.toml; flags override it
     #[arg(long, value_name = "FILE.toml")]
     #[serde(skip)]
     pub config: Option<PathBuf>,

@@ -1,4 +1,4 @@
-//! All that an engine needs to go on from a step.
+//! All that an engine needs to resume from a step.
 
 use crate::config::Optimizer;
 use crate::network::{Network, Tensors};

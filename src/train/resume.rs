@@ -18,7 +18,7 @@ pub(super) fn stored_progress(folder: &Path, plan: &Plan, data: &Data) -> Result
     match (file.exists(), has_model) {
         (false, false) => return Ok((None, History::default())),
         (false, true) => {
-            return Err(Error::file(folder, format!("has a model, but no {STATE_FILE} to go on from")).fix(
+            return Err(Error::file(folder, format!("has a model, but no {STATE_FILE} to resume from")).fix(
                 "The model is kept. `train --config` with its config.toml repeats the run in a new folder.",
             ));
         }

@@ -90,4 +90,7 @@ fn help_shows_the_defaults() {
     {
         assert!(help.contains(phrase), "{phrase} is not in {help}");
     }
+    // A state dict's activation is found by trial, so it has no default.
+    assert!(!Sandbox::new().succeeds("eval -h").stdout.contains("default: relu"));
+    assert_eq!(Sandbox::new().succeeds("studio -h").stdout.matches("default: auto").count(), 1);
 }

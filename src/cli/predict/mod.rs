@@ -41,7 +41,7 @@ pub struct Args {
     /// PNG, JPEG, BMP, WebP or PGM pictures, folders of them, or data files
     #[arg(value_name = "FILE", required_unless_present_any = ["data", "test_data"])]
     files: Vec<PathBuf>,
-    /// The same as naming it as a FILE
+    /// A data file or folder to classify, as an alternative to FILE
     #[arg(long, value_name = "PATH")]
     data: Option<PathBuf>,
     /// The test part of a data set, in any form that `train` reads
