@@ -8,9 +8,9 @@
 mod coalesced;
 mod double_buffering;
 mod naive;
+mod producer;
 mod register_tiles;
 mod shared_tiles;
-mod wgmma;
 mod wmma;
 
 use cubecl::Runtime;
@@ -79,7 +79,7 @@ impl Rung {
                 Self::DoubleBuffering => double_buffering::launch(gpu, a, b, c),
                 Self::Wmma => wmma::launch(gpu, a, b, c, false),
                 Self::Padding => wmma::launch(gpu, a, b, c, true),
-                Self::Wgmma => wgmma::launch(gpu, a, b, c)?,
+                Self::Wgmma => producer::launch(gpu, a, b, c)?,
             }
         }
         Ok(())
