@@ -1,6 +1,6 @@
 //! Instructions of PTX, NVIDIA's assembly language, that CubeCL lacks, each as a `#[cube]` function.
 //! They compile for CUDA only, so callers choose them by a capability, and have a portable path beside them.
-//! The ladder's top rung needs those of mbarriers, TMA and `wgmma`; the rest serve the kernels that train.
+//! The ladder's top three rungs need those of mbarriers, TMA and `wgmma`; the rest serve the kernels that train.
 //!
 //! CubeCL has no inline PTX yet, but two of its features add up to it. It writes a comment into the
 //! CUDA source unescaped, and a debug print as a call of `printf` with its operands' names. So a

@@ -163,7 +163,14 @@ def step_table(rows: list[Row], workloads: list[str]) -> str:
 def matmul_table(products: list[Row]) -> str:
     def line(kernel: str) -> list[str]:
         def cell(row: Row) -> str:
-            is_narrow = kernel in ("WMMA", "padding", "TMA and wgmma", "training's mixed")
+            is_narrow = kernel in (
+                "WMMA",
+                "padding",
+                "wgmma",
+                "TMA and wgmma",
+                "producer warp",
+                "training's mixed",
+            )
             ours, theirs = row["ours"][kernel], row["cublas"]["bfloat16" if is_narrow else "float32"]
             # Burn's rounds to TF32, so neither figure of cuBLAS is its match.
             share = "" if kernel.startswith("Burn") or not ours else f" ({ours / theirs:.0%})"

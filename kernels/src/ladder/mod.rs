@@ -1,4 +1,4 @@
-//! C = A · B, one idea at a time. Each rung is one file that can be read alone, in the order of
+//! C = A · B, one idea at a time. Each rung is one short file, to be read in the order of
 //! [`Rung`]; `docs/kernels.md` goes with them. Training uses [`matmul`](crate::matmul), which has
 //! the same ideas, and the options that make them hard to see.
 //!
@@ -11,6 +11,8 @@ mod naive;
 mod producer;
 mod register_tiles;
 mod shared_tiles;
+mod tma;
+mod wgmma;
 mod wmma;
 
 use cubecl::Runtime;
@@ -32,10 +34,12 @@ pub enum Rung {
     /// WMMA again, with padded rows in shared memory.
     Padding,
     Wgmma,
+    Tma,
+    Producer,
 }
 
 impl Rung {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 10] = [
         Self::Naive,
         Self::Coalesced,
         Self::SharedTiles,
@@ -44,6 +48,8 @@ impl Rung {
         Self::Wmma,
         Self::Padding,
         Self::Wgmma,
+        Self::Tma,
+        Self::Producer,
     ];
 
     /// The types of its operands and of its result; `None` if the device cannot run it.
@@ -52,7 +58,7 @@ impl Rung {
             Self::Wmma | Self::Padding => {
                 capabilities.mixed_element().map(|operands| [operands, Element::F32])
             }
-            Self::Wgmma => {
+            Self::Wgmma | Self::Tma | Self::Producer => {
                 capabilities.mixed_element().filter(|_| capabilities.wgmma).map(|element| [element; 2])
             }
             _ => Some([Element::F32; 2]),
@@ -79,7 +85,9 @@ impl Rung {
                 Self::DoubleBuffering => double_buffering::launch(gpu, a, b, c),
                 Self::Wmma => wmma::launch(gpu, a, b, c, false),
                 Self::Padding => wmma::launch(gpu, a, b, c, true),
-                Self::Wgmma => producer::launch(gpu, a, b, c)?,
+                Self::Wgmma => wgmma::launch(gpu, a, b, c),
+                Self::Tma => tma::launch(gpu, a, b, c)?,
+                Self::Producer => producer::launch(gpu, a, b, c)?,
             }
         }
         Ok(())

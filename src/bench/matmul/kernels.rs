@@ -63,7 +63,9 @@ impl Kernel {
             Self::Rung(Rung::DoubleBuffering) => "double buffering",
             Self::Rung(Rung::Wmma) => "WMMA",
             Self::Rung(Rung::Padding) => "padding",
-            Self::Rung(Rung::Wgmma) => "TMA and wgmma",
+            Self::Rung(Rung::Wgmma) => "wgmma",
+            Self::Rung(Rung::Tma) => "TMA and wgmma",
+            Self::Rung(Rung::Producer) => "producer warp",
             Self::Training { mixed: false } => "training's f32",
             Self::Training { mixed: true } => "training's mixed",
         }

@@ -8,7 +8,7 @@ use crate::support::{Ran, Sandbox, TINY, patterns};
 crate::tests! {
     Toolkits: sm_61_compiles, sm_70_compiles, sm_75_compiles, sm_80_compiles, sm_86_compiles, sm_89_compiles, sm_90_compiles,
         sm_100_compiles, sm_120_compiles, a_toolkit_that_does_not_know_the_card_is_passed_over, source_without_a_driver_is_the_drivers,
-        kernels_are_compiled_ahead_and_once;
+        kernels_are_compiled_ahead_and_once, hoppers_rungs_compile;
     StandIns: old_toolkits_and_missing_headers_are_passed_over, a_compilers_dump_goes_to_a_log, memory_that_others_hold_is_not_counted_on,
         turing_cards_without_tensor_cores_train_in_f32;
     Nothing: source_needs_no_driver, the_advice_for_an_old_toolkit_avoids_its_missing_instructions, inline_ptx_reaches_the_cuda_source;
@@ -142,6 +142,17 @@ matrix! {
     sm_120_compiles: "120,170,99,8000", NVRTC 13, "bf16 async";
 }
 
+fn hoppers_rungs_compile() {
+    let machine = Machine::new(H100, 12);
+    for (rung, has_tma) in [("wgmma", false), ("tma", true), ("producer", true)] {
+        let source =
+            Ran::of(&mut machine.command(&format!("source {rung} --backend cuda"))).expect(0, &[]).stdout;
+        assert!(source.contains("wgmma.mma_async"), "{rung}");
+        assert_eq!(source.contains("cp.async.bulk.tensor"), has_tma, "{rung}");
+    }
+    assert_eq!(machine.sandbox.path("kernels").read_dir().unwrap().count(), 3);
+}
+
 /// A kernel that CubeCL does not find under the key that we gave it would arrive as PTX.
 fn kernels_are_compiled_ahead_and_once() {
     for card in [T4, H100] {
@@ -248,7 +259,7 @@ fn source_needs_no_driver() {
 
 /// kernels/src/ptx.rs explains what this relies on.
 fn inline_ptx_reaches_the_cuda_source() {
-    let source = Sandbox::new().succeeds("source wgmma --arch sm_90").stdout;
+    let source = Sandbox::new().succeeds("source producer --arch sm_90").stdout;
     let (before, after) =
         source.split_once("#define printf(").expect("CubeCL no longer copies comments into CUDA source");
     assert!(
