@@ -37,6 +37,7 @@ pub struct Trained {
     pub state: State,
     losses: Vec<f64>,
     pub accumulation: Accumulation,
+    graph_replay: bool,
 }
 
 pub fn prepare(config: &Config, set: &Dataset) -> (Plan, Sets) {
@@ -57,7 +58,8 @@ pub fn train(device: &Device, config: &Config, set: &Dataset, steps: usize) -> T
         losses.extend(tallies.iter().map(|tally| tally.loss()));
     }
     losses.push(engine.validate().unwrap().unwrap()[0].loss());
-    Trained { state: engine.state(0).unwrap(), losses, accumulation: engine.strategy().accumulation }
+    let (state, strategy) = (engine.state(0).unwrap(), engine.strategy());
+    Trained { state, losses, accumulation: strategy.accumulation, graph_replay: strategy.graph_replay }
 }
 
 #[track_caller]
@@ -362,6 +364,7 @@ fn graph_replay_equals_direct_launches() {
         &set,
         usize::MAX,
     );
+    assert!(replayed.graph_replay && !direct.graph_replay);
     assert_eq!(replayed.losses, direct.losses);
     assert!(replayed.state == direct.state);
     assert!(replayed.losses.last().unwrap() < &0.3);
