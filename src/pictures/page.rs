@@ -4,7 +4,7 @@ use image::{RgbImage, imageops};
 use imageproc::geometric_transformations::Projection;
 use rayon::prelude::*;
 
-use super::finder::{FINDER, Kind, Piece, Verdict};
+use super::finder::{CLASSES, FINDER, Kind, Piece, Verdict};
 use super::ink::Ink;
 use super::pieces::Strokes;
 use super::rows::{self, Glyph, SURE, Sign};
@@ -99,7 +99,9 @@ impl Reader {
             strokes = upright;
         }
 
-        let (pieces, rest) = self.sorted(strokes.pieces(self.alphabet, &*FINDER));
+        let (pieces, mut rest) = self.sorted(strokes.pieces(self.alphabet, &*FINDER));
+        // With no probability of anything, they count as ink that is left out.
+        rest.extend(strokes.pale.drain(..).map(|patch| Piece { patch, verdict: Verdict([0.0; CLASSES]) }));
         let glyph = |(number, Piece { patch, verdict }): (usize, &Piece)| Glyph {
             sign: Sign::Digit(number),
             patch: patch.clone(),

@@ -11,7 +11,7 @@ use super::{Alphabet, cuts, joins, lines};
 use crate::text::count;
 use crate::{Error, Result, limits};
 
-/// A stroke with less than this share of the pen's contrast is the paper's own.
+/// A stroke with less than this share of the pen's contrast is not read. Most are the paper's own.
 const UNSEEN: f32 = 0.25;
 /// The finder hardly knows letters, so with other classes than digits only a piece this wide is cut.
 const WIDER_THAN_A_LETTER: f32 = 1.6;
@@ -19,6 +19,8 @@ const WIDER_THAN_A_LETTER: f32 = 1.6;
 /// The ink of a picture without its lines, stroke by stroke.
 pub struct Strokes {
     pub strokes: Vec<Piece>,
+    /// Strokes that are too pale to be read, but have the size of the writing, such as pencil beside ink.
+    pub pale: Vec<Patch>,
     pub scene: Scene,
     /// The pixels that were erased.
     pub lines: Vec<[u32; 2]>,
@@ -33,16 +35,23 @@ impl Strokes {
         // The lines may have been darker than the writing.
         let Some(own_pen) = ink.pen() else { return Ok(None) };
         let least_contrast = (UNSEEN * own_pen).max(4.5 * ink.noise).min(0.6 * own_pen);
-        let mut patches = connected(&above(&ink.contrast, ink.faint(own_pen)));
-        patches.retain(|stroke| stroke.area() >= 3.0 && stroke.pen(ink) > least_contrast);
+        let all = connected(&above(&ink.contrast, ink.faint(own_pen)));
+        let (patches, mut pale): (Vec<_>, Vec<_>) = all
+            .into_iter()
+            .filter(|stroke| stroke.area() >= 3.0)
+            .partition(|stroke| stroke.pen(ink) > least_contrast);
         if patches.len() > limits::STROKES {
             let (found, limit) = (count(patches.len()), count(limits::STROKES));
             return Err(Error::new(format!("has {found} separate strokes, and the limit is {limit}"))
                 .fix("Crop it to the writing, or cut it into several pictures."));
         }
-        let scene = scene.after_erasing(ink, usual_height(&patches));
+        let height = usual_height(&patches);
+        pale.retain(|stroke| {
+            ink.stands_out(stroke.pen(ink)) && (0.6..1.6).contains(&(stroke.height() / height))
+        });
+        let scene = scene.after_erasing(ink, height);
         let judged = |patch: Patch| Piece { verdict: judge.judge(&scene, &[&patch]), patch };
-        Ok(Some(Self { strokes: patches.into_par_iter().map(judged).collect(), scene, lines }))
+        Ok(Some(Self { strokes: patches.into_par_iter().map(judged).collect(), pale, scene, lines }))
     }
 
     pub fn pieces(&self, alphabet: Alphabet, judge: &dyn Judge) -> Vec<Piece> {

@@ -14,7 +14,7 @@ crate::tests! {
     Nothing: digits_at_the_edge_are_read, too_many_strokes_are_refused, stems_are_not_taken_for_lines, a_grid_gives_its_rows,
         letters_are_never_sure_digits, a_model_of_letters_is_given_every_letter, printed_digits_are_right_or_uncertain,
         a_page_on_its_side_is_turned, rings_are_no_digits, crops_are_what_the_model_saw, eval_and_predict_agree_on_photos,
-        a_run_on_photos_outlives_its_finder;
+        a_run_on_photos_outlives_its_finder, a_pale_digit_makes_its_row_uncertain;
 }
 
 fn printed(text: &str) -> GrayImage {
@@ -45,6 +45,21 @@ fn digits_at_the_edge_are_read() {
     for rows in [&["1000"][..], &["7141"], &["170425", "938861", "120457", "361980"]] {
         assert_eq!(text(&digits_in(&photographed(&cropped(&page(rows)), 1))), rows.join("/"));
     }
+}
+
+fn a_pale_digit_makes_its_row_uncertain() {
+    let is_uncertain = |last_strength: f32| {
+        let ink = printed("3803");
+        let picture = GrayImage::from_fn(ink.width(), ink.height(), |x, y| {
+            let strength = if x < 245 { 1.0 } else { last_strength };
+            Luma([255 - (strength * f32::from(ink[(x, y)][0])) as u8])
+        });
+        let sandbox = Sandbox::new();
+        MODEL.save(sandbox.path("model.safetensors")).unwrap();
+        sandbox.write("row.png", png(&picture, [picture.height() as usize, picture.width() as usize]));
+        sandbox.succeeds("predict model.safetensors row.png").stdout.contains("ink that was left out")
+    };
+    assert!(is_uncertain(0.21) && !is_uncertain(0.0));
 }
 
 fn too_many_strokes_are_refused() {
