@@ -106,9 +106,6 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let models: Vec<Model> = paths.iter().map(|path| open_to_score(path, args)).collect::<Result<_>>()?;
     let device = console.open_device(&args.device)?;
     let mode = scoring_mode(&device, &args.device)?;
-    let folder = (args.robustness || args.out.is_some())
-        .then(|| Folder::create(args.out.as_deref(), "eval"))
-        .transpose()?;
     let score = |(path, mut model): (&PathBuf, Model)| {
         let set = TestSet::of(path, &mut model, &args.data)?;
         if !set.notes.notices.is_empty() {
@@ -127,6 +124,9 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         Ok(Scored { path: path.clone(), set, evaluation, robustness })
     };
     let all: Vec<Scored> = paths.iter().zip(models).map(score).collect::<Result<_>>()?;
+    let folder = (args.robustness || args.out.is_some())
+        .then(|| Folder::create(args.out.as_deref(), "eval"))
+        .transpose()?;
     if let Some(path) = &args.mistakes {
         let wrong: Vec<_> = all.iter().flat_map(mistakes::rows).collect();
         let written = counted(wrong.len(), "mistake");

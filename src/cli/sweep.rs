@@ -112,6 +112,12 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     if folder.as_ref().map(|folder| task.fingerprint().check_resumable(folder.path())).transpose()?
         == Some(true)
     {
+        if !journal.selects() && journal.progress().0 > 0 {
+            return Err(Error::new(
+                "the test set is not the one on which this sweep's earlier seeds were scored",
+            )
+            .fix("Restore it, or start a new sweep."));
+        }
         Console::warn("the test set is not the one that this sweep began with; the new one is stored");
     }
     let sweep = Sweep::new(journal, seeds, &device, &task)?;

@@ -173,9 +173,16 @@ pub fn blocks(all: &[Scored]) -> Vec<Block> {
     };
     let header =
         ["distortion", "amount", "unit"].map(String::from).into_iter().chain(all.iter().map(Scored::name));
-    vec![
+    let mut blocks = vec![
         Block::Heading("Robustness".into()),
         Block::Charts("robustness", Distortion::ALL.map(chart).into()),
         Block::Table(Table::new(header, all[0].robustness.iter().enumerate().map(row))),
-    ]
+    ];
+    if all.len() > MOST_SERIES {
+        blocks.insert(
+            1,
+            Block::Text(format!("The charts have the first {MOST_SERIES} models, and the table has all.")),
+        );
+    }
+    blocks
 }

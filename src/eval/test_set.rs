@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use super::describe_preparation;
-use crate::checkpoint::Fingerprint;
 use crate::checkpoint::original::{Lineage, Original, Unseen};
 use crate::checkpoint::settings::stored_config;
+use crate::checkpoint::{Fingerprint, JOURNAL_FILE};
 use crate::config::{Config, DataFlags};
 use crate::data::{self, Data, Dataset, Notes, Options, Wanted, classes, held_out, warnings};
 use crate::network::Model;
 use crate::text::{counted, list};
-use crate::{Error, Result};
+use crate::{Error, Result, files};
 
 pub struct TestSet {
     pub samples: Dataset,
@@ -25,6 +25,16 @@ pub struct TestSet {
 fn misfit(checkpoint: &Path, why: impl std::fmt::Display) -> Error {
     Error::file(checkpoint, format!("does not fit the data: {why}"))
         .fix("Name data of the kind that it was trained on, with --data.")
+}
+
+/// The `--limit` beyond which a sweep took the validation samples of all its settings.
+fn common_limit(folder: &Path) -> Result<Option<usize>> {
+    let path = folder.join(JOURNAL_FILE);
+    if !path.exists() {
+        return Ok(None);
+    }
+    let journal: serde_json::Value = files::read_json(&path)?;
+    Ok(journal["common_limit"].as_u64().map(|limit| limit as usize))
 }
 
 impl TestSet {
@@ -59,12 +69,14 @@ impl TestSet {
         self.ids.as_ref().and_then(|ids| ids.get(place).cloned()).unwrap_or_else(|| (place + 1).to_string())
     }
 
-    /// Whether both are the same samples in the same order. Each model may have had the same photos prepared for it.
+    /// Whether both are the same samples in the same order. Each model may have had the photos prepared
+    /// in its own way, and may have its own names or its own order for the classes.
     pub fn has_samples_of(&self, other: &Self) -> bool {
         let are_the_same_files = self.name == other.name && self.places == other.places;
         self.samples.len() == other.samples.len()
             && (are_the_same_files || self.samples.pixels == other.samples.pixels)
-            && (0..self.samples.len()).all(|sample| self.label(sample) == other.label(sample))
+            && (self.samples.labels == other.samples.labels
+                || (0..self.samples.len()).all(|sample| self.label(sample) == other.label(sample)))
     }
 
     /// The run's own test set, or its validation set, or the test set of the model that it fine-tuned, or else
@@ -96,7 +108,8 @@ impl TestSet {
                 (test, places, format!("{}, test set", data.test_origin.unwrap_or(data.origin)))
             }
             None => {
-                let held = held_out(&data.train, config)?;
+                let limit = common_limit(folder)?.or(config.limit);
+                let held = held_out(&data.train, &Config { limit, ..config.clone() })?;
                 let places: Vec<usize> = (0..held.len()).filter(|&place| held[place]).collect();
                 if places.is_empty() {
                     data.notes.warn(format!(

@@ -70,7 +70,7 @@ impl Journal {
         let path = folder.join(JOURNAL_FILE);
         if folder.is_dir() && !path.exists() {
             return Err(Error::file(folder, format!("is not a sweep: it has no {JOURNAL_FILE}"))
-                .fix("Give the folder that `sweep` wrote. A single run goes on with `train --resume`."));
+                .fix("Give the folder that `sweep` wrote. A single run is resumed with `train --resume`."));
         }
         let mut stored = files::read_json(&path)?;
         migration::complete_journal(&mut stored);

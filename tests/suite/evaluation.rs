@@ -65,6 +65,10 @@ fn models_on_different_samples_are_not_compared() {
     let rows = sandbox.json("eval a b --backend cpu");
     assert!(rows[1].get("against_first").is_none() && rows[1]["rank"].is_null(), "{rows}");
     assert!(sandbox.succeeds("eval a b --backend cpu").stdout.contains("scored on different samples"));
+
+    let flags = "--hidden 8 --epochs 1 --validation 50 --backend cpu --class-names fashion";
+    sandbox.succeeds(&format!("train --data a.csv {flags} --out renamed"));
+    assert!(sandbox.json("eval a renamed --backend cpu")[1]["against_first"]["p"].is_f64());
 }
 
 fn robustness_matches_scipys_distortions() {

@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Sandbox, TINY, assert_close};
+use crate::support::{MNIST, Sandbox, TINY, assert_close, patterns};
 
 crate::tests! {
     Nothing: all_settings_share_one_validation_set, a_noisy_setting_is_not_level, identical_trials_are_refused,
-        a_sweep_with_no_winner_fails, numbers_with_commas_are_explained, seeds_alone_give_a_mean_and_a_deviation;
+        a_sweep_with_no_winner_fails, numbers_with_commas_are_explained, seeds_alone_give_a_mean_and_a_deviation,
+        seeds_are_never_scored_on_two_test_sets, eval_takes_the_sweeps_validation_set;
 }
 
 fn journal(sandbox: &Sandbox) -> Value {
@@ -26,6 +27,26 @@ fn all_settings_share_one_validation_set() {
     );
     sandbox.fails(&format!("sweep {flags} --vary limit=200,59998"), 2, &["fewer than 30"]);
     sandbox.fails(&format!("sweep {flags} --vary validation=100,200"), 2, &["different samples"]);
+}
+
+fn eval_takes_the_sweeps_validation_set() {
+    let sandbox = Sandbox::new();
+    sandbox.write_idx("data/train", &MNIST.train.select(0..3000));
+    let flags = "--data data --hidden 16 --epochs 3 --batch-size 32 --validation 700 --seeds 1 --backend cpu";
+    // At this learning rate the settings tie, so the smaller limit wins in one of the two orders.
+    for (limits, out) in [("500,600", "rising"), ("600,500", "falling")] {
+        let rows = sandbox.json(&format!("sweep {flags} --lr 1e-12 --vary limit={limits} --out {out}"));
+        let winner = rows.as_array().unwrap().iter().find(|row| row["rank"] == 1).unwrap();
+        let scored = &sandbox.json(&format!("eval {out} --backend cpu"))[0];
+        assert_eq!(scored["accuracy"], winner["validation_accuracy"], "{out}");
+    }
+}
+
+fn seeds_are_never_scored_on_two_test_sets() {
+    let sandbox = Sandbox::with_data();
+    sandbox.succeeds(&format!("sweep {TINY} --backend cpu --seeds 2 --out sweep"));
+    sandbox.write_idx("data/t10k", &patterns(60, [6, 6], 4));
+    sandbox.fails("sweep --resume sweep --seeds 3", 1, &["earlier seeds were scored"]);
 }
 
 fn a_noisy_setting_is_not_level() {
