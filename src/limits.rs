@@ -14,7 +14,7 @@ pub const LINE_BYTES: usize = 2 << 20;
 /// Pixels in a picture file.
 pub const PICTURE_PIXELS: u64 = 120_000_000;
 /// Separate strokes and specks in one picture.
-pub const STROKES: usize = 6000;
+pub const STROKES: usize = 4000;
 /// Bytes of a picture that is sent to the studio.
 pub const UPLOAD_BYTES: usize = 64 << 20;
 pub const PARAMETERS: usize = 250_000_000;

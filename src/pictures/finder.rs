@@ -169,7 +169,10 @@ impl Layer {
             let mut sums = *outputs;
             for &(input, value) in inputs {
                 let weights = &weights[first.wrapping_add(input) * blocks + block];
-                sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += value * weight);
+                // Without LTO a `zip` is not inlined, and would double the time of this loop.
+                for lane in 0..LANES {
+                    sums[lane] += value * weights[lane];
+                }
             }
             *outputs = sums;
         }
@@ -196,7 +199,14 @@ impl Layer {
 
 /// The values with their numbers. If they are `rectified`, only those that a ReLU lets through.
 fn positive(values: &[f32], rectified: bool) -> Vec<(usize, f32)> {
-    values.iter().copied().enumerate().filter(|&(_, value)| value > 0.0 || !rectified).collect()
+    // Every value is written and only some are kept, since a branch here could not be predicted.
+    let (mut kept, mut count) = (vec![(0, 0.0); values.len()], 0);
+    for (number, &value) in values.iter().enumerate() {
+        kept[count] = (number, value);
+        count += usize::from(value > 0.0 || !rectified);
+    }
+    kept.truncate(count);
+    kept
 }
 
 fn pooled(values: &[f32], [height, width]: [usize; 2]) -> Vec<f32> {

@@ -20,6 +20,8 @@ const LIT: f32 = 0.35;
 const WIDEST_STROKE: f32 = 0.25;
 /// Strokes are thickened at this size, which is quick and still fine enough.
 const WORKING_SIDE: f32 = 120.0;
+/// A tiny digit gains nothing from more, and a page of thousands of them would take seconds longer.
+const MOST_MAGNIFICATION: f32 = 4.0;
 
 /// The digit's longer side takes `fill` of the frame, and its centre of mass is the frame's.
 pub fn sample(digit: &Image, [height, width]: [usize; 2], fill: f32) -> Vec<u8> {
@@ -69,7 +71,7 @@ fn at_working_size(digit: &Image) -> Image {
         let most = &mut pooled[(x / factor, y / factor)][0];
         *most = most.max(ink[0]);
     }
-    let scale = (WORKING_SIDE / pooled.width().max(pooled.height()) as f32).max(1.0);
+    let scale = (WORKING_SIDE / pooled.width().max(pooled.height()) as f32).clamp(1.0, MOST_MAGNIFICATION);
     let [width, height] = [pooled.width(), pooled.height()].map(|side| (side as f32 * scale).round() as u32);
     imageops::resize(&pooled, width, height, FilterType::CatmullRom)
 }

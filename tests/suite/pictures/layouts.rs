@@ -70,7 +70,7 @@ fn too_many_strokes_are_refused() {
     sandbox.fails(
         "predict model.safetensors dots.png",
         1,
-        &["dots.png has 7,0", "strokes, and the limit is 6,000"],
+        &["dots.png has 7,0", "strokes, and the limit is 4,000"],
     );
 }
 
