@@ -11,12 +11,13 @@ crate::tests! {
 }
 
 /// A module may use those of the rows below its own. Those of the last row may use only each other.
-const LEVELS: [&[&str]; 13] = [
+const LEVELS: [&[&str]; 14] = [
     &["cli", "api"],
     &["studio"],
     &["runs"],
     &["sweep", "bench"],
-    &["train", "eval", "report"],
+    &["train", "eval"],
+    &["report"],
     &["interchange", "document"],
     &["checkpoint"],
     &["scoring"],
@@ -92,5 +93,6 @@ fn help_shows_the_defaults() {
     }
     // A state dict's activation is found by trial, so it has no default.
     assert!(!Sandbox::new().succeeds("eval -h").stdout.contains("default: relu"));
-    assert_eq!(Sandbox::new().succeeds("studio -h").stdout.matches("default: auto").count(), 1);
+    let studio = Sandbox::new().succeeds("studio -h").stdout.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(studio.contains("another backend [default: auto] [possible"), "{studio}");
 }
