@@ -252,7 +252,7 @@ pub fn run(
     );
     let mut blocks = vec![
         Block::Table(table),
-        Block::Text("Each rung adds one idea to the one before. Training's kernel has them all, and takes any shape. Mixed precision has 16-bit operands and f32 sums; rung 8 and training's kernel also write 16-bit results, as cuBLAS does. Unsupported means that this device lacks the instructions. Times are medians of five rounds on random data. The error is against f64. Burn's matmul runs without autotuning.".into()),
+        Block::Text("Each rung adds one idea to the one before. Training's kernel has them all, and takes any shape. Mixed precision has 16-bit operands and f32 sums; rungs 8 to 10 and training's kernel also write 16-bit results, as cuBLAS does. Unsupported means that this device lacks the instructions. Times are medians of five rounds on random data. The error is against f64. Burn's matmul runs without autotuning.".into()),
         Block::Charts("matmul", charts),
     ];
     // An example is built with the features of the moment, and its reader compares it with the rungs.
