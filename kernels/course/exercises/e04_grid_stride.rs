@@ -9,8 +9,8 @@
 //!                first round       second round
 //! ```
 //!
-//! The grid has `CUBE_COUNT_X` cubes (`gridDim.x`). A kernel can use `while`, or
-//! `for i in range_stepped(start, end, step)`, but not `step_by`.
+//! The grid has `CUBE_COUNT_X` cubes (`gridDim.x`). Use a `while` loop. CubeCL has no `step_by`, and its
+//! `for i in range_stepped(start, end, step)` needs a step that is a constant.
 
 use cubecl::prelude::*;
 

@@ -5,8 +5,10 @@ use cubecl::prelude::*;
 #[cube(launch)]
 fn kernel(x: &[f32], out: &mut [f32], n: usize) {
     let stride = (CUBE_COUNT_X * CUBE_DIM_X) as usize;
-    for i in range_stepped(ABSOLUTE_POS_X as usize, n, stride) {
+    let mut i = ABSOLUTE_POS_X as usize;
+    while i < n {
         out[i] = x[i] * x[i];
+        i += stride;
     }
 }
 

@@ -89,6 +89,8 @@ pub enum Fault {
         agent: Agent,
     },
     EndlessLoop,
+    /// CubeCL's optimiser may drop the step of such a loop, and the kernel then fails to compile.
+    VariableStep,
     Unsupported(String),
     /// CubeCL panicked while it turned the function into instructions.
     Rejected,
@@ -142,6 +144,7 @@ impl Fault {
             ),
             Self::DivisionByZero { agent } => format!("Division by zero: {agent} divides an integer by 0."),
             Self::EndlessLoop => "Endless loop: a loop has run 100,000 times, and has not ended.".into(),
+            Self::VariableStep => "Variable step: this version of CubeCL miscompiles a `range_stepped` whose step is not a constant. Use a `while` loop.".into(),
             Self::Rejected => "Rejected by CubeCL: its message is above. If that speaks of a const variable, start your `let mut` from a literal or from `CUBE_DIM_X`, and not from a `const`.".into(),
             Self::Unsupported(ref what) => {
                 format!("The simulator does not know `{what}`. No exercise needs it.")

@@ -4,6 +4,7 @@
 
 mod mistakes;
 
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use libtest_mimic::{Arguments, Trial};
@@ -47,6 +48,34 @@ fn every_solution_passes_on_the_device() {
     assert!(rows.iter().all(|row| row["passed"] == true), "{rows:#?}");
     assert!(rows[17]["test_accuracy"].as_f64().unwrap() >= 0.95);
     assert!(std::fs::read_to_string(PLOT).unwrap().contains("cross-entropy"));
+}
+
+/// Where `scripts/fetch_cuda.sh` put CUDA 13.
+fn toolkit() -> Option<PathBuf> {
+    Some(Path::new(&std::env::var_os("MNIST_GPU_TEST_TOOLKITS")?).join("13")).filter(|path| path.exists())
+}
+
+/// The stand-in for NVIDIA's driver saves each kernel that it is given, and runs none.
+fn every_solution_compiles_for_cuda() {
+    let (folder, toolkit) = (Path::new(env!("CARGO_TARGET_TMPDIR")).join("course-cuda"), toolkit().unwrap());
+    let _ = std::fs::remove_dir_all(&folder);
+    std::fs::create_dir_all(folder.join("kernels")).unwrap();
+    let mut rustc = Command::new("rustc");
+    rustc.args(["--edition=2024", "--crate-type=cdylib", "-Clink-arg=-Wl,-z,nodelete", "-o"]);
+    rustc
+        .arg(folder.join("libcuda.so"))
+        .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/stand_ins/cuda.rs"));
+    assert!(rustc.status().unwrap().success());
+    let output = Command::new(env!("CARGO_BIN_EXE_mnist-gpu-course"))
+        .args(["--solutions", "--json", "--backend", "cuda"])
+        .env("LD_LIBRARY_PATH", std::env::join_paths([&folder, &toolkit.join("lib64")]).unwrap())
+        .env("CUDA_PATH", toolkit)
+        .env("STAND_IN_CARD", "90,132,227,8000")
+        .env("STAND_IN_KERNELS", folder.join("kernels"))
+        .output()
+        .unwrap();
+    let compiled = folder.join("kernels").read_dir().unwrap().count();
+    assert_eq!(compiled, 17, "{}", String::from_utf8_lossy(&output.stdout));
 }
 
 fn every_blank_fails() {
@@ -132,24 +161,26 @@ static DEVICE: std::sync::LazyLock<Option<Device>> = std::sync::LazyLock::new(||
 });
 
 fn main() -> std::process::ExitCode {
-    let tests: [(&str, bool, fn()); 7] = [
-        ("every_solution_passes_in_the_simulator", false, every_solution_passes_in_the_simulator),
-        ("every_solution_passes_on_the_device", true, every_solution_passes_on_the_device),
-        ("every_blank_fails", false, every_blank_fails),
-        ("a_trainer_that_does_not_learn_is_told_so", true, a_trainer_that_does_not_learn_is_told_so),
-        ("the_counts_are_those_worked_out_by_hand", false, the_counts_are_those_worked_out_by_hand),
-        ("mistakes_get_their_names", false, mistakes::get_their_names),
-        ("a_softmax_must_find_the_largest_logit", false, mistakes::a_softmax_must_find_the_largest_logit),
+    let device = DEVICE.is_none().then_some("a device with float atomics");
+    let nvrtc = toolkit().is_none().then_some("CUDA 13 in MNIST_GPU_TEST_TOOLKITS");
+    // Each test with what it lacks.
+    let tests: [(&str, Option<&str>, fn()); 8] = [
+        ("every_solution_passes_in_the_simulator", None, every_solution_passes_in_the_simulator),
+        ("every_solution_passes_on_the_device", device, every_solution_passes_on_the_device),
+        ("every_solution_compiles_for_cuda", nvrtc, every_solution_compiles_for_cuda),
+        ("every_blank_fails", None, every_blank_fails),
+        ("a_trainer_that_does_not_learn_is_told_so", device, a_trainer_that_does_not_learn_is_told_so),
+        ("the_counts_are_those_worked_out_by_hand", None, the_counts_are_those_worked_out_by_hand),
+        ("mistakes_get_their_names", None, mistakes::get_their_names),
+        ("a_softmax_must_find_the_largest_logit", None, mistakes::a_softmax_must_find_the_largest_logit),
     ];
-    let trial = |(name, needs_device, run): (&str, bool, fn())| {
-        let cannot_run = needs_device && DEVICE.is_none();
-        let name =
-            if cannot_run { format!("{name} (needs a device with float atomics)") } else { name.into() };
+    let trial = |(name, lacks, run): (&str, Option<&str>, fn())| {
+        let name = lacks.map_or(name.into(), |lacks| format!("{name} (needs {lacks})"));
         let test = Trial::test(name, move || {
             run();
             Ok(())
         });
-        test.with_ignored_flag(cannot_run)
+        test.with_ignored_flag(lacks.is_some())
     };
     libtest_mimic::run(&Arguments::from_args(), tests.map(trial).into()).exit_code()
 }

@@ -20,6 +20,7 @@ const SUBTRACTS: u32 = 11;
 const ADDS_TO_THE_OUTPUT: u32 = 12;
 const OVERWRITES_TOO_EARLY: u32 = 13;
 const CHANGES_A_CONST: u32 = 14;
+const STEPS_BY_A_VARIABLE: u32 = 15;
 
 const UNITS: usize = 64;
 
@@ -40,6 +41,10 @@ fn tree(x: &[f32], sums: &mut [f32], n: usize, #[comptime] mistake: u32) {
         let mut active = UNITS / 2;
         while active > unit {
             active /= 2;
+        }
+    } else if comptime![mistake == STEPS_BY_A_VARIABLE] {
+        for at in range_stepped(unit, UNITS, CUBE_DIM_X as usize) {
+            shared[at] *= 2.0;
         }
     } else if comptime![mistake == OVERWRITES_TOO_EARLY] {
         let theirs = shared[UNITS - 1 - unit];
@@ -121,6 +126,7 @@ pub fn get_their_names() {
         SUBTRACTS: "Wrong value",
         ADDS_TO_THE_OUTPUT: "Not a number: sums[0]",
         OVERWRITES_TOO_EARLY: "Missing barrier: unit 0 of cube 0 overwrites element 0",
+        STEPS_BY_A_VARIABLE: "Variable step",
         CHANGES_A_CONST: "Rejected by CubeCL",
     }
 }

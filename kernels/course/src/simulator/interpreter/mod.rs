@@ -168,6 +168,11 @@ impl Cube<'_> {
                 [self.block(&branch.scope_if, taken)?, self.block(&branch.scope_else, others)?].concat()
             }
             Branch::Loop(body) => self.repeat(active, |cube, active| cube.block(&body.scope, active))?,
+            Branch::RangeLoop(range)
+                if range.step.is_some_and(|step| matches!(step.kind, ValueKind::Value { .. })) =>
+            {
+                return Err(Fault::VariableStep);
+            }
             Branch::RangeLoop(range) => {
                 self.store(range.i, &self.get(range.start), &active);
                 self.repeat(active, |cube, active| cube.iteration(range, active))?
