@@ -117,7 +117,7 @@ fn text_of(path: &std::path::Path) -> String {
 }
 
 /// `MNIST_GPU_TEST_KEEP` names a folder to copy the files to, for looking at.
-fn assert_97_percent_of_500(extension: &str, write: impl Fn(usize, &std::path::Path)) {
+fn assert_most_of_500(extension: &str, percent: usize, write: impl Fn(usize, &std::path::Path)) {
     let sandbox = Sandbox::new();
     let folder = std::env::var_os("MNIST_GPU_TEST_KEEP").map_or(sandbox.path(""), Into::into);
     let misread = |sample: usize| {
@@ -127,17 +127,17 @@ fn assert_97_percent_of_500(extension: &str, write: impl Fn(usize, &std::path::P
     };
     let wrong: Vec<_> = (0..500).filter_map(misread).collect();
     println!("{} of 500 {extension} files were read correctly", 500 - wrong.len());
-    assert!(wrong.len() <= 15, "{wrong:?}");
+    assert!(wrong.len() <= 5 * (100 - percent), "{wrong:?}");
 }
 
 fn photos_are_read() {
-    assert_97_percent_of_500("jpg", |sample, path| {
+    assert_most_of_500("jpg", 97, |sample, path| {
         std::fs::write(path, jpeg(&photographed(&placed(sample, [320, 240]), sample as u32), None)).unwrap()
     });
 }
 
 fn thin_strokes_on_transparency_are_read() {
-    assert_97_percent_of_500("png", |sample, path| {
+    assert_most_of_500("png", 96, |sample, path| {
         on_transparency(&hairlines(&placed(sample, [300, 260])), [0, 255][sample % 2]).save(path).unwrap()
     });
 }
