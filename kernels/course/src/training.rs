@@ -176,7 +176,7 @@ fn plot(losses: &[f32], file: &Path) -> Result<(), Box<dyn Error>> {
         .build_cartesian_2d(0..losses.len(), 0.0..losses.iter().copied().fold(2.5, f32::max))?;
     chart
         .configure_mesh()
-        .max_light_lines(0)
+        .light_line_style(TRANSPARENT)
         .label_style(("sans-serif", 16))
         .x_desc("step")
         .y_desc("cross-entropy")
