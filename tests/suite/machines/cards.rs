@@ -272,7 +272,7 @@ fn inline_ptx_reaches_the_cuda_source() {
     assert!(source.contains("wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16"));
 }
 
-/// CubeCL numbers variables as it meets them, and lists some in no fixed order.
+/// CubeCL numbers variables as it meets them, and lists some, and lays out shared memory, in no fixed order.
 fn source_without_a_driver_is_the_drivers() {
     let lines = |source: String| {
         let unnumbered = |word: &str| match word.starts_with("val_") || word.starts_with("i_") {
@@ -280,6 +280,7 @@ fn source_without_a_driver_is_the_drivers() {
             false => word.to_owned(),
         };
         let words = |line: &str| {
+            let line = line.split_once("dynamic_shared_mem[").map_or(line, |(declaration, _)| declaration);
             line.split_inclusive(|c: char| !c.is_alphanumeric() && c != '_').map(unnumbered).collect()
         };
         let mut lines: Vec<String> = source.lines().map(words).collect();
