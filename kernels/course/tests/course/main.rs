@@ -164,7 +164,7 @@ fn main() -> std::process::ExitCode {
     let device = DEVICE.is_none().then_some("a device with float atomics");
     let nvrtc = toolkit().is_none().then_some("CUDA 13 in MNIST_GPU_TEST_TOOLKITS");
     // Each test with what it lacks.
-    let tests: [(&str, Option<&str>, fn()); 8] = [
+    let tests: [(_, _, fn()); 8] = [
         ("every_solution_passes_in_the_simulator", None, every_solution_passes_in_the_simulator),
         ("every_solution_passes_on_the_device", device, every_solution_passes_on_the_device),
         ("every_solution_compiles_for_cuda", nvrtc, every_solution_compiles_for_cuda),
