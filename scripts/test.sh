@@ -46,8 +46,11 @@ cargo test --release --locked --workspace "$@"
 
 if [ $# = 0 ] && [ "${MNIST_GPU_TEST_BACKEND:-wgpu}" = wgpu ]; then
     echo "The kernels again, as WGSL and without float atomics or planes:"
-    MNIST_GPU_DISABLE=spirv cargo test --release --locked --workspace --test gpu
+    # Each spends its time compiling shaders on one core, so they run side by side.
+    MNIST_GPU_DISABLE=spirv cargo test --release --locked --workspace --test gpu &
+    as_wgsl=$!
     MNIST_GPU_DISABLE=atomics,planes cargo test --release --locked --workspace --test gpu
+    wait "$as_wgsl"
     for example in library custom_model in_memory burn_module; do
         cargo run --release --locked --example "$example"
     done
