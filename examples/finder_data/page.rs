@@ -19,7 +19,7 @@ pub const SHARED: u8 = 255;
 pub struct Page {
     ink: ImageBuffer<Luma<f32>, Vec<f32>>,
     pub owners: GrayImage,
-    /// Of each glyph. It is `None` where the edge of the page leaves that in doubt.
+    /// The class of each glyph. It is `None` where the edge of the page leaves that in doubt.
     pub classes: Vec<Option<u8>>,
     /// The most that a photo of it is blurred, in pixels. A drawing with hard edges has 0.
     blur: f32,

@@ -73,7 +73,7 @@ choice! {
         Linear,
         /// Up over the first tenth, then half a cosine down to zero
         Cosine,
-        /// The same at every step
+        /// One learning rate for every step
         Constant,
     }
 }

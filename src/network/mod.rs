@@ -146,7 +146,7 @@ impl Network {
         self.layers[0].activation()
     }
 
-    /// The same layers, with another activation and number of classes.
+    /// A copy of this network with another activation and number of classes.
     pub fn with(&self, activation: Activation, classes: usize) -> Self {
         let layer = |layer: &Layer| match *layer {
             Layer::Conv { size, inputs, outputs, kernel, .. } => {

@@ -93,7 +93,7 @@ impl BurnModel {
         self
     }
 
-    /// The same network with other parameters.
+    /// A copy of this module with other parameters.
     pub(crate) fn with(&self, pairs: impl IntoIterator<Item = Pair>) -> Self {
         Self::new(&self.network, self.normalisation, pairs)
     }

@@ -85,7 +85,7 @@ pub fn assert_agrees_on(device: &Device, config: &Config, set: &Dataset) -> Agre
     agreement
 }
 
-/// The same, and the weights after 20 steps.
+/// Compares the logits, every gradient, the first losses, and the weights after 20 steps.
 #[track_caller]
 pub fn assert_matches_the_cpu(config: &Config, set: &Dataset) {
     assert_matches_the_cpu_on(&gpu().unwrap(), config, set);

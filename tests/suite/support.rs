@@ -287,7 +287,7 @@ impl Sandbox {
         command
     }
 
-    /// The same, after a line of shell such as a `ulimit`.
+    /// The program's command, run after a line of shell such as a `ulimit`.
     pub fn command_after(&self, shell: &str, line: &str) -> Command {
         let mut command = Command::new("sh");
         command

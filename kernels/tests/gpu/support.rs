@@ -22,7 +22,7 @@ pub fn assert_close<G: Copy + Into<f64>, R: Copy + Into<f64>>(
     assert!(error <= tolerance, "{what}: the error is {error:.2e}, over {tolerance:.0e}");
 }
 
-/// Those of `tilings` that the device can run.
+/// The tilings that the device can run.
 pub fn usable<R: Runtime>(gpu: &Gpu<R>, element: Element, mut tilings: Vec<Tiling>) -> Vec<Tiling> {
     tilings.retain(|tiling| tiling.check(&gpu.capabilities, element).is_ok());
     assert!(tilings.len() > 1);

@@ -74,7 +74,8 @@ impl Counts {
         }
     }
 
-    /// The same for shared memory, which serves 32 words in a pass. So vectors are served part of a plane at a time.
+    /// Counts one instruction's accesses to shared memory. That serves 32 words in a pass, so vectors are served
+    /// part of a plane at a time.
     pub(super) fn record_shared(&mut self, accesses: &[(usize, u32)], width: usize) {
         self.record(Measure::SharedAccesses, accesses.len());
         for together in accesses.chunk_by(|a, b| a.0 * width / PLANE == b.0 * width / PLANE) {
