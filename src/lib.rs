@@ -61,6 +61,16 @@ pub mod internal {
             Alphabet, Ink, MNIST_FILL, Patch, Preparation, Strokes, file, finder, scene,
         };
     }
+    pub mod units {
+        pub use crate::bench::matmul::{Problem, kernels::band_rows};
+        pub use crate::cli::progress::time_left;
+        pub use crate::device::install_advice;
+        pub use crate::document::chart::{Chart, Lines, Series, svg};
+        pub use crate::engine::{Tally, f16_gradient_scale};
+        pub use crate::report::training::overfitting;
+        pub use crate::sweep::groups::group_size;
+        pub use crate::text::quoted_for;
+    }
     pub use crate::scoring::explain::Explainer;
     pub use crate::{
         checkpoint::History,

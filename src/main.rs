@@ -6,7 +6,7 @@ fn main() -> std::process::ExitCode {
         // SAFETY: no other thread exists yet.
         unsafe { set_var("NODEVICE_SELECT", "1") };
     }
-    // CUDA's driver sets up eight work queues and tears them down again, and we use one.
+    // CUDA's driver sets up eight work queues and tears them down again, and we use one at a time.
     if var_os("CUDA_DEVICE_MAX_CONNECTIONS").is_none() {
         // SAFETY: as above.
         unsafe { set_var("CUDA_DEVICE_MAX_CONNECTIONS", "1") };

@@ -102,7 +102,7 @@ pub fn quoted(word: &str) -> Cow<'_, str> {
 }
 
 /// Double quotes are the only kind that both `cmd.exe` and PowerShell understand.
-fn quoted_for(word: &str, is_windows: bool) -> Cow<'_, str> {
+pub fn quoted_for(word: &str, is_windows: bool) -> Cow<'_, str> {
     let harmless = if is_windows { r",.:_-/\" } else { "," };
     if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || harmless.contains(c)) {
         word.into()
@@ -111,17 +111,5 @@ fn quoted_for(word: &str, is_windows: bool) -> Cow<'_, str> {
         format!("\"{}\"", word.trim_end_matches('\\').replace('"', "\"\"")).into()
     } else {
         shlex::try_quote(word).unwrap_or_default()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::quoted_for;
-
-    #[test]
-    fn commands_are_quoted_for_the_systems_shell() {
-        assert_eq!(quoted_for(r"reports\runs\first", true), r"reports\runs\first");
-        assert_eq!(quoted_for(r"C:\My runs\first\", true), r#""C:\My runs\first""#);
-        assert_eq!(quoted_for("my runs/first", false), "'my runs/first'");
     }
 }

@@ -110,8 +110,8 @@ fn dropout_mask_kernel(
 
 /// The factors that `layer::Forward` applies, for engines that multiply by a mask instead.
 /// `cols` is rounded up to a multiple of 4.
-pub fn dropout_mask<R: Runtime>(
-    gpu: &Gpu<R>,
+pub fn dropout_mask(
+    gpu: &Gpu,
     layer_key: u32,
     rows: std::ops::Range<usize>,
     cols: usize,

@@ -5,6 +5,7 @@
 use cubecl::ir::{ElemType, FloatKind, IntKind, UIntKind};
 use cubecl::prelude::*;
 
+use crate::Recorder;
 use crate::capabilities::adds_atomically;
 use crate::error::{KernelError, Result, expect_at_least};
 use crate::gpu::units;
@@ -22,19 +23,13 @@ fn atomic_count_kernel(counter: &mut [Atomic<u32>]) {
 }
 
 /// Has each unit of `cubes` cubes add 1 to `counter`.
-pub fn count<R: Runtime>(
-    gpu: &Gpu<R>,
-    counter: &Buffer,
-    cubes: u16,
-    cube_units: usize,
-    atomically: bool,
-) -> Result<()> {
+pub fn count(gpu: &Gpu, counter: &Buffer, cubes: u16, cube_units: usize, atomically: bool) -> Result<()> {
     counter.expect("counter", Element::U32, 1)?;
     expect_at_least("units that a cube may have", cube_units, gpu.capabilities.max_units)?;
     let launch = if atomically {
-        atomic_count_kernel::launch_unchecked::<R>
+        atomic_count_kernel::launch_unchecked::<Recorder>
     } else {
-        racy_count_kernel::launch_unchecked::<R>
+        racy_count_kernel::launch_unchecked::<Recorder>
     };
     // SAFETY: only the first word is touched. The race, where it is asked for, spoils nothing else.
     unsafe { launch(&gpu.client, gpu.grid(cubes.into()), units(cube_units), counter.arg()) };
@@ -76,18 +71,13 @@ fn shared_histogram_kernel(words: &[u32], bins: &mut [Atomic<u32>], count: usize
 }
 
 /// Adds the number of each byte value in `words` to the 256 `bins`. The caller zeroes them.
-pub fn histogram<R: Runtime>(
-    gpu: &Gpu<R>,
-    words: &Buffer,
-    bins: &Buffer,
-    in_shared_memory: bool,
-) -> Result<()> {
+pub fn histogram(gpu: &Gpu, words: &Buffer, bins: &Buffer, in_shared_memory: bool) -> Result<()> {
     words.expect("packed bytes", Element::U32, 1)?;
     bins.expect("bins", Element::U32, BINS)?;
     let launch = if in_shared_memory {
-        shared_histogram_kernel::launch_unchecked::<R>
+        shared_histogram_kernel::launch_unchecked::<Recorder>
     } else {
-        global_histogram_kernel::launch_unchecked::<R>
+        global_histogram_kernel::launch_unchecked::<Recorder>
     };
     // SAFETY: the loop stops at the last word, and a byte cannot exceed the bins.
     unsafe {
@@ -126,7 +116,7 @@ impl Addend {
         Self { name: "bf16x2", scalar: ElemType::Float(FloatKind::BF16), lanes: 2 },
     ];
 
-    pub fn is_supported<R: Runtime>(&self, gpu: &Gpu<R>) -> bool {
+    pub fn is_supported(&self, gpu: &Gpu) -> bool {
         let allowed = gpu.capabilities.float_atomics || !matches!(self.scalar, ElemType::Float(_));
         allowed && adds_atomically(&gpu.client, self.scalar.into(), self.lanes)
     }
@@ -144,7 +134,7 @@ fn tickets_kernel<T: Numeric, N: Size>(
 
 /// Has 256 units each add 1 to one zeroed counter, and returns the old values that they saw, with
 /// `lanes` numbers a unit. If the add is atomic, each of 0 to 255 is seen once; even bf16 holds them.
-pub fn take_tickets<R: Runtime>(gpu: &Gpu<R>, addend: Addend) -> Result<Buffer> {
+pub fn take_tickets(gpu: &Gpu, addend: Addend) -> Result<Buffer> {
     const CUBES: usize = 4;
     const UNITS: usize = 64;
     if !addend.is_supported(gpu) {

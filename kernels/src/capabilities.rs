@@ -7,10 +7,12 @@ use cubecl::prelude::*;
 use crate::buffer::Element;
 use crate::dependent_launch;
 
-/// The side of the square fragments that tensor cores multiply.
+/// The side of the square fragments that the tensor cores of NVIDIA and AMD multiply.
 pub(crate) const FRAGMENT: usize = 16;
+/// Apple's are this small.
+const SMALL_FRAGMENT: usize = 8;
 
-/// Multiprocessors assumed where the API does not tell (wgpu). Guessing high costs a small GPU
+/// Multiprocessors assumed where the driver does not tell. Guessing high costs a small GPU
 /// a little in tile size; guessing low would leave most of a large one idle.
 const ASSUMED_PROCESSORS: usize = 128;
 
@@ -19,6 +21,25 @@ const ASSUMED_PROCESSORS: usize = 128;
 pub struct TensorCores {
     pub bf16: bool,
     pub f16: bool,
+    /// The side of their square fragments.
+    pub fragment: usize,
+}
+
+/// The units in a plane. On AMD's and Intel's GPUs the driver chooses for each kernel, within a range.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PlaneSize {
+    pub smallest: usize,
+    pub largest: usize,
+}
+
+impl PlaneSize {
+    pub const fn fixed(units: usize) -> Self {
+        Self { smallest: units, largest: units }
+    }
+
+    pub fn is_fixed(self) -> bool {
+        self.smallest == self.largest
+    }
 }
 
 impl TensorCores {
@@ -30,8 +51,8 @@ impl TensorCores {
 /// What the kernels may use. Turning a field off selects the portable path.
 #[derive(Clone, Debug)]
 pub struct Capabilities {
-    /// Units in a plane, if that is fixed and plane operations exist.
-    pub plane: Option<usize>,
+    /// `None` if there are no plane operations.
+    pub plane: Option<PlaneSize>,
     pub tensor_cores: TensorCores,
     /// Whether the tensor cores take `ldmatrix` and the 16×8×16 `mma`.
     pub mma: bool,
@@ -43,6 +64,7 @@ pub struct Capabilities {
     pub cp_async: bool,
     /// Whether the tensor memory accelerator copies whole tiles.
     pub tma: bool,
+    /// Whether recorded launches are replayed.
     pub graphs: bool,
     /// Whether a graph's kernel can start before the one it follows has ended.
     pub dependent_launches: bool,
@@ -63,43 +85,46 @@ impl Capabilities {
     pub(crate) fn of<R: Runtime>(client: &ComputeClient<R>) -> Self {
         let properties = client.properties();
         let (hardware, features) = (&properties.hardware, &properties.features);
-        let fixed_planes =
-            features.plane.contains(Plane::Ops) && hardware.plane_size_min == hardware.plane_size_max;
-        let multiplies = |operand: Element| {
-            let (operand, side) = (operand.storage(), FRAGMENT as u32);
-            let config = MmaConfig {
-                a_type: operand,
-                b_type: operand,
-                cd_type: Element::F32.storage(),
-                m: side,
-                n: side,
-                k: side,
+        let language = R::name(client).to_lowercase();
+        let plane = features.plane.contains(Plane::Ops).then_some(PlaneSize {
+            smallest: hardware.plane_size_min as usize,
+            largest: hardware.plane_size_max as usize,
+        });
+        // WGSL has no words for tensor cores.
+        let usable = plane.is_some()
+            && !language.contains("wgsl")
+            && !emulates_tensor_cores(&properties.identity.name);
+        let mut tensor_cores = [FRAGMENT, SMALL_FRAGMENT].into_iter().map(|fragment| {
+            let multiplies = |operand: Element| {
+                let (operand, side, cd_type) = (operand.storage(), fragment as u32, Element::F32.storage());
+                let config =
+                    MmaConfig { a_type: operand, b_type: operand, cd_type, m: side, n: side, k: side };
+                usable && features.matmul.cmma.contains(&config)
             };
-            fixed_planes
-                && features.matmul.cmma.contains(&config)
-                && !emulates_tensor_cores(&properties.identity.name)
-        };
+            TensorCores { bf16: multiplies(Element::Bf16), f16: multiplies(Element::F16), fragment }
+        });
         let listed = Self {
-            plane: fixed_planes.then_some(hardware.plane_size_max as usize),
+            plane,
             mma: !features.matmul.ldmatrix.is_empty()
                 && features
                     .matmul
                     .mma
                     .iter()
                     .any(|mma| (mma.m, mma.n, mma.k, mma.a_type) == (16, 8, 16, Element::Bf16.storage())),
-            tensor_cores: TensorCores { bf16: multiplies(Element::Bf16), f16: multiplies(Element::F16) },
+            tensor_cores: tensor_cores.find(|cores| cores.bf16 || cores.f16).unwrap_or_default(),
             float_atomics: adds_atomically(client, Element::F32.storage(), 1),
             vector_atomics: false,
             cp_async: false,
             tma: features.tma.contains(Tma::Base),
             wgmma: false,
-            graphs: false,
+            graphs: true,
             dependent_launches: false,
             clock_drops_when_idle: false,
             shared_bytes: hardware.max_shared_memory_size,
             max_units: hardware.max_units_per_cube as usize,
             max_buffers: hardware.max_bindings as usize,
-            max_vector: hardware.max_vector_size,
+            // Metal loads a fragment only from memory of its own type, and CubeCL's MSL has vectors of any length.
+            max_vector: if language.contains("msl") { usize::MAX } else { hardware.max_vector_size },
             // Kernels index with 32 bits.
             max_buffer_bytes: properties.memory.max_page_size.min(u64::from(u32::MAX)),
             transfer_bytes: 1 << 28,
@@ -118,8 +143,6 @@ impl Capabilities {
         self.cp_async = architecture >= 80;
         self.vector_atomics = architecture >= 90;
         self.wgmma = architecture == 90;
-        // Before Volta each launch allocates a buffer for its scalars, which a graph cannot record.
-        self.graphs = architecture >= 70;
         self.dependent_launches = architecture >= dependent_launch::FIRST_ARCHITECTURE;
         // CubeCL stages a transfer in pinned pages of up to 32 times its size, which are slow to get.
         self.transfer_bytes = 512 << 10;
@@ -128,7 +151,7 @@ impl Capabilities {
 
     /// The operand type of mixed precision, if there are tensor cores.
     pub fn mixed_element(&self) -> Option<Element> {
-        let TensorCores { bf16, f16 } = self.tensor_cores;
+        let TensorCores { bf16, f16, .. } = self.tensor_cores;
         bf16.then_some(Element::Bf16).or(f16.then_some(Element::F16))
     }
 }
@@ -179,7 +202,7 @@ impl Capabilities {
             cp_async: false,
             tma: false,
             wgmma: false,
-            graphs: false,
+            graphs: true,
             dependent_launches: false,
             clock_drops_when_idle: false,
             shared_bytes: 16 << 10,
@@ -195,8 +218,12 @@ impl Capabilities {
     /// An NVIDIA card, from what CubeCL lists for it.
     pub(crate) fn card(architecture: u32, processors: usize, shared_kib: usize) -> Self {
         let listed = Self {
-            plane: Some(32),
-            tensor_cores: TensorCores { bf16: architecture >= 70, f16: architecture >= 70 },
+            plane: Some(PlaneSize::fixed(32)),
+            tensor_cores: TensorCores {
+                bf16: architecture >= 70,
+                f16: architecture >= 70,
+                fragment: FRAGMENT,
+            },
             mma: architecture >= 80,
             tma: architecture >= 90,
             shared_bytes: shared_kib << 10,

@@ -15,7 +15,7 @@ fn copy_kernel(source: &[Quad<u32>], target: &mut [Quad<u32>], first: usize, qua
 }
 
 /// Fills `target` with the elements of `source` from `start` on, 16 bytes a unit.
-pub fn copy<R: Runtime>(gpu: &Gpu<R>, source: &Buffer, start: usize, target: &Buffer) -> Result<()> {
+pub fn copy(gpu: &Gpu, source: &Buffer, start: usize, target: &Buffer) -> Result<()> {
     let per_quad = 16 / target.element().bytes();
     source.expect("source of a copy", target.element(), start + target.len())?;
     expect_multiple("start of a copy", per_quad, start)?;
@@ -71,7 +71,7 @@ fn pack_kernel<E: Float>(
 }
 
 /// Copies `source`, times `scale`, into a new matrix of `element`, padded with zeros.
-pub fn pack<R: Runtime>(gpu: &Gpu<R>, source: &Strided, element: Element, scale: f32) -> Result<Matrix> {
+pub fn pack(gpu: &Gpu, source: &Strided, element: Element, scale: f32) -> Result<Matrix> {
     let ([rows, cols], [down, across]) = (source.shape, source.strides);
     expect_at_least("elements to pack", 1, rows * cols)?;
     source.buffer.expect("matrix to pack", Element::F32, (rows - 1) * down + (cols - 1) * across + 1)?;
@@ -115,12 +115,7 @@ fn scale_kernel(
 }
 
 /// A copy of `source`, times `scale` and times the first number of `factor`.
-pub fn scaled<R: Runtime>(
-    gpu: &Gpu<R>,
-    source: &Buffer,
-    scale: f32,
-    factor: Option<&Buffer>,
-) -> Result<Buffer> {
+pub fn scaled(gpu: &Gpu, source: &Buffer, scale: f32, factor: Option<&Buffer>) -> Result<Buffer> {
     source.expect("values to scale", Element::F32, 1)?;
     factor.iter().try_for_each(|factor| factor.expect("factor", Element::F32, 1))?;
     let (len, factor) = (source.len(), factor.map(Buffer::arg).into());
@@ -150,8 +145,8 @@ fn pack_labels_kernel(source: &[u32], target: &mut [u32], rows: Side, classes: u
 }
 
 /// Copies `count` labels that lie `stride` apart. Padding, and any that is no class, gets [`NO_LABEL`].
-pub fn pack_labels<R: Runtime>(
-    gpu: &Gpu<R>,
+pub fn pack_labels(
+    gpu: &Gpu,
     source: &Buffer,
     count: usize,
     stride: usize,

@@ -5,7 +5,6 @@
 use std::any::Any;
 use std::ptr::null_mut;
 
-use cubecl::cuda::CudaRuntime;
 use cubecl::prelude::*;
 use cudarc::driver::{DriverError, result as driver};
 
@@ -13,21 +12,21 @@ use crate::error::{KernelError, Result};
 use crate::{Buffer, Gpu};
 
 /// The device as a CUDA device, if it is one and the transfer is large enough to be worth a wait.
-pub fn suits<R: Runtime>(gpu: &Gpu<R>, bytes: usize) -> Option<&Gpu<CudaRuntime>> {
+pub fn suits<R: Runtime>(gpu: &Gpu<R>, bytes: usize) -> Option<&Gpu> {
     (gpu as &dyn Any)
-        .downcast_ref()
-        .filter(|_| bytes > gpu.capabilities.transfer_bytes && bytes.is_multiple_of(4))
+        .downcast_ref::<Gpu>()
+        .filter(|gpu| gpu.is_on_cuda() && bytes > gpu.capabilities.transfer_bytes && bytes.is_multiple_of(4))
 }
 
 /// `bytes` are no more than the buffer holds.
-pub fn write(gpu: &Gpu<CudaRuntime>, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
+pub fn write(gpu: &Gpu, buffer: &Buffer, bytes: &[u8]) -> Result<()> {
     // SAFETY: the bytes fit. The copy may still be under way when it returns, and CubeCL's streams do not wait for it.
     at_address(gpu, buffer, |address| unsafe {
         driver::memcpy_htod_sync(address, bytes).and_then(|()| driver::stream::synchronize(null_mut()))
     })
 }
 
-pub fn read(gpu: &Gpu<CudaRuntime>, buffer: &Buffer) -> Result<Vec<u8>> {
+pub fn read(gpu: &Gpu, buffer: &Buffer) -> Result<Vec<u8>> {
     let mut bytes = vec![0; buffer.handle().size_in_used() as usize];
     // SAFETY: the buffer has that many bytes.
     at_address(gpu, buffer, |address| unsafe { driver::memcpy_dtoh_sync(&mut bytes, address) })?;
@@ -36,13 +35,12 @@ pub fn read(gpu: &Gpu<CudaRuntime>, buffer: &Buffer) -> Result<Vec<u8>> {
 
 /// After all that was launched, and on CubeCL's thread, where the card's context is current.
 fn at_address(
-    gpu: &Gpu<CudaRuntime>,
+    gpu: &Gpu,
     buffer: &Buffer,
     copy: impl FnOnce(u64) -> std::result::Result<(), DriverError> + Send,
 ) -> Result<()> {
-    gpu.without_queueing(|| {
-        let memory = gpu.client.get_resource(buffer.handle().clone()).map_err(KernelError::device)?;
+    gpu.on_device_thread(|| {
         gpu.sync()?;
-        copy(memory.resource().ptr).map_err(KernelError::device)
+        gpu.at_address(buffer.handle(), |address| copy(address).map_err(KernelError::device))
     })?
 }

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use crate::{Capabilities, TensorCores};
 
 pub const VARIABLE: &str = "MNIST_GPU_DISABLE";
-pub const FEATURES: [&str; 11] = [
+pub const FEATURES: [&str; 12] = [
     "atomics",
     "planes",
     "tensor-cores",
@@ -17,6 +17,7 @@ pub const FEATURES: [&str; 11] = [
     "graphs",
     "dependent-launches",
     "spirv",
+    "msl",
 ];
 
 static DISABLED: LazyLock<Vec<String>> = LazyLock::new(|| {
@@ -33,12 +34,17 @@ pub fn contains(feature: &str) -> bool {
     DISABLED.iter().any(|name| name == feature)
 }
 
+/// Whether wgpu's kernels are to be WGSL, whatever else the device takes.
+pub fn asks_for_wgsl() -> bool {
+    contains("spirv") || contains("msl")
+}
+
 /// The variable calls TMA `bulk-copies`. It needs the tensor cores' `mma`, and is asynchronous.
 pub fn hides_tma() -> bool {
     ["bulk-copies", "async-copies", "mma"].into_iter().any(contains)
 }
 
-pub(crate) fn hide(capabilities: &mut Capabilities, on_wgpu: bool) {
+pub(crate) fn hide(capabilities: &mut Capabilities) {
     capabilities.float_atomics &= !contains("atomics");
     capabilities.cp_async &= !contains("async-copies");
     capabilities.tma &= !hides_tma();
@@ -50,8 +56,8 @@ pub(crate) fn hide(capabilities: &mut Capabilities, on_wgpu: bool) {
     capabilities.dependent_launches &= capabilities.graphs && !contains("dependent-launches");
     capabilities.tensor_cores.bf16 &= !contains("bf16");
     capabilities.plane = capabilities.plane.filter(|_| !contains("planes"));
-    // Tensor cores work by planes, and WGSL has no words for them.
-    if contains("tensor-cores") || contains("planes") || on_wgpu && contains("spirv") {
+    // Tensor cores work by planes.
+    if contains("tensor-cores") || contains("planes") {
         capabilities.tensor_cores = TensorCores::default();
     }
 }

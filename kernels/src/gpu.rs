@@ -6,11 +6,11 @@ use cubecl::server::Handle;
 
 use crate::buffer::{Buffer, Element, Matrix};
 use crate::error::{KernelError, Result, expect_eq};
-use crate::{Capabilities, Health, direct_copy, disabled};
+use crate::{Capabilities, Health, Recorder, direct_copy, disabled};
 
-/// A device to launch on.
+/// A device to launch on. Training's kernels need the [`Recorder`]; the ladder takes any runtime.
 #[derive(Clone)]
-pub struct Gpu<R: Runtime> {
+pub struct Gpu<R: Runtime = Recorder> {
     pub client: ComputeClient<R>,
     pub capabilities: Capabilities,
     pub health: Health,
@@ -20,7 +20,7 @@ impl<R: Runtime> Gpu<R> {
     /// The client's device, without the features that are [`disabled`].
     pub fn new(client: ComputeClient<R>) -> Self {
         let mut capabilities = Capabilities::of(&client);
-        disabled::hide(&mut capabilities, R::name(&client).contains("wgpu"));
+        disabled::hide(&mut capabilities);
         Self { capabilities, client, health: Health::default() }
     }
 
@@ -53,6 +53,8 @@ impl<R: Runtime> Gpu<R> {
     /// Replaces the contents of a buffer, which keeps its address and so its place in recordings.
     pub fn overwrite(&self, buffer: &Buffer, values: &[f32]) -> Result<()> {
         expect_eq("values written to a buffer", buffer.len(), values.len())?;
+        // A write does not wait for the launches of `Gpu::run`.
+        self.sync()?;
         self.write(buffer, &buffer.element().encode(values))
     }
 
@@ -105,11 +107,7 @@ impl<R: Runtime> Gpu<R> {
     }
 
     /// Runs `work` on the thread that CubeCL keeps for the device, still on the caller's stream.
-    ///
-    /// Launches from any other thread wait in a queue until it holds 32, and the device's thread
-    /// goes to sleep while the caller waits for results. For a few long launches, such as replays,
-    /// both leave the device idle. For many short ones, two threads are quicker than one.
-    pub fn without_queueing<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
+    pub(crate) fn on_device_thread<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
         self.client.exclusive(work).map_err(KernelError::device)
     }
 

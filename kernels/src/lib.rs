@@ -1,6 +1,6 @@
 //! The CubeCL kernels of `mnist-gpu`, each beside a safe launcher.
 //!
-//! Every kernel is generic over the runtime and asks [`Capabilities`] what the device can do.
+//! Every kernel runs on CUDA and on wgpu, and asks [`Capabilities`] what the device can do.
 //! Matrices are padded with zeros to multiples of [`PAD`], which keeps bounds checks out of the
 //! inner loops; the launchers check every size before anything runs.
 //!
@@ -31,18 +31,20 @@ mod ptx;
 pub mod random;
 pub mod reduce;
 pub mod reference;
-mod replay;
+mod runtime;
+mod self_check;
 pub mod softmax;
 pub mod step;
 mod tensor_map;
 mod tolerance;
 
 pub use buffer::{Buffer, Element, Matrix, PAD, padded};
-pub use capabilities::{Capabilities, TensorCores, cuda_architecture, has_copy_engine};
+pub use capabilities::{Capabilities, PlaneSize, TensorCores, cuda_architecture, has_copy_engine};
 pub use error::{KernelError, Result};
 pub use gpu::Gpu;
 pub use health::Health;
-pub use replay::Recording;
+pub use runtime::{Cache, Language, Recorder, Recording, Replay, Source, set_cache};
+pub use self_check::Feature;
 pub use tolerance::relative_error;
 
 /// Four neighbouring numbers of a row: the unit in which results are finished and stored.

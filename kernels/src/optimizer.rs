@@ -5,6 +5,7 @@
 
 use cubecl::prelude::*;
 
+use crate::Recorder;
 use crate::dependent_launch::wait_for_launch_before;
 use crate::error::{Result, expect_eq, expect_multiple};
 use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
@@ -150,7 +151,7 @@ impl Optimizer {
         operands.expect("operand copy of the weights", operands.element(), weights.len())
     }
 
-    pub(crate) fn update<E: Float, R: Runtime>(&self, step: Slot) -> Result<UpdateLaunch<E, R>> {
+    pub(crate) fn update<E: Float>(&self, step: Slot) -> Result<UpdateLaunch<E, Recorder>> {
         self.check()?;
         let (moments, step) = (self.moments.iter().map(Buffer::arg).collect(), step.arg(self.models)?);
         Ok(UpdateLaunch::new(self.weights.arg(), moments, self.operands.arg(), step, self.rule))
@@ -158,7 +159,7 @@ impl Optimizer {
 
     /// Takes a step. `gradients` holds one or more copies of
     /// the parameters' layout; they are summed in order, and zeroed for the next step.
-    pub fn apply<R: Runtime>(&self, gpu: &Gpu<R>, gradients: &Buffer, step: Slot) -> Result<()> {
+    pub fn apply(&self, gpu: &Gpu, gradients: &Buffer, step: Slot) -> Result<()> {
         let len = self.weights.len();
         gradients.expect("gradients", Element::F32, len)?;
         let (grid, cube) = gpu.one_unit_each(len / 4);

@@ -72,11 +72,11 @@ pub fn shared_address<T: CubePrimitive>(memory: &mut Shared<[T]>) -> u32 {
 /// move a load above a branch, so one follows that is never taken.
 #[cube]
 pub fn grid_dependency_wait() {
-    intrinsic!(|scope| {
-        let text = r#"{ unsigned sms; asm volatile("griddepcontrol.wait; mov.u32 %0, %%nsmid;" : "=r"(sms) :: "memory"); if (sms == 0) return; }"#;
-        statement(scope, text, Vec::new())
-    })
+    intrinsic!(|scope| { statement(scope, GRID_DEPENDENCY_WAIT, Vec::new()) })
 }
+
+/// A graph lets a kernel start early only if its source has this statement.
+pub const GRID_DEPENDENCY_WAIT: &str = r#"{ unsigned sms; asm volatile("griddepcontrol.wait; mov.u32 %0, %%nsmid;" : "=r"(sms) :: "memory"); if (sms == 0) return; }"#;
 
 /// Lets the next launch start, once every cube has said so or ended.
 #[cube]

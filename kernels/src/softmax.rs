@@ -4,6 +4,7 @@
 
 use cubecl::prelude::*;
 
+use crate::Recorder;
 use crate::batch::NO_LABEL;
 use crate::dependent_launch::wait_for_launch_before;
 use crate::error::{Result, expect_at_least};
@@ -157,7 +158,7 @@ fn softmax_kernel<E: Float>(
 }
 
 impl Loss<'_> {
-    pub(crate) fn target<R: Runtime>(&self, logits: &Matrix) -> Result<TargetLaunch<R>> {
+    pub(crate) fn target(&self, logits: &Matrix) -> Result<TargetLaunch<Recorder>> {
         let shape @ [models, rows, cols] = self.delta.shape();
         logits.expect("logits", Element::F32, shape)?;
         self.delta.expect("delta", self.delta.element(), shape)?;
@@ -182,7 +183,7 @@ impl Loss<'_> {
     }
 
     /// Scores `logits`, overwriting `outcomes` and all of `delta`.
-    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>, logits: &Matrix, step: Slot) -> Result<()> {
+    pub fn launch(&self, gpu: &Gpu, logits: &Matrix, step: Slot) -> Result<()> {
         let (target, step, team) =
             (self.target(logits)?, step.arg(logits.count())?, Team::new(&gpu.capabilities, self.classes));
         let (grid, element) = (gpu.grid(logits.count() * logits.rows()), self.delta.element().storage());

@@ -5,6 +5,7 @@
 
 use cubecl::prelude::*;
 
+use crate::Recorder;
 use crate::error::Result;
 use crate::{Buffer, Element, Quad};
 
@@ -53,7 +54,7 @@ pub struct Slot<'a> {
 }
 
 impl Slot<'_> {
-    pub(crate) fn arg<R: Runtime>(self, models: usize) -> Result<StepLaunch<R>> {
+    pub(crate) fn arg(self, models: usize) -> Result<StepLaunch<Recorder>> {
         self.buffer.expect("step parameters", Element::U32, (self.index + models) * StepParameters::WORDS)?;
         Ok(StepLaunch::new(self.buffer.arg(), self.index * StepParameters::WORDS / 4))
     }

@@ -5,7 +5,6 @@
 
 use std::any::Any;
 
-use cubecl::cuda::CudaRuntime;
 use cubecl::prelude::*;
 use cubecl::server::Handle;
 use cudarc::driver::sys::{
@@ -37,17 +36,15 @@ pub fn tensor_maps<R: Runtime>(gpu: &Gpu<R>, buffer: &Buffer, matrices: &[(usize
         matrices.iter().map(|&(start, cols)| Rows { first: (buffer.start() + start) % cols, cols }).collect();
     buffer.tensor_maps(all, |whole, all| {
         // A runtime that only generates source has no addresses.
-        let bytes = match (gpu as &dyn Any).downcast_ref::<Gpu<CudaRuntime>>() {
-            Some(cuda) => cuda.without_queueing(|| encode(cuda, whole, all))??,
+        let bytes = match (gpu as &dyn Any).downcast_ref::<Gpu>().filter(|gpu| gpu.is_on_cuda()) {
+            Some(cuda) => cuda.at_address(whole, |address| encode(address, whole, all))?,
             None => vec![0; all.len() * TENSOR_MAP_BYTES],
         };
         gpu.upload_bytes(Element::U32, &bytes)
     })
 }
 
-/// The driver needs the card's context, which is current on CubeCL's thread.
-fn encode(gpu: &Gpu<CudaRuntime>, whole: &Handle, all: &[Rows]) -> Result<Vec<u8>> {
-    let address = gpu.client.get_resource(whole.clone()).map_err(KernelError::device)?.resource().ptr;
+fn encode(address: u64, whole: &Handle, all: &[Rows]) -> Result<Vec<u8>> {
     let (elements, mut bytes) = (whole.size_in_used() / 2, Vec::new());
     for rows in all {
         let (first, cols) = (rows.first as u64, rows.cols as u64);

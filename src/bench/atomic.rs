@@ -1,17 +1,16 @@
 //! `bench atomic`: why atomics are needed, what they cost, and what they do to a training run.
 
-use cubecl::Runtime;
 use mnist_gpu_kernels::atomic::{self, Addend};
 use mnist_gpu_kernels::{Element, Gpu, relative_error};
 use serde::Serialize;
 
 use super::agreement::Reference;
 use super::rows::{Measured, bar_chart, document, findings};
-use super::{Findings, Notify, Spread, needs_gpu, step, time};
+use super::{Findings, Notify, Spread, step, time};
 use crate::Result;
 use crate::config::{Augment, Config};
 use crate::data::Dataset;
-use crate::device::{Device, with_accelerator};
+use crate::device::Device;
 use crate::document::chart::Bar;
 use crate::document::{Block, Table, figure, number};
 use crate::engine::{self, Accumulation, Plan, Sets};
@@ -57,17 +56,13 @@ impl Row {
     }
 
     /// A wrong result is not timed.
-    fn timed<R: Runtime>(
-        self,
-        gpu: &Gpu<R>,
-        launch: impl Fn() -> mnist_gpu_kernels::Result<()>,
-    ) -> Result<Self> {
+    fn timed(self, gpu: &Gpu, launch: impl Fn() -> mnist_gpu_kernels::Result<()>) -> Result<Self> {
         let seconds = (self.agrees != Some(false)).then(|| time(gpu, || Ok(launch()?))).transpose()?;
         Ok(Self { microseconds: seconds.map(|seconds| seconds.median * 1e6), ..self })
     }
 }
 
-fn counter<R: Runtime>(gpu: &Gpu<R>, atomically: bool) -> Result<Row> {
+fn counter(gpu: &Gpu, atomically: bool) -> Result<Row> {
     let units =
         [1000, 500, 250].into_iter().find(|&units| units <= gpu.capabilities.max_units).unwrap_or(100);
     let (cubes, counter) = (INCREMENTS / units, gpu.upload_words(&[0])?);
@@ -86,7 +81,7 @@ fn counter<R: Runtime>(gpu: &Gpu<R>, atomically: bool) -> Result<Row> {
     Row { lost_updates: Some(lost), ..row }.timed(gpu, launch)
 }
 
-fn histogram<R: Runtime>(gpu: &Gpu<R>, pixels: &[u8], shared: bool) -> Result<Row> {
+fn histogram(gpu: &Gpu, pixels: &[u8], shared: bool) -> Result<Row> {
     let mut wanted = vec![0u32; 256];
     pixels.iter().for_each(|&grey| wanted[usize::from(grey)] += 1);
     let (words, bins) = (gpu.upload_bytes(Element::U32, pixels)?, gpu.upload_words(&[0; 256])?);
@@ -103,7 +98,7 @@ fn histogram<R: Runtime>(gpu: &Gpu<R>, pixels: &[u8], shared: bool) -> Result<Ro
     .timed(gpu, launch)
 }
 
-fn tickets<R: Runtime>(gpu: &Gpu<R>, addend: Addend) -> Result<Row> {
+fn tickets(gpu: &Gpu, addend: Addend) -> Result<Row> {
     if !addend.is_supported(gpu) {
         return Ok(Row::new("type", addend.name, "unsupported", None));
     }
@@ -122,7 +117,7 @@ fn tickets<R: Runtime>(gpu: &Gpu<R>, addend: Addend) -> Result<Row> {
     ))
 }
 
-fn kernels<R: Runtime>(gpu: &Gpu<R>, pixels: &[u8], notify: Notify) -> Result<Vec<Row>> {
+fn kernels(gpu: &Gpu, pixels: &[u8], notify: Notify) -> Result<Vec<Row>> {
     notify("counters");
     let mut rows = vec![counter(gpu, false)?, counter(gpu, true)?];
     notify("histograms");
@@ -177,7 +172,7 @@ fn accumulation(device: &Device, train: &Dataset, deterministic: bool, notify: N
 pub fn run(device: &Device, train: &Dataset, notify: Notify) -> Result<Findings> {
     let pixels =
         &train.pixels[..train.pixels.len().min(if device.software { 4 << 20 } else { 64 << 20 }) / 4 * 4];
-    let mut rows = with_accelerator!(device, on => kernels(&on.gpu, pixels, notify), cpu => needs_gpu())?;
+    let mut rows = kernels(device.required_gpu()?, pixels, notify)?;
     notify("gradients added with atomics");
     rows.push(accumulation(device, train, false, notify)?);
     notify("gradients added in order");

@@ -1,16 +1,13 @@
-//! `source`: the CUDA C++, SPIR-V or WGSL that CubeCL generates for a kernel.
+//! `source`: the CUDA C++, SPIR-V, MSL or WGSL that CubeCL generates for a kernel.
 
 use clap::ValueEnum;
-use cubecl::Runtime;
 use mnist_gpu_kernels::ladder::{GRANULE, Rung as Matmul};
 use mnist_gpu_kernels::reduce::{self, Rung};
 use mnist_gpu_kernels::{Element, Gpu, KernelError, PAD};
 
 use super::matmul::kernels::{self, Job};
-use super::needs_gpu;
 use crate::config::{Config, Precision};
 use crate::data::Dataset;
-use crate::device::{Card, Device, Generated, Offline, SourceLog, with_accelerator};
 use crate::engine::{self, Plan, Sets};
 use crate::{Error, Result};
 
@@ -75,7 +72,7 @@ impl Kernel {
 /// Large enough for training's kernel to take its largest tiles.
 const SIDE: usize = 8 * GRANULE;
 
-fn multiply<R: Runtime>(gpu: &Gpu<R>, mut kernel: kernels::Kernel) -> Result<()> {
+fn multiply(gpu: &Gpu, mut kernel: kernels::Kernel) -> Result<()> {
     // Without tensor cores, padding is to be seen in training's kernel.
     if kernel == kernels::Kernel::Rung(Matmul::Padding) && gpu.capabilities.mixed_element().is_none() {
         kernel = kernels::Kernel::Training { mixed: false };
@@ -83,16 +80,15 @@ fn multiply<R: Runtime>(gpu: &Gpu<R>, mut kernel: kernels::Kernel) -> Result<()>
     let side = if matches!(kernel, kernels::Kernel::Training { mixed: true }) { SIDE } else { GRANULE };
     let values = vec![0.0; side * PAD];
     Job::new(gpu, kernel, [side, side, PAD], &values, &values)?.launch(gpu)?;
-    Ok(gpu.sync()?)
+    Ok(())
 }
 
-fn sum<R: Runtime>(gpu: &Gpu<R>, rung: Rung) -> Result<()> {
+fn sum(gpu: &Gpu, rung: Rung) -> Result<()> {
     let zeros = |len| gpu.upload(Element::F32, &vec![0.0; len]);
-    reduce::sum(gpu, rung, &zeros(SIDE)?, &zeros(4)?)?;
-    Ok(gpu.sync()?)
+    Ok(reduce::sum(gpu, rung, &zeros(SIDE)?, &zeros(4)?)?)
 }
 
-fn step<R: Runtime>(gpu: &Gpu<R>, config: &Config) -> Result<()> {
+fn step(gpu: &Gpu, config: &Config) -> Result<()> {
     let samples = 2 * config.batch_size;
     let train = Dataset {
         pixels: vec![0; samples * 28 * 28].into(),
@@ -109,33 +105,17 @@ fn step<R: Runtime>(gpu: &Gpu<R>, config: &Config) -> Result<()> {
 }
 
 impl Kernel {
-    /// The source for an open device, whose `log` was started before it.
-    pub fn on_device(self, device: &Device, config: &Config, log: &SourceLog) -> Result<String> {
-        with_accelerator!(device, on => self.launch(&on.gpu, config), cpu => needs_gpu())?;
-        self.pick(log.generated()?)
-    }
-
-    /// The CUDA C++ for a card that need not be here.
-    pub fn for_card(self, card: Card, config: &Config) -> Result<String> {
-        let gpu = card.open();
-        self.launch(&gpu, config)?;
-        self.pick(Offline::generated(&gpu, card)?)
-    }
-
-    /// CubeCL generates a kernel when it is first launched.
-    fn launch<R: Runtime>(self, gpu: &Gpu<R>, config: &Config) -> Result<()> {
-        match self.used_in() {
+    pub fn source(self, gpu: &Gpu, config: &Config) -> Result<String> {
+        let recording = gpu.record(|| match self.used_in() {
             Use::Product(kernel) => multiply(gpu, kernel),
             Use::Sum(rung) => sum(gpu, rung),
             Use::Step(accumulate) => step(gpu, &Config { accumulate, ..config.clone() }),
-        }
-    }
-
-    fn pick(self, generated: Vec<Generated>) -> Result<String> {
+        })?;
         let (in_training, name) = (matches!(self.used_in(), Use::Step(_)), format!("::{self:?}Kernel"));
-        let found = generated.into_iter().find(|kernel| !in_training || kernel.name.contains(&name));
+        let found =
+            gpu.sources(&recording)?.into_iter().find(|source| !in_training || source.name.contains(&name));
         found
-            .map(|kernel| kernel.source.trim().into())
+            .map(|source| source.text.trim().into())
             .ok_or_else(|| Error::new("this device does not use that kernel"))
     }
 }

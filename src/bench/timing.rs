@@ -2,11 +2,10 @@
 
 use std::time::Instant;
 
-use cubecl::Runtime;
 use mnist_gpu_kernels::{Element, Gpu, copy};
 
 use crate::Result;
-use crate::device::{Device, with_accelerator};
+use crate::device::Device;
 
 /// A timed round should last this long, so that the wait at its end is lost in it.
 const ROUND_SECONDS: f64 = 0.02;
@@ -35,16 +34,17 @@ impl Spread {
 
 /// Keeps a dozing device busy until its clock is up.
 pub fn wake(device: &Device) -> Result<()> {
-    with_accelerator!(device, on => wake_gpu(&on.gpu), cpu => Ok(()))
+    device.gpu().map_or(Ok(()), wake_gpu)
 }
 
-fn wake_gpu<R: Runtime>(gpu: &Gpu<R>) -> Result<()> {
+fn wake_gpu(gpu: &Gpu) -> Result<()> {
     const VALUES: usize = 16 << 20;
     if gpu.capabilities.clock_drops_when_idle {
         let (from, to) = (gpu.empty(Element::F32, VALUES)?, gpu.empty(Element::F32, VALUES)?);
+        let copies = gpu.record(|| (0..100).try_for_each(|_| copy::copy(gpu, &from, 0, &to)))?;
         let start = Instant::now();
         while start.elapsed().as_secs_f64() < WAKING_SECONDS {
-            (0..100).try_for_each(|_| copy::copy(gpu, &from, 0, &to))?;
+            gpu.replay(&copies, copies.launches())?;
             gpu.sync()?;
         }
     }
@@ -52,7 +52,7 @@ fn wake_gpu<R: Runtime>(gpu: &Gpu<R>) -> Result<()> {
 }
 
 /// Seconds for one `launch`, which must have run before.
-pub fn time<R: Runtime>(gpu: &Gpu<R>, mut launch: impl FnMut() -> Result<()>) -> Result<Spread> {
+pub fn time(gpu: &Gpu, mut launch: impl FnMut() -> Result<()>) -> Result<Spread> {
     wake_gpu(gpu)?;
     let mut round = |repeats: usize| -> Result<f64> {
         gpu.sync()?;

@@ -101,20 +101,21 @@ impl Console {
         if !remarks.passed_over.is_empty() {
             self.notice(format!("         {}", remarks.passed_over.join("; ")));
         }
-        if remarks.dropped_damaged_cache {
-            self.notice("         the kernel cache was damaged, and is being rebuilt");
-        }
+        device.notices.iter().for_each(|notice| self.notice(format!("         {notice}")));
     }
 
-    pub fn compiling(kernels: Option<usize>) {
-        let kernels = kernels.map_or("the kernels".into(), |count| counted(count, "kernel"));
+    pub fn compiling(kernels: usize) {
+        if crate::device::is_checking() {
+            return;
+        }
+        let kernels = counted(kernels, "kernel");
         Self::complain(format!("         compiling {kernels} for this device; that happens only once"));
     }
 
     /// Opens a device and names it, leaving out the backends that were passed over.
     pub fn open_device(self, flags: &DeviceFlags) -> Result<Device> {
-        let (device, remarks) = Device::open(flags.backend.unwrap_or_default(), flags.device)?;
-        self.announce(&device, &Remarks { passed_over: Vec::new(), ..remarks });
+        let (device, _) = Device::open(flags.backend.unwrap_or_default(), flags.device)?;
+        self.announce(&device, &Remarks::default());
         Ok(device)
     }
 }

@@ -40,7 +40,11 @@ fn features(device: &Device) -> Vec<String> {
         } else {
             format!("tensor cores ({})", cores.join(", "))
         },
-        capabilities.plane.map_or("no planes of a fixed size".into(), |units| format!("planes of {units}")),
+        match capabilities.plane {
+            Some(plane) if plane.is_fixed() => format!("planes of {}", plane.largest),
+            Some(plane) => format!("planes of {} to {}", plane.smallest, plane.largest),
+            None => "no plane operations".into(),
+        },
         has(capabilities.float_atomics, "float atomics"),
         has(capabilities.cp_async, "async copies"),
         has(capabilities.tma, "bulk copies"),

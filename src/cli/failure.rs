@@ -17,7 +17,8 @@ pub fn end_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
         // The HTTP server panics over some malformed requests, which ends only their connection.
         let is_a_connection = panic.location().is_some_and(|place| place.file().contains("oxhttp"));
-        if !expects_panic() && !is_a_connection {
+        let is_a_failed_check = device::is_checking() && device::reported_fault().is_none();
+        if !expects_panic() && !is_a_connection && !is_a_failed_check {
             report(&explain(panic));
             signal_hook::low_level::exit(1);
         }

@@ -10,7 +10,7 @@ use crate::bench::step::{Repeats, Workload};
 use crate::bench::{self, compare};
 use crate::config::{Backend, Config, ConvLayers, DataFlags, DeviceFlags, Overrides, Preset, Widths};
 use crate::data::Data;
-use crate::device::{Card, Device, SourceLog};
+use crate::device::{Card, Device};
 use crate::document::{Block, Findings};
 use crate::files::{self, Folder};
 use crate::text::{program, quoted};
@@ -254,10 +254,9 @@ pub fn source(args: &SourceArgs, console: Console) -> Result<()> {
     };
     let source = if let Some(card) = card {
         console.notice(format!("target   sm_{} ({}); --arch chooses another", card.architecture, card.name));
-        args.kernel.for_card(card, &config)?
+        args.kernel.source(&card.open(), &config)?
     } else {
-        let log = SourceLog::start()?;
-        args.kernel.on_device(&console.open_device(&args.device)?, &config, &log)?
+        args.kernel.source(console.open_device(&args.device)?.required_gpu()?, &config)?
     };
     console.print_verbatim(source)
 }

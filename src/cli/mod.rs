@@ -10,7 +10,7 @@ mod failure;
 mod interrupt;
 mod measure;
 mod predict;
-mod progress;
+pub mod progress;
 mod report;
 mod runs;
 mod studio;
@@ -24,7 +24,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::bench::matmul::kernels::{Guest, Matmul, guest};
+use crate::bench::matmul::kernels::{Guest, Matmul};
 use crate::{Result, device};
 use console::Console;
 
@@ -100,7 +100,7 @@ pub fn main() -> ExitCode {
 /// Runs `bench matmul` with this process's flags, and with one more kernel.
 pub fn bench_matmul<M: Matmul>() -> ExitCode {
     let command = ["mnist-gpu", "bench", "matmul"].map(OsString::from);
-    run(command.into_iter().chain(std::env::args_os().skip(1)), Some(guest::<M>()))
+    run(command.into_iter().chain(std::env::args_os().skip(1)), Some(M::launch))
 }
 
 fn run(arguments: impl Iterator<Item = OsString>, guest: Option<Guest>) -> ExitCode {
@@ -112,6 +112,6 @@ fn run(arguments: impl Iterator<Item = OsString>, guest: Option<Guest>) -> ExitC
         device::on_compiling(Console::compiling);
     }
     let outcome = dispatch(cli, guest);
-    device::seal_cache();
+    device::save_burn_kernels();
     outcome.map_or_else(|error| failure::end_with(&error), |()| ExitCode::SUCCESS)
 }

@@ -46,7 +46,7 @@ impl Drop for Progress {
     }
 }
 
-fn time_left(seconds: f64) -> String {
+pub fn time_left(seconds: f64) -> String {
     match seconds {
         600.0.. => format!("{} left", HumanDuration(Duration::from_secs(seconds as u64))),
         _ => format!("{} s left", figure(seconds, 2)),
@@ -95,14 +95,5 @@ impl Watcher for Progress {
 
     fn wants_to_stop(&self) -> bool {
         self.interrupt.wants_to_stop()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_long_wait_is_told_in_minutes_or_hours() {
-        let told = [42.0, 1500.0, 10_800.0].map(super::time_left);
-        assert_eq!(told, ["42 s left", "25 minutes left", "3 hours left"]);
     }
 }

@@ -1,138 +1,93 @@
-//! Where compiled kernels are kept between runs: an SQLite file that CubeCL fills.
+//! The kernel cache: a folder with a file for each compiled kernel.
 //!
-//! CubeCL hands whatever it finds there to the driver, and a damaged kernel may crash it or compute
-//! nonsense. So we keep a checksum of each entry in a table of our own, and check them all first.
+//! A file appears in one step, so processes can share the folder. It ends with a checksum, since a damaged
+//! kernel may crash the driver or compute nonsense. The files that were used longest ago are removed first.
 
+use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Once, OnceLock};
+use std::sync::{LazyLock, OnceLock};
+use std::time::SystemTime;
 
-use cubecl::config::cache::CacheConfig;
-use cubecl::config::{CubeClRuntimeConfig, RuntimeConfig};
-use cubecl::environment;
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use cubecl::hash::StableHasher;
+use mnist_gpu_kernels::Cache;
 
-static CONFIGURED: Once = Once::new();
-static DATABASE: OnceLock<PathBuf> = OnceLock::new();
-static ON_COMPILING: OnceLock<fn(Option<usize>)> = OnceLock::new();
+const EXTENSION: &str = "kernel";
+const MOST_BYTES: u64 = 256 << 20;
 
-/// Sets who is told that kernels are about to be compiled for the cache, and how many if that is known.
-pub fn on_compiling(tell: fn(Option<usize>)) {
+static ON_COMPILING: OnceLock<fn(usize)> = OnceLock::new();
+
+/// Sets who is told that so many kernels are about to be compiled for the cache.
+pub fn on_compiling(tell: fn(usize)) {
     ON_COMPILING.get_or_init(|| tell);
 }
 
-pub(super) fn announce_compiling(kernels: Option<usize>) {
-    ON_COMPILING.get().into_iter().for_each(|tell| tell(kernels));
-}
-
-/// A connection of our own, if the cache is on.
-pub(super) fn connection() -> Option<Connection> {
-    connect(DATABASE.get()?).ok()
-}
-
-/// Whether the cache is on, and holds nothing of a backend yet.
-pub(super) fn lacks(backend: &str) -> bool {
-    let any = "SELECT EXISTS (SELECT 1 FROM checksums WHERE namespace LIKE '%' || ?1 || '%')";
-    let holds = |database| connect(database)?.query_row(any, [backend], |row| row.get::<_, bool>(0));
-    DATABASE.get().is_some_and(|database| !holds(database).unwrap_or(false))
-}
-
-/// CubeCL reads its settings once, before its first device. A program that has configured it
-/// itself keeps its own.
-pub fn configure_once(change: impl FnOnce(&mut CubeClRuntimeConfig)) {
-    CONFIGURED.call_once(|| {
-        let mut config = CubeClRuntimeConfig::default();
-        change(&mut config);
-        CubeClRuntimeConfig::try_set(config);
+/// The cache, unless its folder cannot be written.
+pub fn open() -> Option<&'static Folder> {
+    static FOLDER: LazyLock<Option<Folder>> = LazyLock::new(|| {
+        let path = crate::files::cache_folder()?.join("kernels");
+        (fs::create_dir_all(&path).is_ok() && tempfile::tempfile_in(&path).is_ok()).then_some(Folder(path))
     });
+    FOLDER.as_ref().inspect(|folder| mnist_gpu_kernels::set_cache(*folder))
 }
 
-/// Turns the cache on, if its folder can be written, and says whether a damaged one was dropped.
-/// CubeCL's key leaves out the version of the CUDA `compiler`, so the path has it.
-pub fn open(compiler: impl FnOnce() -> Option<String>) -> bool {
-    let mut dropped = false;
-    configure_once(|config| {
-        let Some(folder) = writable_folder(compiler()) else { return };
-        let database = DATABASE.get_or_init(|| folder.join(environment::file_name(environment::DEFAULT)));
-        dropped = database.exists() && is_damaged(database);
-        let remove = |suffix| {
-            std::fs::remove_file(database.with_extension(format!("{}{suffix}", environment::EXTENSION)))
-        };
-        if dropped {
-            let [_log, _index, removed] = ["-wal", "-shm", ""].map(remove);
-            if removed.is_err() && database.exists() {
-                return;
-            }
-        }
-        config.compilation.cache = true;
-        config.environment.path = CacheConfig::Directory(folder);
-    });
-    dropped
+pub struct Folder(PathBuf);
+
+impl Folder {
+    /// Another version may come with another compiler, so it has files of its own.
+    fn file(&self, key: u128) -> PathBuf {
+        self.0.join(format!("{:032x}.{EXTENSION}", StableHasher::hash_one(&(env!("CARGO_PKG_VERSION"), key))))
+    }
+
+    fn write(&self, key: u128, bytes: &[u8]) -> io::Result<()> {
+        let mut partial = tempfile::Builder::new().suffix(&format!(".{EXTENSION}")).tempfile_in(&self.0)?;
+        partial.write_all(bytes)?;
+        partial.write_all(&checksum(bytes))?;
+        partial.persist(self.file(key))?;
+        evict(&self.0)
+    }
 }
 
-/// Records the checksums of new entries. If that fails, a later process does it.
-pub fn seal() {
-    let _ = connection().map(|connection| add_checksums(&connection));
+impl Cache for Folder {
+    fn load(&self, key: u128) -> Option<Vec<u8>> {
+        let (path, now) = (self.file(key), SystemTime::now());
+        let contents = fs::read(&path).ok()?;
+        let (bytes, sum) = contents.split_last_chunk()?;
+        let _ = fs::File::options().write(true).open(path).and_then(|file| file.set_modified(now));
+        (!bytes.is_empty() && *sum == checksum(bytes)).then(|| bytes.to_vec())
+    }
+
+    /// A kernel that cannot be stored is compiled again next time.
+    fn store(&self, key: u128, bytes: &[u8]) {
+        let _ = self.write(key, bytes);
+    }
+
+    fn compiling(&self, kernels: usize) {
+        ON_COMPILING.get().into_iter().for_each(|tell| tell(kernels));
+    }
 }
 
-fn writable_folder(compiler: Option<String>) -> Option<PathBuf> {
-    let root = crate::files::cache_folder()?;
-    let folder = root.join(compiler.map_or("kernels".into(), |version| format!("kernels-nvrtc-{version}")));
-    (std::fs::create_dir_all(&folder).is_ok() && tempfile::tempfile_in(&folder).is_ok()).then_some(folder)
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    let mut crc = flate2::Crc::new();
+    crc.update(bytes);
+    crc.sum().to_le_bytes()
 }
 
-fn connect(database: &Path) -> rusqlite::Result<Connection> {
-    let connection = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-    connection.pragma_update(None, "synchronous", "NORMAL")?;
-    connection.execute_batch(
-        "CREATE TABLE IF NOT EXISTS checksums (namespace TEXT, key BLOB, crc INTEGER, PRIMARY KEY (namespace, key))",
-    )?;
-    Ok(connection)
-}
-
-fn is_damaged(database: &Path) -> bool {
-    let is_sound = || {
-        let connection = connect(database)?;
-        if connection.query_row("PRAGMA integrity_check(1)", [], |row| row.get::<_, String>(0))? != "ok" {
-            return Ok(false);
-        }
-        // Another process has only just made the file.
-        if !connection.table_exists(None, "entries")? {
-            return Ok(true);
-        }
-        let mut entries =
-            connection.prepare("SELECT value, crc FROM entries JOIN checksums USING (namespace, key)")?;
-        for matches in entries.query_map([], |row| Ok(checksum(row)? == row.get::<_, u32>(1)?))? {
-            if !matches? {
-                return Ok(false);
-            }
-        }
-        add_checksums(&connection).map(|()| true)
+/// Removes the oldest files until the rest are within the limit.
+fn evict(folder: &Path) -> io::Result<()> {
+    let describe = |entry: fs::DirEntry| {
+        let (path, metadata) = (entry.path(), entry.metadata().ok()?);
+        (path.extension()? == EXTENSION).then_some((metadata.modified().ok()?, metadata.len(), path))
     };
-    // A file that is busy or cannot be written is not damaged for that.
-    let is_passing = |error: rusqlite::Error| {
-        use ErrorCode::{CannotOpen, DatabaseBusy, DatabaseLocked, DiskFull, ReadOnly};
-        matches!(
-            error.sqlite_error_code(),
-            Some(DatabaseBusy | DatabaseLocked | DiskFull | ReadOnly | CannotOpen)
-        )
-    };
-    !is_sound().unwrap_or_else(is_passing)
-}
-
-fn add_checksums(connection: &Connection) -> rusqlite::Result<()> {
-    let mut unsealed = connection.prepare(
-        "SELECT value, namespace, key FROM entries LEFT JOIN checksums USING (namespace, key) WHERE crc IS NULL",
-    )?;
-    let sums = unsealed.query_map([], |row| Ok((row.get(1)?, row.get(2)?, checksum(row)?)))?;
-    for sum in sums.collect::<rusqlite::Result<Vec<(String, Vec<u8>, u32)>>>()? {
-        connection.execute("INSERT OR IGNORE INTO checksums VALUES (?1, ?2, ?3)", sum)?;
+    let mut files: Vec<_> = fs::read_dir(folder)?.flatten().filter_map(describe).collect();
+    files.sort();
+    let mut total = 0;
+    for (_, bytes, path) in files.into_iter().rev() {
+        total += bytes;
+        if total > MOST_BYTES {
+            // Another process may have been quicker.
+            let _ = fs::remove_file(path);
+        }
     }
     Ok(())
-}
-
-/// The checksum of a row's first column.
-fn checksum(row: &rusqlite::Row) -> rusqlite::Result<u32> {
-    let mut crc = flate2::Crc::new();
-    crc.update(row.get_ref(0)?.as_blob()?);
-    Ok(crc.sum())
 }

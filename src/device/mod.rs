@@ -1,26 +1,24 @@
 //! Finds and opens devices. This is the only module that tells CUDA from wgpu.
 
+mod burn_kernels;
 mod cache;
 mod cuda;
-mod generated;
 mod memory;
 mod tensors;
 mod wgpu;
-
-use std::sync::Once;
 
 use burn::tensor::Tensor;
 use cubecl::cuda::CudaRuntime;
 use cubecl::wgpu::WgpuRuntime;
 use mnist_gpu_kernels::{Capabilities, Element, Gpu, Health, disabled};
 
-pub use cache::{on_compiling, seal as seal_cache};
-pub use cuda::offline::{Card, Offline};
-pub use cuda::toolkit::corrected_path as corrected_cuda_path;
-pub use generated::{Generated, SourceLog};
+pub use burn_kernels::save as save_burn_kernels;
+pub use cache::on_compiling;
+pub use cuda::card::Card;
+pub use cuda::toolkit::{corrected_path as corrected_cuda_path, install_advice};
 pub use memory::{AvailableMemory, host_memory};
 pub use tensors::{Accelerator, BurnRuntime, buffer_of, tensor_over};
-pub use wgpu::reported_fault;
+pub use wgpu::{is_checking, reported_fault};
 
 use crate::config::{Arithmetic, Backend, Config, Engine, Precision};
 use crate::{Error, Result};
@@ -39,6 +37,8 @@ pub struct Device {
     pub software: bool,
     pub shares_host_memory: bool,
     pub runtime: Runtime,
+    /// Which of its features are not used, because they gave wrong results.
+    pub notices: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -71,7 +71,6 @@ pub fn needs_gpu<T>() -> Result<T> {
 pub struct Remarks {
     /// For `Auto`: why the backends before the chosen one were not.
     pub passed_over: Vec<String>,
-    pub dropped_damaged_cache: bool,
 }
 
 /// An engine and an operand type that a device can run.
@@ -101,25 +100,26 @@ impl Device {
         }
         let (index, mut passed_over) = (index.unwrap_or(0), Vec::new());
         let open_cache = || {
-            cache::open(|| {
-                cuda::has_driver().then(Toolkit::find)?.ok().map(|toolkit| toolkit.version.to_string())
-            })
+            let compiler =
+                || cuda::has_driver().then(Toolkit::find)?.ok().map(|toolkit| toolkit.version.to_string());
+            cache::open().into_iter().for_each(|cache| burn_kernels::restore(cache, compiler));
         };
-        // CUDA's driver is slow to start, so its compiler is loaded and the cache checked meanwhile.
-        let mut dropped_damaged_cache = false;
+        // CUDA's driver is slow to start, so its compiler is loaded and the cache opened meanwhile.
         let backend = std::thread::scope(|scope| {
             if matches!(backend, Backend::Auto | Backend::Cuda) {
-                scope.spawn(|| dropped_damaged_cache = cuda::has_driver() && open_cache());
+                scope.spawn(|| cuda::has_driver().then(open_cache));
             }
             Self::available(backend, index, &mut passed_over)
         })?;
-        dropped_damaged_cache |= backend != Backend::Cpu && open_cache();
+        if backend != Backend::Cpu {
+            open_cache();
+        }
         let device = match backend {
             Backend::Cuda => cuda::open(index)?,
-            Backend::Wgpu => wgpu::open(index),
+            Backend::Wgpu => wgpu::open(index)?,
             Backend::Cpu | Backend::Auto => Self::cpu(),
         };
-        Ok((device, Remarks { passed_over, dropped_damaged_cache }))
+        Ok((device, Remarks { passed_over }))
     }
 
     /// Settles `Auto`, and refuses a device that is not there or cannot be used.
@@ -169,12 +169,22 @@ impl Device {
             software: false,
             shares_host_memory: true,
             runtime: Runtime::Cpu,
+            notices: Vec::new(),
         }
     }
 
-    /// What our GPU kernels may use here. The CPU does not run them.
+    /// Where our GPU kernels run. The CPU does not run them.
+    pub fn gpu(&self) -> Option<&Gpu> {
+        with_accelerator!(self, on => Some(&on.gpu), cpu => None)
+    }
+
+    /// The GPU, for work that the CPU cannot do.
+    pub fn required_gpu(&self) -> Result<&Gpu> {
+        self.gpu().map_or_else(needs_gpu, Ok)
+    }
+
     pub fn capabilities(&self) -> Option<&Capabilities> {
-        with_accelerator!(self, accelerator => Some(&accelerator.gpu.capabilities), cpu => None)
+        self.gpu().map(|gpu| &gpu.capabilities)
     }
 
     /// This device as Burn names it.
@@ -184,37 +194,22 @@ impl Device {
 
     /// Bytes of device memory that hold live buffers.
     pub fn bytes_in_use(&self) -> Option<u64> {
-        with_accelerator!(self, accelerator => accelerator.gpu.client.memory_usage().ok().map(|usage| usage.bytes_in_use), cpu => None)
-    }
-
-    /// Makes ready the kernels that `dry_run` launches, where that can be done faster than at their launches.
-    pub fn compile_ahead(&self, dry_run: impl FnOnce(&Gpu<Offline>) -> Result<()>) {
-        static ANNOUNCED: Once = Once::new();
-        match &self.runtime {
-            Runtime::Cuda(on) => drop(cuda::ahead::compile(&on.gpu, dry_run)),
-            // Only SPIR-V is cached.
-            Runtime::Wgpu(_) if self.api.contains("SPIR-V") => ANNOUNCED.call_once(|| {
-                if cache::lacks("vulkan") {
-                    cache::announce_compiling(None);
-                }
-            }),
-            Runtime::Wgpu(_) | Runtime::Cpu => {}
-        }
+        Some(self.gpu()?.client.memory_usage().ok()?.bytes_in_use)
     }
 
     /// Hands back the memory that no buffer uses. CubeCL would keep it for buffers of the same sizes.
     pub fn release_spare_memory(&self) {
-        with_accelerator!(self, on => on.gpu.client.memory_cleanup(), cpu => ());
+        self.gpu().inspect(|gpu| gpu.client.memory_cleanup());
     }
 
     /// What could still be allocated here, where that is known.
     pub fn free_memory(&self) -> Option<AvailableMemory> {
         let untaken = match &self.runtime {
-            Runtime::Cuda(on) => cuda::free_memory(&on.gpu)?,
+            Runtime::Cuda(_) => cuda::free_memory(self.index)?,
             Runtime::Wgpu(_) if !self.shares_host_memory => wgpu::free_memory(self.index)?,
             _ => return host_memory(),
         };
-        let usage = with_accelerator!(self, on => on.gpu.client.memory_usage().ok(), cpu => None);
+        let usage = self.gpu()?.client.memory_usage().ok();
         let pooled = usage.map_or(0, |usage| usage.bytes_reserved.saturating_sub(usage.bytes_in_use));
         Some(AvailableMemory::free(untaken + pooled))
     }
@@ -241,6 +236,8 @@ impl Device {
                 .fix("Leave out --engine, or choose a GPU with --backend."));
         }
         let mixed = capabilities.and_then(Capabilities::mixed_element).filter(|_| engine != Engine::Stock);
+        // A software adapter's tensor cores are slower than its f32.
+        let mixed = mixed.filter(|_| precision == Precision::Mixed || !self.software);
         match (precision, mixed) {
             (Precision::Auto | Precision::Mixed, Some(element)) => {
                 Ok(Mode { engine, element, precision: Arithmetic::Mixed })

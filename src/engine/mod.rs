@@ -17,6 +17,7 @@ use std::ops::Range;
 use mnist_gpu_kernels::{Element, Gpu};
 use serde::{Deserialize, Serialize};
 
+pub use fused::f16_gradient_scale;
 pub use group::{Start, group_key};
 pub use memory::{check_fit, check_group, largest_group};
 pub use plan::Plan;
@@ -50,7 +51,11 @@ pub enum Accumulation {
 pub struct Strategy {
     pub accumulation: Accumulation,
     pub batch_slices: usize,
+    /// Whether the steps are recorded once, and replayed.
     pub graph_replay: bool,
+    /// Whether a replayed kernel can start before the one that it follows has ended.
+    #[serde(default)]
+    pub overlapped: bool,
 }
 
 /// It trains a group of models in step. They are numbered as their plans are.
@@ -107,27 +112,25 @@ fn build(
     }
     let mut engine: Box<dyn Engine> = match mode.engine {
         Kind::Autodiff | Kind::Stock => Box::new(burn::Burn::new(device, uploads, mode, sets, start)?),
-        Kind::Fused => {
-            device.compile_ahead(|gpu| fused::dry_run_training(gpu, mode.element, sets, start));
-            with_accelerator!(
-                device,
-                on => Box::new(fused::Fused::new(on, uploads, mode.element, sets, start)?),
-                cpu => Box::new(cpu::Cpu::new(plan, sets))
-            )
-        }
+        Kind::Fused => with_accelerator!(
+            device,
+            on => Box::new(fused::Fused::new(on, uploads, mode.element, sets, start)?),
+            cpu => Box::new(cpu::Cpu::new(plan, sets))
+        ),
     };
     engine.reset(start)?;
+    if mode.engine != Kind::Fused {
+        crate::device::save_burn_kernels();
+    }
     Ok(engine)
 }
 
-/// Launches every kernel of the fused engine's step once, on any runtime.
-pub fn launch_fused_step<R: cubecl::Runtime>(
-    gpu: &Gpu<R>,
-    element: Element,
-    plan: &Plan,
-    sets: &Sets,
-) -> Result<()> {
-    fused::Chunks::new(gpu, &mut Uploads::default(), element, sets, Start::afresh(plan)).map(drop)
+/// Launches every kernel of the fused engine's step once, for a recording.
+pub fn launch_fused_step(gpu: &Gpu, element: Element, plan: &Plan, sets: &Sets) -> Result<()> {
+    let start = Start::afresh(plan);
+    fused::Chunks::new(gpu, &mut Uploads::default(), element, sets, start)?
+        .advance(start.plans(), 0..1)
+        .map(drop)
 }
 
 /// A model whose weights lie ready on a device.
@@ -140,14 +143,10 @@ pub trait Predictor {
 pub fn predictor(device: &Device, mode: Mode, model: &Model, samples: usize) -> Result<Box<dyn Predictor>> {
     Ok(match mode.engine {
         Kind::Autodiff | Kind::Stock => Box::new(burn::Scorer::new(device, mode, model)),
-        Kind::Fused => {
-            device.compile_ahead(|gpu| fused::dry_run_scoring(gpu, mode.element, model, samples));
-            with_accelerator!(
-                device,
-                on => Box::new(fused::Scorer::new(&on.gpu, mode.element, model, samples)?),
-                cpu => Box::new(cpu::Scorer(model.clone()))
-            )
-        }
+        Kind::Fused => match device.gpu() {
+            Some(gpu) => Box::new(fused::Scorer::new(gpu, mode.element, model, samples)?),
+            None => Box::new(cpu::Scorer(model.clone())),
+        },
     })
 }
 

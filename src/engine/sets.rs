@@ -1,6 +1,5 @@
 //! The samples that an engine trains and validates on, and their copies on a GPU.
 
-use cubecl::Runtime;
 use mnist_gpu_kernels::Gpu;
 use mnist_gpu_kernels::batch::{Recipe, Samples};
 
@@ -34,7 +33,7 @@ impl Sets {
 pub(super) struct Uploads(Vec<(Dataset, Samples)>);
 
 impl Uploads {
-    pub fn of<R: Runtime>(&mut self, gpu: &Gpu<R>, set: &Dataset) -> Result<Samples> {
+    pub fn of(&mut self, gpu: &Gpu, set: &Dataset) -> Result<Samples> {
         if let Some((_, samples)) = self.0.iter().find(|(own, _)| own.shares_samples(set)) {
             return Ok(samples.clone());
         }
@@ -44,7 +43,7 @@ impl Uploads {
     }
 }
 
-pub(super) fn upload<R: Runtime>(gpu: &Gpu<R>, set: &Dataset) -> Result<Samples> {
+pub(super) fn upload(gpu: &Gpu, set: &Dataset) -> Result<Samples> {
     Ok(Samples::upload(gpu, &set.pixels, &set.labels, set.size)?)
 }
 

@@ -1,13 +1,14 @@
 //! Registers the operations' backward passes with Burn's autodiff.
 
+use crate::device::BurnRuntime;
 use burn::backend::Autodiff;
 use burn::backend::autodiff::checkpoint::base::Checkpointer;
 use burn::backend::autodiff::checkpoint::strategy::CheckpointStrategy;
 use burn::backend::autodiff::grads::Gradients;
 use burn::backend::autodiff::ops::{Backward, Ops, OpsKind};
 use burn::backend::tensor::{FloatTensor, IntTensor};
+use burn_cubecl::CubeBackend;
 use burn_cubecl::tensor::CubeTensor;
-use burn_cubecl::{CubeBackend, CubeRuntime};
 
 use super::Kernels;
 use super::launch::{self, Linear, report};
@@ -17,7 +18,7 @@ use crate::config::Precision;
 #[derive(Debug)]
 struct LinearBackward;
 
-impl<R: CubeRuntime> Backward<CubeBackend<R>, 3> for LinearBackward {
+impl<R: BurnRuntime> Backward<CubeBackend<R>, 3> for LinearBackward {
     type State = Linear;
 
     fn backward(self, ops: Ops<Linear, 3>, gradients: &mut Gradients, _: &mut Checkpointer) {
@@ -36,7 +37,7 @@ impl<R: CubeRuntime> Backward<CubeBackend<R>, 3> for LinearBackward {
 #[derive(Debug)]
 struct CrossEntropyBackward;
 
-impl<R: CubeRuntime> Backward<CubeBackend<R>, 1> for CrossEntropyBackward {
+impl<R: BurnRuntime> Backward<CubeBackend<R>, 1> for CrossEntropyBackward {
     /// The forward kernel has already computed the gradient.
     type State = CubeTensor<R>;
 
@@ -50,7 +51,7 @@ impl<R: CubeRuntime> Backward<CubeBackend<R>, 1> for CrossEntropyBackward {
     }
 }
 
-impl<R: CubeRuntime, C: CheckpointStrategy> Kernels for Autodiff<CubeBackend<R>, C> {
+impl<R: BurnRuntime, C: CheckpointStrategy> Kernels for Autodiff<CubeBackend<R>, C> {
     fn linear(
         input: FloatTensor<Self>,
         weight: FloatTensor<Self>,

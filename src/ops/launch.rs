@@ -1,20 +1,20 @@
 //! The operations on bare GPU tensors: pack the operands, launch, and view the padded result.
 
 use burn::backend::tensor::{FloatTensor, IntTensor};
+use burn_cubecl::CubeBackend;
 use burn_cubecl::tensor::CubeTensor;
-use burn_cubecl::{CubeBackend, CubeRuntime};
 use mnist_gpu_kernels::copy::{self, Strided};
 use mnist_gpu_kernels::matmul::{Form, Product, Tiling};
 use mnist_gpu_kernels::softmax::Loss;
 use mnist_gpu_kernels::step::{Slot, StepParameters};
-use mnist_gpu_kernels::{Buffer, Element, Gpu, Matrix, reduce};
+use mnist_gpu_kernels::{Buffer, Element, Matrix, reduce};
 
 use super::Kernels;
 use crate::config::Precision;
-use crate::device::{Accelerator, buffer_of, tensor_over};
+use crate::device::{Accelerator, BurnRuntime, buffer_of, tensor_over};
 use crate::{Error, Result};
 
-impl<R: CubeRuntime> Kernels for CubeBackend<R> {
+impl<R: BurnRuntime> Kernels for CubeBackend<R> {
     fn linear(
         input: FloatTensor<Self>,
         weight: FloatTensor<Self>,
@@ -41,12 +41,8 @@ pub fn report<T>(result: Result<T>, outcome: &mut Result<()>) -> Option<T> {
     result.map_err(|error| *outcome = Err(error)).ok()
 }
 
-fn accelerator<R: CubeRuntime>(tensor: &CubeTensor<R>) -> Accelerator<R> {
-    Accelerator { gpu: Gpu::new(tensor.client.clone()), device: tensor.device.clone() }
-}
-
 /// A padded copy of a matrix, or of a vector as one row, times `scale`.
-fn pack<R: CubeRuntime>(
+fn pack<R: BurnRuntime>(
     on: &Accelerator<R>,
     tensor: &CubeTensor<R>,
     element: Element,
@@ -60,7 +56,7 @@ fn pack<R: CubeRuntime>(
 }
 
 /// The product as a tensor of `shape`, which leaves out the padding.
-fn multiply<R: CubeRuntime>(
+fn multiply<R: BurnRuntime>(
     on: &Accelerator<R>,
     [lhs, rhs]: [&Matrix; 2],
     form: Form,
@@ -85,13 +81,13 @@ pub struct Linear {
 }
 
 impl Linear {
-    pub fn forward<R: CubeRuntime>(
+    pub fn forward<R: BurnRuntime>(
         input: &CubeTensor<R>,
         weight: &CubeTensor<R>,
         bias: &CubeTensor<R>,
         precision: Precision,
     ) -> Result<(CubeTensor<R>, Self)> {
-        let on = accelerator(input);
+        let on = Accelerator::<R>::of(&input.device)?;
         let element = match (precision, on.gpu.capabilities.mixed_element()) {
             (Precision::Mixed, None) => {
                 return Err(Error::new("mixed precision needs tensor cores, which this device lacks")
@@ -117,12 +113,12 @@ impl Linear {
     }
 
     /// The gradients of the input, the weight and the bias, where `wanted`.
-    pub fn backward<R: CubeRuntime>(
+    pub fn backward<R: BurnRuntime>(
         &self,
         gradient: &CubeTensor<R>,
         wanted: [bool; 3],
     ) -> Result<[Option<CubeTensor<R>>; 3]> {
-        let (on, element) = (accelerator(gradient), self.input.element());
+        let (on, element) = (Accelerator::<R>::of(&gradient.device)?, self.input.element());
         // The gradient of a mean shrinks with the batch, which would push it under f16's range.
         let scale = if element == Element::F16 { self.batch.next_power_of_two() as f32 } else { 1.0 };
         let delta = pack(&on, gradient, element, scale)?;
@@ -165,23 +161,23 @@ impl Linear {
 
 /// A tensor times `scale` and a one-element `factor`. Burn's own product would do, but naming it
 /// here makes this crate compile a second copy of Burn's kernels.
-pub fn scaled<R: CubeRuntime>(
+pub fn scaled<R: BurnRuntime>(
     tensor: &CubeTensor<R>,
     scale: f32,
     factor: Option<&CubeTensor<R>>,
 ) -> Result<CubeTensor<R>> {
-    let on = accelerator(tensor);
+    let on = Accelerator::<R>::of(&tensor.device)?;
     let values = copy::scaled(&on.gpu, &buffer_of(tensor), scale, factor.map(buffer_of).as_ref())?;
     Ok(tensor_over(&on, &values, tensor.meta.shape(), tensor.meta.strides()))
 }
 
 /// The mean loss, and its gradient by the logits.
-pub fn cross_entropy<R: CubeRuntime>(
+pub fn cross_entropy<R: BurnRuntime>(
     logits: &CubeTensor<R>,
     labels: &CubeTensor<R>,
     smoothing: f32,
 ) -> Result<(CubeTensor<R>, CubeTensor<R>)> {
-    let on = accelerator(logits);
+    let on = Accelerator::<R>::of(&logits.device)?;
     let (gpu, batch, classes) = (&on.gpu, logits.meta.shape()[0], logits.meta.shape()[1]);
     let logits = pack(&on, logits, Element::F32, 1.0)?;
     let labels = &copy::pack_labels(gpu, &buffer_of(labels), batch, labels.meta.strides()[0], classes)?;

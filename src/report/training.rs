@@ -53,24 +53,3 @@ pub fn overfitting(history: &History) -> Option<String> {
         )
     })
 }
-
-#[cfg(test)]
-mod tests {
-    use serde_json::{from_value, json};
-
-    use super::{History, overfitting};
-    use crate::engine::Tally;
-
-    #[test]
-    fn a_rising_loss_is_no_overfitting_while_every_answer_is_right() {
-        let judged = |correct| {
-            let tally = |loss_sum| Tally { loss_sum, correct, samples: 100 };
-            let epoch = |(train, validation)| json!({"step": 0, "last_rate": 0.0, "train": tally(train), "validation": tally(validation)});
-            let mut history = History::default();
-            history.epochs = from_value([(50.0, 20.0), (5.0, 40.0)].map(epoch).into()).unwrap();
-            overfitting(&history)
-        };
-        assert!(judged(99).unwrap().contains("lowest after epoch 1, and has since risen by 100%"));
-        assert_eq!(judged(100), None);
-    }
-}

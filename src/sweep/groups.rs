@@ -46,22 +46,8 @@ pub fn groups(journal: &Journal, device: &Device, task: &Task) -> Result<Vec<Gro
 }
 
 /// As even as can be, and whole settings if one fits: those share their batches.
-fn group_size(trials: usize, seeds: usize, most: usize) -> usize {
+pub fn group_size(trials: usize, seeds: usize, most: usize) -> usize {
     let granule = if seeds <= most { seeds } else { 1 };
     let granules = trials.div_ceil(granule);
     granules.div_ceil(granules.div_ceil(most / granule)) * granule
-}
-
-#[cfg(test)]
-mod tests {
-    use super::group_size;
-
-    #[test]
-    fn groups_are_even_and_hold_whole_settings() {
-        let sizes = [(60, 5, 77), (60, 5, 49), (60, 5, 4), (256, 64, 200), (6, 3, 1), (2, 5, 9)];
-        assert_eq!(
-            sizes.map(|(trials, seeds, most)| group_size(trials, seeds, most)),
-            [60, 30, 4, 128, 1, 5]
-        );
-    }
 }

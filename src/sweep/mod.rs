@@ -2,7 +2,7 @@
 
 mod charts;
 mod grid;
-mod groups;
+pub mod groups;
 mod journal;
 mod ranking;
 mod results;

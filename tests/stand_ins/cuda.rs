@@ -74,8 +74,7 @@ accept!(
     cuMemcpy2DAsync_v2,
     cuMemcpyHtoDAsync_v2,
     cuMemcpyHtoD_v2,
-    cuThreadExchangeStreamCaptureMode,
-    cuStreamBeginCapture_v2,
+    cuGraphAddDependencies_v2,
     cuGraphUpload,
     cuGraphLaunch,
     cuGraphDestroy,
@@ -94,6 +93,9 @@ answer! {
     cuMemGetInfo_v2() -> usize = (card()[3] as usize) << 20;
     cuDeviceGetAttribute(attribute: i32) -> i32 = describe(attribute);
     cuDevicePrimaryCtxRetain() -> usize = 1;
+    cuCtxGetCurrent() -> usize = 1;
+    cuGraphCreate() -> usize = 1;
+    cuGraphAddKernelNode_v2() -> usize = 1;
     cuStreamCreate() -> usize = 1;
     cuEventCreate() -> usize = 1;
     cuGraphInstantiateWithFlags() -> usize = 1;
@@ -154,18 +156,6 @@ pub unsafe extern "C" fn cuMemcpyDtoH_v2(host: *mut u8, device: usize, bytes: us
 #[unsafe(no_mangle)]
 pub extern "C" fn cuFuncSetAttribute(_kernel: usize, _attribute: i32, shared_bytes: i32) -> Status {
     if shared_bytes > card()[2] << 10 { INVALID_VALUE } else { SUCCESS }
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cuStreamEndCapture(_stream: usize, graph: *mut usize) -> Status {
-    unsafe { graph.write(1) };
-    SUCCESS
-}
-
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn cuGraphGetNodes(_graph: usize, _nodes: usize, count: *mut usize) -> Status {
-    unsafe { count.write(0) };
-    SUCCESS
 }
 
 #[unsafe(no_mangle)]

@@ -31,6 +31,7 @@ mod support;
 mod sweeps;
 mod terminal;
 mod training;
+mod units;
 
 use libtest_mimic::{Arguments, Trial};
 use support::Test;
@@ -49,6 +50,7 @@ macro_rules! tests {
 
 fn main() -> std::process::ExitCode {
     let all = [
+        units::TESTS,
         engines::TESTS,
         convolutions::TESTS,
         resident::TESTS,

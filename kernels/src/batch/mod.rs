@@ -36,12 +36,7 @@ pub struct Samples {
 }
 
 impl Samples {
-    pub fn upload<R: Runtime>(
-        gpu: &Gpu<R>,
-        pixels: &[u8],
-        labels: &[u32],
-        [height, width]: [usize; 2],
-    ) -> Result<Self> {
+    pub fn upload(gpu: &Gpu, pixels: &[u8], labels: &[u32], [height, width]: [usize; 2]) -> Result<Self> {
         let size = height * width;
         expect_at_least("pixels", 1, size * labels.len())?;
         expect_eq("pixels", size * labels.len(), pixels.len())?;
@@ -228,8 +223,8 @@ fn gather_kernel<E: Float>(
 }
 
 /// Overwrites all of `inputs`, and a label for each of its rows.
-pub fn gather<R: Runtime>(
-    gpu: &Gpu<R>,
+pub fn gather(
+    gpu: &Gpu,
     samples: &Samples,
     recipes: &Recipes,
     window: Window,

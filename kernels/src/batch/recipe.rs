@@ -3,6 +3,7 @@
 use cubecl::prelude::*;
 
 use super::distortion::{Distortion, Strength};
+use crate::Recorder;
 use crate::error::{Result, expect_at_least};
 use crate::{Buffer, Gpu, Quad, random};
 
@@ -43,7 +44,7 @@ pub struct Recipes {
 }
 
 impl Recipes {
-    pub fn upload<R: Runtime>(gpu: &Gpu<R>, recipes: &[Recipe]) -> Result<Self> {
+    pub fn upload(gpu: &Gpu, recipes: &[Recipe]) -> Result<Self> {
         expect_at_least("recipes", 1, recipes.len())?;
         let words: Vec<u32> = recipes.iter().flat_map(Recipe::quads).flatten().collect();
         let bends =
@@ -51,7 +52,7 @@ impl Recipes {
         Ok(Self { quads: gpu.upload_words(&words)?, count: recipes.len(), bends })
     }
 
-    pub(super) fn arg<R: Runtime>(&self) -> RecipeListLaunch<R> {
+    pub(super) fn arg(&self) -> RecipeListLaunch<Recorder> {
         RecipeListLaunch::new(self.quads.arg(), self.count, self.bends)
     }
 }

@@ -82,9 +82,9 @@ fn convolution_backward_kernel<E: Float, W: Numeric, N: Size>(
 impl Convolution {
     /// From the delta of its [sums](Self::sums) to that of the layer `below`, which has the same activation.
     /// `step` must have no dropout.
-    pub fn backward<R: Runtime>(
+    pub fn backward(
         &self,
-        gpu: &Gpu<R>,
+        gpu: &Gpu,
         samples: usize,
         [delta, operands]: [&Buffer; 2],
         below: &Features,

@@ -10,6 +10,7 @@ use super::gradients::{Sliced, SlicedLaunch};
 use super::map::Pixel;
 use super::pool::share_of;
 use super::{Convolution, Features};
+use crate::Recorder;
 use crate::dependent_launch::wait_for_launch_before;
 use crate::gpu::units;
 use crate::reduce::Operation;
@@ -187,8 +188,8 @@ fn first_gradients_kernel<E: Float>(
 }
 
 /// [`Convolution::forward`] has checked the buffers.
-pub(super) fn forward<R: Runtime>(
-    gpu: &Gpu<R>,
+pub(super) fn forward(
+    gpu: &Gpu,
     conv: Convolution,
     samples: usize,
     images: &Buffer,
@@ -215,12 +216,12 @@ pub(super) fn forward<R: Runtime>(
 }
 
 /// [`Convolution::gradients`] has checked the buffers.
-pub(super) fn gradients<R: Runtime>(
-    gpu: &Gpu<R>,
+pub(super) fn gradients(
+    gpu: &Gpu,
     conv: Convolution,
     [samples, slices]: [usize; 2],
     [images, delta, argmaxes]: [&Buffer; 3],
-    sliced: SlicedLaunch<R>,
+    sliced: SlicedLaunch<Recorder>,
 ) {
     let deltas = DeltasLaunch::new(delta.arg(), conv.pools.then(|| argmaxes.arg()).into_iter().collect());
     let (grid, element) = (gpu.grid(slices * strips(conv)), images.element().storage());

@@ -6,6 +6,7 @@ use super::map::Pixel;
 use super::patches::{PatchRows, Patches};
 use super::pool::{Written, WrittenLaunch};
 use super::{Convolution, Features, first_layer};
+use crate::Recorder;
 use crate::activation::{Activation, activate};
 use crate::dependent_launch::wait_for_launch_before;
 use crate::error::Result;
@@ -28,7 +29,7 @@ pub(super) struct Activate<E: Float> {
     conv: Convolution,
 }
 
-impl<E: Float, R: Runtime> ActivateLaunch<E, R> {
+impl<E: Float> ActivateLaunch<E, Recorder> {
     pub(super) fn of(conv: Convolution, weights: &Buffer, output: &Features) -> Self {
         Self::new(weights.arg(), WrittenLaunch::of(output, conv.activation, conv.pools), conv)
     }
@@ -112,9 +113,9 @@ fn convolution_kernel<E: Float, W: Numeric, N: Size>(
 
 impl Convolution {
     /// `weights` are the layer's parameters in f32, and `operands` the same in the type of the input.
-    pub fn forward<R: Runtime>(
+    pub fn forward(
         &self,
-        gpu: &Gpu<R>,
+        gpu: &Gpu,
         samples: usize,
         input: &Buffer,
         [weights, operands]: [&Buffer; 2],

@@ -8,6 +8,7 @@ use cubecl::prelude::*;
 use super::map::{Map, Pixel};
 use super::patches::{PatchColumns, Patches};
 use super::{Convolution, first_layer};
+use crate::Recorder;
 use crate::dependent_launch::wait_for_launch_before;
 use crate::error::{KernelError, Result, expect_at_least, expect_multiple};
 use crate::gpu::units;
@@ -159,13 +160,13 @@ fn convolution_gradients_kernel<E: Float, W: Numeric, N: Size>(
 
 impl Accumulated<'_> {
     /// With enough slices to fill the device, if each takes so many cubes. Gives their number too.
-    fn sliced<R: Runtime>(
+    fn sliced(
         &self,
-        gpu: &Gpu<R>,
+        gpu: &Gpu,
         conv: &Convolution,
         samples: usize,
         cubes: usize,
-    ) -> Result<(SlicedLaunch<R>, usize)> {
+    ) -> Result<(SlicedLaunch<Recorder>, usize)> {
         let Self { gradients, start, copies } = *self;
         expect_at_least("copies of the gradients", 1, copies.unwrap_or(1))?;
         let len = gradients.len() / copies.unwrap_or(1);
@@ -187,9 +188,9 @@ impl Accumulated<'_> {
 impl Convolution {
     /// Adds the gradients, given the delta of its [sums](Self::sums). The first layer takes that of its
     /// output instead, and the `argmaxes`.
-    pub fn gradients<R: Runtime>(
+    pub fn gradients(
         &self,
-        gpu: &Gpu<R>,
+        gpu: &Gpu,
         samples: usize,
         [input, delta, argmaxes]: [&Buffer; 3],
         to: Accumulated,

@@ -7,6 +7,7 @@ use cubecl::prelude::*;
 
 use super::Features;
 use super::map::{Map, Pixel};
+use crate::Recorder;
 use crate::activation::Activation;
 use crate::dependent_launch::wait_for_launch_before;
 use crate::error::{Result, expect_eq};
@@ -29,7 +30,7 @@ pub(super) struct Written<E: Float> {
     argmaxes: Sequence<Box<[u32]>>,
 }
 
-impl<E: Float, R: Runtime> WrittenLaunch<E, R> {
+impl<E: Float> WrittenLaunch<E, Recorder> {
     pub(super) fn of(features: &Features, activation: Activation, pools: bool) -> Self {
         let derivatives = (activation != Activation::Relu).then(|| features.delta.arg());
         let argmaxes = pools.then(|| features.argmaxes.arg());
@@ -143,13 +144,7 @@ fn unpool_kernel<E: Float>(
 }
 
 impl Pool {
-    pub fn forward<R: Runtime>(
-        &self,
-        gpu: &Gpu<R>,
-        samples: usize,
-        input: &Features,
-        output: &Features,
-    ) -> Result<()> {
+    pub fn forward(&self, gpu: &Gpu, samples: usize, input: &Features, output: &Features) -> Result<()> {
         self.check(samples, &input.values, output)?;
         input.check(self.input, samples, false)?;
         let (grid, cube) = gpu.one_unit_each(samples * self.output.pixels() * self.output.quads());
@@ -174,13 +169,7 @@ impl Pool {
     }
 
     /// Overwrites `delta`, which is the input's.
-    pub fn backward<R: Runtime>(
-        &self,
-        gpu: &Gpu<R>,
-        samples: usize,
-        output: &Features,
-        delta: &Buffer,
-    ) -> Result<()> {
+    pub fn backward(&self, gpu: &Gpu, samples: usize, output: &Features, delta: &Buffer) -> Result<()> {
         self.check(samples, delta, output)?;
         let windows: usize = self.input.windows(false).iter().product();
         let (grid, cube) = gpu.one_unit_each(samples * windows * self.output.quads());

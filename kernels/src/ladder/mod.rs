@@ -56,7 +56,9 @@ impl Rung {
     pub fn elements(self, capabilities: &Capabilities) -> Option<[Element; 2]> {
         match self {
             Self::Wmma | Self::Padding => {
-                capabilities.mixed_element().map(|operands| [operands, Element::F32])
+                let operands =
+                    capabilities.mixed_element().filter(|_| capabilities.tensor_cores.fragment == 16);
+                operands.map(|operands| [operands, Element::F32])
             }
             Self::Wgmma | Self::Tma | Self::Producer => {
                 capabilities.mixed_element().filter(|_| capabilities.wgmma).map(|element| [element; 2])

@@ -132,7 +132,8 @@ fn wmma_kernel<E: Float>(
 
 pub unsafe fn launch<R: Runtime>(gpu: &Gpu<R>, a: &Matrix, b: &Matrix, c: &Matrix, padded: bool) {
     let (m, n, k) = (c.rows(), c.cols(), a.cols());
-    let (padding, units) = (if padded { 2 } else { 0 }, PLANES * gpu.capabilities.plane.unwrap_or(32));
+    let (padding, units) =
+        (if padded { 2 } else { 0 }, PLANES * gpu.capabilities.plane.map_or(32, |plane| plane.largest));
     let (grid, cube) =
         (CubeCount::Static((n / SIDE) as u32, (m / SIDE) as u32, 1), CubeDim::new_1d(units as u32));
     let (client, element) = (&gpu.client, a.element().storage());

@@ -2,6 +2,7 @@
 
 use cubecl::prelude::*;
 
+use crate::Recorder;
 use crate::activation::{Activation, positive};
 use crate::dependent_launch::wait_for_launch_before;
 use crate::error::Result;
@@ -58,7 +59,7 @@ impl<E: Float> Epilogue for Chain<E> {
 }
 
 impl Slopes<'_> {
-    pub(super) fn chain<E: Float, R: Runtime>(&self) -> Result<ChainLaunch<E, R>> {
+    pub(super) fn chain<E: Float>(&self) -> Result<ChainLaunch<E, Recorder>> {
         let Self { output, delta, .. } = self;
         let shape @ [models, rows, cols] = output.shape();
         [output, delta]
@@ -91,7 +92,7 @@ fn backward_kernel<E: Float, W: Numeric, N: Size>(
 }
 
 impl Backward<'_> {
-    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<()> {
+    pub fn launch(&self, gpu: &Gpu) -> Result<()> {
         let Self { delta, weights, below, tiling } = *self;
         let product = Product { lhs: delta, rhs: weights, form: Form::Plain, tiling };
         let Launch { grid, cube, vector, types, shape } =

@@ -118,7 +118,7 @@ fn forward_kernel<E: Float, W: Numeric, N: Size>(
 }
 
 impl Forward<'_> {
-    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<()> {
+    pub fn launch(&self, gpu: &Gpu) -> Result<()> {
         let Self { input, weights, bias, output, delta, tiling, .. } = *self;
         let Dropout { step, layer, first_row } = self.dropout;
         let element = input.element();

@@ -191,8 +191,8 @@ fn ordered_gradients_kernel<E: Float, W: Numeric, N: Size>(
 impl Gradients {
     /// Lists the jobs for models of so many `parameters` and batches of `rows` padded rows, cut into at
     /// most `slices` slices. The gradients of padding, which are zero, may be left out.
-    pub fn plan<R: Runtime>(
-        gpu: &Gpu<R>,
+    pub fn plan(
+        gpu: &Gpu,
         layers: &[LayerPlaces],
         group: Group,
         [parameters, rows, slices]: [usize; 3],
@@ -236,9 +236,9 @@ impl Gradients {
 
     /// Sums the gradients of the batch that lies `batch_start` elements past the first layer's
     /// input. The buffers of the accumulating sinks must start out zeroed.
-    pub fn launch<R: Runtime>(
+    pub fn launch(
         &self,
-        gpu: &Gpu<R>,
+        gpu: &Gpu,
         activations: &Buffer,
         batch_start: usize,
         deltas: &Buffer,

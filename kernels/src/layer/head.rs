@@ -258,7 +258,7 @@ impl Head<'_> {
         classes <= Self::MAX_CLASSES && Self::BUFFERS <= capabilities.max_buffers
     }
 
-    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<()> {
+    pub fn launch(&self, gpu: &Gpu) -> Result<()> {
         let Self { below, weights, bias, loss, logits, tiling } = *self;
         let (element, [models, outputs, width], rows) = (weights.element(), weights.shape(), logits.rows());
         expect_at_most("classes of a fused head", Self::MAX_CLASSES, loss.classes)?;

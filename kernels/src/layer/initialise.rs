@@ -66,12 +66,7 @@ fn initialise_kernel<E: Float>(mut models: Models<E>, part: Part, #[define(E)] _
 
 /// Overwrites all of the optimizer's buffers. Each model draws from its key, uniformly within
 /// ±1/√inputs. Padding and moments become zero.
-pub fn initialise<R: Runtime>(
-    gpu: &Gpu<R>,
-    optimizer: &Optimizer,
-    layers: &[LayerPlaces],
-    keys: &[u32],
-) -> Result<()> {
+pub fn initialise(gpu: &Gpu, optimizer: &Optimizer, layers: &[LayerPlaces], keys: &[u32]) -> Result<()> {
     let Optimizer { models, weights, moments, operands, .. } = optimizer;
     optimizer.check()?;
     expect_eq("keys of the models", *models, keys.len())?;

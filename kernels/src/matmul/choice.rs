@@ -1,7 +1,7 @@
 //! Which tiling to take for a product.
 
 use super::{Core, Loading, Tiling};
-use crate::{Capabilities, Element, PAD};
+use crate::{Capabilities, Element, PAD, PlaneSize};
 
 /// Bringing one element into a tile takes about as long as this many multiply-adds.
 const COST_OF_A_LOAD: usize = 32;
@@ -14,6 +14,8 @@ const GRADIENT_TILES_A_PROCESSOR: f64 = 1.8;
 
 /// Up to this depth the epilogue is most of their time, and small tiles keep more of its loads in flight.
 const SHALLOW: usize = 512;
+
+const MOST_K_SLICES: usize = 4;
 
 impl Tiling {
     /// The tiling for so many models' products, each with an m×n output.
@@ -170,8 +172,11 @@ impl Tiling {
         let core = if capabilities.mma {
             Core::Mma { down, across }
         } else {
-            Core::Wmma { down, across, plane: capabilities.plane.unwrap_or(0) }
+            let plane = capabilities.plane.unwrap_or(PlaneSize::fixed(0));
+            Core::Wmma { down, across, plane, fragment: capabilities.tensor_cores.fragment }
         };
+        // The k-slices of a tile are unrolled, so small fragments get shallow tiles.
+        let k = k.min(MOST_K_SLICES * capabilities.tensor_cores.fragment.max(8));
         Self { m, n, k, core, loading, split_k, cluster: 1 }
     }
 }

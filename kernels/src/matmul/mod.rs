@@ -28,6 +28,7 @@ mod tiling;
 
 use cubecl::prelude::*;
 
+use crate::Recorder;
 pub use tiling::{Core, Loading, Tiling};
 
 use crate::dependent_launch::{trigger_next_launch_if_small, wait_for_launch_before};
@@ -60,22 +61,17 @@ pub struct Product<'a> {
 }
 
 /// The arguments that every launch of the tiled body shares.
-pub(crate) struct Launch<R: Runtime> {
+pub(crate) struct Launch {
     pub grid: CubeCount,
     pub cube: CubeDim,
     pub vector: usize,
     pub types: [StorageType; 2],
-    pub shape: ShapeLaunch<R>,
+    pub shape: ShapeLaunch<Recorder>,
 }
 
 impl Product<'_> {
     /// Checks the operands and the tiling, and that `output` has the product's shape.
-    pub(crate) fn launch<R: Runtime>(
-        &self,
-        gpu: &Gpu<R>,
-        output: &Matrix,
-        output_element: Element,
-    ) -> Result<Launch<R>> {
+    pub(crate) fn launch(&self, gpu: &Gpu, output: &Matrix, output_element: Element) -> Result<Launch> {
         let Self { lhs, rhs, form, tiling } = *self;
         let (m, k) =
             if form == Form::LeftTransposed { (lhs.cols(), lhs.rows()) } else { (lhs.rows(), lhs.cols()) };
@@ -95,10 +91,10 @@ impl Product<'_> {
         })
     }
 
-    pub(crate) fn operands<W: Numeric, N: Size, R: Runtime>(
+    pub(crate) fn operands<W: Numeric, N: Size>(
         &self,
-        gpu: &Gpu<R>,
-    ) -> Result<[OperandLaunch<W, N, R>; 2]> {
+        gpu: &Gpu,
+    ) -> Result<[OperandLaunch<W, N, Recorder>; 2]> {
         let of = |matrix: &Matrix| {
             let place = |model: usize| (model % matrix.count() * matrix.stride(), matrix.cols());
             operand(gpu, matrix.buffer(), (0..self.rhs.count()).map(place), self.tiling)
@@ -107,7 +103,7 @@ impl Product<'_> {
     }
 
     /// Overwrites `output`, which is f32 or of the operands' type, with the product plus `bias` in every row.
-    pub fn store<R: Runtime>(&self, gpu: &Gpu<R>, bias: Option<&Buffer>, output: &Matrix) -> Result<()> {
+    pub fn store(&self, gpu: &Gpu, bias: Option<&Buffer>, output: &Matrix) -> Result<()> {
         let stored = if output.element() == self.lhs.element() { output.element() } else { Element::F32 };
         let Launch { grid, cube, vector, types, shape } = self.launch(gpu, output, stored)?;
         if let Some(bias) = bias {

@@ -9,7 +9,7 @@ use super::multiply::wgmma;
 use crate::capabilities::FRAGMENT;
 use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_eq, expect_multiple};
 use crate::tensor_map::BOX;
-use crate::{Capabilities, Element, PAD};
+use crate::{Capabilities, Element, PAD, PlaneSize};
 
 /// No `wgmma` is wider, and no other core has the registers for more.
 const LONGEST_SIDE: usize = 256;
@@ -21,8 +21,8 @@ const MOST_UNITS: usize = 256;
 pub enum Core {
     /// Each unit sums a square of `side` (4 or 8) in f32 registers.
     Registers { side: usize },
-    /// `down` × `across` planes of `plane` units share the tile, on tensor cores.
-    Wmma { down: usize, across: usize, plane: usize },
+    /// `down` × `across` planes share the tile, on tensor cores whose fragments have this side.
+    Wmma { down: usize, across: usize, plane: PlaneSize, fragment: usize },
     /// `down` × `across` planes of 32 units share the tile, and use NVIDIA's `mma` instructions.
     Mma { down: usize, across: usize },
     /// Two warpgroups share each tile, or with `ping_pong` take whole tiles by turns.
@@ -139,14 +139,15 @@ impl Tiling {
                 {
                     return Err(KernelError::Unsupported("mma instructions"));
                 }
-                expect_eq("units in a plane", capabilities.plane, Some(self.plane()))?;
+                expect_eq("units in a plane", capabilities.plane, Some(self.plane_size()))?;
+                expect_eq("side of a fragment", capabilities.tensor_cores.fragment, self.fragment())?;
                 expect_eq(
                     "units, which share staged rows evenly",
                     self.units().next_power_of_two(),
                     self.units(),
                 )?;
                 expect_at_least("units, which take whole staged rows", self.n / 4, self.units())?;
-                (down * FRAGMENT, across * FRAGMENT, 2 * FRAGMENT)
+                (down * self.fragment(), across * self.fragment(), 2 * self.fragment())
             }
         };
         expect_multiple("rows of a tile", granule.0, self.m)?;
@@ -229,7 +230,7 @@ impl Tiling {
 
     /// The k-slices in which a tile is multiplied.
     pub(super) fn k_slices(&self) -> usize {
-        self.k / if matches!(self.core, Core::Registers { .. }) { 4 } else { FRAGMENT }
+        self.k / if matches!(self.core, Core::Registers { .. }) { 4 } else { self.fragment() }
     }
 
     pub(super) fn slots(&self) -> usize {
@@ -245,13 +246,22 @@ impl Tiling {
         }
     }
 
-    /// Units in a worker.
+    /// Units in a worker. If the real plane is smaller, each of the worker's planes computes the same sums.
     pub(super) fn plane(&self) -> usize {
-        match self.core {
-            Core::Registers { .. } => 1,
-            Core::Wmma { plane, .. } => plane,
-            Core::Mma { .. } | Core::Wgmma { .. } => wgmma::PLANE,
+        if matches!(self.core, Core::Registers { .. }) {
+            1
+        } else {
+            self.plane_size().largest.max(wgmma::PLANE)
         }
+    }
+
+    pub(super) fn plane_size(&self) -> PlaneSize {
+        if let Core::Wmma { plane, .. } = self.core { plane } else { PlaneSize::fixed(wgmma::PLANE) }
+    }
+
+    /// The side of a fragment.
+    pub(super) fn fragment(&self) -> usize {
+        if let Core::Wmma { fragment, .. } = self.core { fragment } else { FRAGMENT }
     }
 
     /// 4×4 blocks along a side of a unit's square.
@@ -262,12 +272,12 @@ impl Tiling {
     /// Fragments of a plane, down and across.
     pub(super) fn fragments(&self) -> (usize, usize) {
         let (down, across) = self.grid();
-        (self.m / down / FRAGMENT, self.n / across / FRAGMENT)
+        (self.m / down / self.fragment(), self.n / across / self.fragment())
     }
 
     /// Rows from one of a plane's fragments to the one below.
     pub(super) fn fragment_step(&self) -> usize {
-        self.grid().0 * FRAGMENT
+        self.grid().0 * self.fragment()
     }
 
     pub(super) fn staging(&self) -> Staging {

@@ -1,5 +1,6 @@
 //! The device's random numbers, computed on the host by separate code.
 
+#[inline]
 fn scramble(mut x: u32) -> u32 {
     for (shift, factor) in [(16, 0x7feb_352d), (15, 0x846c_a68b), (16, 1)] {
         x = (x ^ (x >> shift)).wrapping_mul(factor);
@@ -8,16 +9,19 @@ fn scramble(mut x: u32) -> u32 {
 }
 
 /// 32 random bits, which also serve as the key of a further stream.
+#[inline]
 pub fn draw(key: u32, counter: u32) -> u32 {
     scramble(key ^ scramble(counter))
 }
 
 /// Uniform in [0, 1).
+#[inline]
 pub fn uniform(key: u32, counter: u32) -> f64 {
     f64::from(draw(key, counter) >> 8) / f64::from(1 << 24)
 }
 
 /// Uniform in [-1, 1).
+#[inline]
 pub fn symmetric(key: u32, counter: u32) -> f64 {
     2.0 * uniform(key, counter) - 1.0
 }
@@ -28,6 +32,7 @@ pub(crate) fn half_bits(count: u32) -> u32 {
 }
 
 /// Where a random permutation of `0..count` sends `position`, which is below `count`.
+#[inline]
 pub fn shuffle(key: u32, position: u32, count: u32) -> u32 {
     let base = 1 << half_bits(count);
     let encrypt = |word: u32| {
@@ -44,6 +49,7 @@ pub fn shuffle(key: u32, position: u32, count: u32) -> u32 {
 }
 
 /// What dropout multiplies one neuron by.
+#[inline]
 pub fn dropout_factor(layer_key: u32, row: usize, col: usize, rate: f32) -> f64 {
     let kept = uniform(draw(layer_key, row as u32), col as u32) >= f64::from(rate);
     if kept { 1.0 / (1.0 - f64::from(rate)) } else { 0.0 }

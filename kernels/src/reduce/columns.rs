@@ -76,7 +76,7 @@ fn column_sums_kernel<E: Float>(
 }
 
 /// The f32 sum of each column: the gradient of a bias.
-pub fn column_sums<R: Runtime>(gpu: &Gpu<R>, matrix: &Matrix) -> Result<Buffer> {
+pub fn column_sums(gpu: &Gpu, matrix: &Matrix) -> Result<Buffer> {
     const UNITS: usize = 256;
     let (rows, cols) = (matrix.rows(), matrix.cols());
     let (sums, grid) = (gpu.empty(Element::F32, cols)?, gpu.grid(cols / COLUMN_STRIP));

@@ -45,7 +45,7 @@ fn partial_sums_kernel(
 
 /// Sums `values` into the four numbers of `total`, which add up to the result. The atomic rung
 /// adds to what is there, so the caller zeroes it; the others overwrite it.
-pub fn sum<R: Runtime>(gpu: &Gpu<R>, rung: Rung, values: &Buffer, total: &Buffer) -> Result<()> {
+pub fn sum(gpu: &Gpu, rung: Rung, values: &Buffer, total: &Buffer) -> Result<()> {
     values.expect("values to sum", Element::F32, 1)?;
     total.expect("total", Element::F32, 4)?;
     expect_multiple("values to sum", 4, values.len())?;

@@ -16,7 +16,7 @@ pub(crate) use columns::{COLUMN_STRIP, sum_columns, sum_columns_in_plane};
 pub use ladder::{Rung, sum};
 pub use tally::tally;
 
-use crate::{Capabilities, Quad};
+use crate::{Capabilities, PlaneSize, Quad};
 use shuffle::shuffles;
 
 /// The units of a cube, a power of two, and how they talk to each other.
@@ -24,14 +24,17 @@ use shuffle::shuffles;
 pub(crate) struct Team {
     pub units: usize,
     /// The plane size if planes shuffle, or `None` for the tree.
-    pub plane: Option<usize>,
+    pub plane: Option<PlaneSize>,
 }
 
 impl Team {
     /// A team for `items` items of work: one unit each, within sensible bounds.
     pub fn new(capabilities: &Capabilities, items: usize) -> Self {
         Self {
-            units: items.next_power_of_two().min(128).max(capabilities.plane.unwrap_or(16)),
+            units: items
+                .next_power_of_two()
+                .min(128)
+                .max(capabilities.plane.map_or(16, |plane| plane.largest)),
             plane: capabilities.plane,
         }
     }
@@ -59,7 +62,7 @@ pub(crate) fn across_team(
     #[comptime] operation: Operation,
 ) -> Quad<f32> {
     if comptime![team.plane.is_some()] {
-        shuffles(value, team.units, comptime![team.plane.unwrap_or(1)], operation)
+        shuffles(value, team.units, comptime![team.plane.unwrap_or(PlaneSize::fixed(1))], operation)
     } else {
         tree::tree(value, team.units, 1usize, operation)
     }

@@ -30,8 +30,8 @@ fn tally_kernel(
 
 /// Sums `outcomes`, four numbers a row, over each run of `rows` rows, in a fixed order. Run g
 /// overwrites the four numbers of entry `entries.start + g` of `totals`.
-pub fn tally<R: Runtime>(
-    gpu: &Gpu<R>,
+pub fn tally(
+    gpu: &Gpu,
     outcomes: &Buffer,
     rows: usize,
     totals: &Buffer,

@@ -1,4 +1,3 @@
-use cubecl::Runtime;
 use mnist_gpu_kernels::activation::dropout_mask;
 use mnist_gpu_kernels::batch::{Distortion, NO_LABEL, Recipe, Recipes, Samples, Window, gather};
 use mnist_gpu_kernels::reference::{batch, random};
@@ -7,12 +6,12 @@ use mnist_gpu_kernels::{Element, Gpu};
 use crate::support::{assert_close, noise, poisoned_matrix, read, tolerance};
 
 /// Images that are whole words, and images that are not.
-pub fn gathering<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+pub fn gathering(gpu: &Gpu, element: Element) {
     [[9, 12], [9, 13]].into_iter().for_each(|size| gathering_of(gpu, element, size));
 }
 
 /// Three batches of 25, the last one short, from a set that is stored in several pieces.
-fn gathering_of<R: Runtime>(gpu: &Gpu<R>, element: Element, size: [usize; 2]) {
+fn gathering_of(gpu: &Gpu, element: Element, size: [usize; 2]) {
     let len = size[0] * size[1];
     let pixels: Vec<u8> = noise(1, 101 * len).iter().map(|value| (value.abs() * 256.0) as u8).collect();
     let classes: Vec<u32> = (0..101).map(|sample| random::draw(2, sample) % 5).collect();
@@ -49,7 +48,7 @@ fn gathering_of<R: Runtime>(gpu: &Gpu<R>, element: Element, size: [usize; 2]) {
     }
 }
 
-pub fn masks<R: Runtime>(gpu: &Gpu<R>) {
+pub fn masks(gpu: &Gpu) {
     let wanted: Vec<f64> =
         (0..7 * 40).map(|at| random::dropout_factor(11, 25 + at / 40, at % 40, 0.3)).collect();
     assert_close(

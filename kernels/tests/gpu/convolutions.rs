@@ -1,4 +1,3 @@
-use cubecl::Runtime;
 use mnist_gpu_kernels::activation::Activation;
 use mnist_gpu_kernels::conv::{Accumulated, Convolution, Features, Map, Pool};
 use mnist_gpu_kernels::matmul::Tiling;
@@ -42,11 +41,11 @@ fn random_map(key: u32, element: Element, map: Map, coarse: bool) -> Vec<f64> {
     filled(map, |at| values[place(map, at)])
 }
 
-fn upload<R: Runtime>(gpu: &Gpu<R>, element: Element, values: &[f64]) -> Buffer {
+fn upload(gpu: &Gpu, element: Element, values: &[f64]) -> Buffer {
     gpu.upload(element, &values.iter().map(|&value| value as f32).collect::<Vec<_>>()).unwrap()
 }
 
-fn poisoned_features<R: Runtime>(gpu: &Gpu<R>, element: Element, map: Map) -> Features {
+fn poisoned_features(gpu: &Gpu, element: Element, map: Map) -> Features {
     let len = SAMPLES * map.pitch;
     let argmaxes = gpu.upload_words(&vec![u32::MAX; len / 4]).unwrap();
     Features { values: poisoned(gpu, element, len), delta: poisoned(gpu, element, len), argmaxes }
@@ -54,7 +53,7 @@ fn poisoned_features<R: Runtime>(gpu: &Gpu<R>, element: Element, map: Map) -> Fe
 
 /// The padding of channels must be written, and that of rows must not.
 #[track_caller]
-fn assert_map<R: Runtime>(gpu: &Gpu<R>, buffer: &Buffer, map: Map, wanted: &[f64], what: &str) {
+fn assert_map(gpu: &Gpu, buffer: &Buffer, map: Map, wanted: &[f64], what: &str) {
     let mut got = gpu.download(buffer).unwrap();
     for padding in got.chunks_mut(map.pitch).map(|row| &mut row[map.pixels() * map.stride..]) {
         assert!(padding.iter().all(|value| value.is_nan()), "{what}");
@@ -99,7 +98,7 @@ fn layer(
     Convolution { input, output, kernel, pools, activation }
 }
 
-fn check<R: Runtime>(gpu: &Gpu<R>, element: Element, conv: Convolution, coarse: bool, tilings: [Tiling; 3]) {
+fn check(gpu: &Gpu, element: Element, conv: Convolution, coarse: bool, tilings: [Tiling; 3]) {
     let (Convolution { input, output, activation, .. }, map, what) =
         (conv, conv.sums(), format!("{conv:?} by {tilings:?}"));
     let (x, drawn) = (random_map(1, element, input, coarse), random(2, element, conv.parameters(), coarse));
@@ -184,7 +183,7 @@ fn check<R: Runtime>(gpu: &Gpu<R>, element: Element, conv: Convolution, coarse: 
     }
 }
 
-pub fn first_layers<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+pub fn first_layers(gpu: &Gpu, element: Element) {
     for (conv, coarse) in [
         (layer([7, 9], [0, 5], 3, true, Activation::Relu), true),
         (layer([5, 4], [0, 19], 5, false, Activation::Sigmoid), false),
@@ -194,7 +193,7 @@ pub fn first_layers<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     }
 }
 
-pub fn implicit_products<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+pub fn implicit_products(gpu: &Gpu, element: Element) {
     for tiling in usable(gpu, element, Tiling::patch_candidates(&gpu.capabilities, element)) {
         check(gpu, element, layer([5, 7], [19, 37], 3, true, Activation::Relu), true, [tiling; 3]);
     }
@@ -207,7 +206,7 @@ pub fn implicit_products<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     }
 }
 
-pub fn pools<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+pub fn pools(gpu: &Gpu, element: Element) {
     let (input, output) = (Map::new([7, 4], 19), Map::new([3, 2], 19).as_rows());
     let (values, derivatives) = (random_map(1, element, input, true), random_map(2, element, input, false));
     let (pool, pooled) =

@@ -1,4 +1,3 @@
-use cubecl::Runtime;
 use mnist_gpu_kernels::layer::{Gradients, Group, LayerPlaces, Sink, initialise};
 use mnist_gpu_kernels::matmul::Tiling;
 use mnist_gpu_kernels::optimizer::{Optimizer, Rule};
@@ -54,7 +53,7 @@ fn parameters(value: impl Fn(usize, usize, usize) -> f32) -> Vec<f32> {
     all
 }
 
-pub fn first_weights<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+pub fn first_weights(gpu: &Gpu, element: Element) {
     let (keys, poisoned) = ([5, 9], |element| poisoned(gpu, element, GROUP.models * PARAMETERS));
     let moments = vec![poisoned(Element::F32), poisoned(Element::F32)];
     let optimizer = Optimizer {
@@ -85,7 +84,7 @@ struct Network {
 }
 
 impl Network {
-    fn new<R: Runtime>(gpu: &Gpu<R>, element: Element) -> Self {
+    fn new(gpu: &Gpu, element: Element) -> Self {
         let random = |(key, width)| Host::random(key, element, 150, width);
         let (inputs, deltas) =
             ([(1, 130), (2, 70), (3, 70)].map(random), [(4, 70), (5, 70), (6, 19), (7, 19)].map(random));
@@ -108,7 +107,7 @@ impl Network {
         }
     }
 
-    fn sum_into<R: Runtime>(&self, gpu: &Gpu<R>, tiling: Tiling, slices: usize, sink: Sink) {
+    fn sum_into(&self, gpu: &Gpu, tiling: Tiling, slices: usize, sink: Sink) {
         let gpu = &with_processors(gpu, 2);
         let plan = Gradients::plan(gpu, &PLACES, GROUP, [PARAMETERS, ROWS, slices], tiling).unwrap();
         assert_eq!(plan.slices(), slices);
@@ -117,7 +116,7 @@ impl Network {
 }
 
 /// Both optimizers, in the product's epilogue and after ordered slices.
-pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+pub fn ordered(gpu: &Gpu, element: Element) {
     let network = Network::new(gpu, element);
     let len = network.gradients.len();
     let mut start = [7, 8, 9].map(|key| {
@@ -183,7 +182,7 @@ pub fn ordered<R: Runtime>(gpu: &Gpu<R>, element: Element) {
 }
 
 /// Two micro-batches of three slices each add to one copy.
-pub fn atomic<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+pub fn atomic(gpu: &Gpu, element: Element) {
     let network = Network::new(gpu, element);
     let twice: Vec<f64> = network.gradients.iter().map(|sum| 2.0 * sum).collect();
     for &tiling in &network.tilings {

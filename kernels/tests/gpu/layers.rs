@@ -1,4 +1,3 @@
-use cubecl::Runtime;
 use mnist_gpu_kernels::activation::Activation;
 use mnist_gpu_kernels::batch::NO_LABEL;
 use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Head, HeadTiling, Slopes};
@@ -13,7 +12,7 @@ use crate::support::{Host, assert_close, noise, poisoned, poisoned_matrix, read,
 const DROPOUT_KEY: u32 = 77;
 
 /// A buffer with a step's parameters in slot 1. Those of a second model follow, with twice the rate.
-pub fn steps<R: Runtime>(gpu: &Gpu<R>, dropout_rate: f32) -> Buffer {
+pub fn steps(gpu: &Gpu, dropout_rate: f32) -> Buffer {
     let step = StepParameters {
         rate: 0.01,
         gradient_scale: 0.125,
@@ -53,7 +52,7 @@ pub fn activate(activation: Activation, x: f64) -> (f64, f64) {
     }
 }
 
-pub fn forward_and_backward<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+pub fn forward_and_backward(gpu: &Gpu, element: Element) {
     let (rows, inputs, outputs, above) = (100, 37, 70, 19);
     let (x, w, bias) = (
         Host::random(1, element, rows, inputs),
@@ -162,7 +161,7 @@ fn cross_entropy(logits: &[f64], labels: &[u32], classes: usize) -> (Vec<f64>, V
     (outcomes, delta)
 }
 
-pub fn softmax<R: Runtime>(gpu: &Gpu<R>) {
+pub fn softmax(gpu: &Gpu) {
     for (rows, classes, size) in [(1, 2, 1.0), (100, 62, 3.0), (7, 1001, 200.0)] {
         let mut logits = Host::random(1, Element::F32, rows, classes);
         logits.values.iter_mut().for_each(|logit| *logit *= size);
@@ -192,7 +191,7 @@ pub fn softmax<R: Runtime>(gpu: &Gpu<R>) {
     }
 }
 
-pub fn head<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+pub fn head(gpu: &Gpu, element: Element) {
     let shapes = [(1, 19, 3), (101, 37, 10), (5, 700, 16)];
     // From a small batch to a large group.
     let tilings =

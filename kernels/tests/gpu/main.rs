@@ -9,18 +9,18 @@ mod device;
 mod gradients;
 mod layers;
 mod products;
+mod recordings;
 mod sums;
 mod support;
 
-use cubecl::Runtime;
 use libtest_mimic::{Arguments, Trial};
 use mnist_gpu_kernels::layer::Head;
-use mnist_gpu_kernels::{Capabilities, Element, Gpu};
+use mnist_gpu_kernels::{Capabilities, Element, Gpu, PlaneSize};
 
 /// What a test needs, and whether a device has it.
 type Need = (&'static str, fn(&Capabilities) -> bool);
-type Untyped<R> = (&'static str, &'static [Need], fn(&Gpu<R>));
-type Typed<R> = (&'static str, &'static [Need], fn(&Gpu<R>, Element));
+type Untyped = (&'static str, &'static [Need], fn(&Gpu));
+type Typed = (&'static str, &'static [Need], fn(&Gpu, Element));
 
 const ATOMICS: Need = ("float atomics", |capabilities| capabilities.float_atomics);
 const PLANES: Need = ("plane operations", |capabilities| capabilities.plane.is_some());
@@ -35,7 +35,7 @@ struct Variant {
     hide: fn(&mut Capabilities),
 }
 
-const VARIANTS: [Variant; 5] = [
+const VARIANTS: [Variant; 6] = [
     Variant { name: "f32", element: Element::F32, need: ("", |_| true), hide: |_| () },
     Variant {
         name: "bf16",
@@ -65,14 +65,31 @@ const VARIANTS: [Variant; 5] = [
             capabilities.shared_bytes = capabilities.shared_bytes.min(64 << 10);
         },
     },
+    Variant {
+        name: "f16_with_planes_of_unknown_size",
+        element: Element::F16,
+        // Planes smaller than 32 take this path in the variant above.
+        need: ("f16 tensor cores and planes of 32", |capabilities| {
+            capabilities.tensor_cores.f16 && capabilities.plane == Some(PlaneSize::fixed(32))
+        }),
+        hide: |capabilities| {
+            (capabilities.mma, capabilities.cp_async, capabilities.tma) = (false, false, false);
+            capabilities.wgmma = false;
+            capabilities.plane = Some(PlaneSize { smallest: 32, largest: 64 });
+        },
+    },
 ];
 
-fn trials<R: Runtime>(gpu: Result<Gpu<R>, &'static str>) -> Vec<Trial> {
-    let untyped: [Untyped<R>; 11] = [
+fn trials(gpu: Result<Gpu, &'static str>) -> Vec<Trial> {
+    let untyped: [Untyped; 15] = [
         ("ladder", &[], products::ladder),
         ("launchers_refuse_misfits", &[], products::refusals),
         ("a_refused_launch_fails_the_next_read", &[], products::refused_launch),
-        ("overlapping_launches_wait_for_each_other", &[OVERLAP], products::overlapping),
+        ("replays_run_their_launches_in_order", &[], recordings::replays),
+        ("only_a_kernel_that_waits_starts_early", &[OVERLAP], recordings::overlapping),
+        ("our_launches_and_cubecls_take_turns", &[], recordings::taking_turns),
+        ("the_self_check_finds_a_faulty_feature", &[PLANES], recordings::self_check),
+        ("sums_with_planes_of_unknown_size", &[PLANES], sums::varying_planes),
         ("copies", &[], products::packing),
         ("softmax", &[], layers::softmax),
         ("tree_sums", &[], sums::trees),
@@ -81,7 +98,7 @@ fn trials<R: Runtime>(gpu: Result<Gpu<R>, &'static str>) -> Vec<Trial> {
         ("counters_histograms_and_tickets", &[], sums::demonstrations),
         ("dropout_masks", &[], batches::masks),
     ];
-    let typed: [Typed<R>; 11] = [
+    let typed: [Typed; 11] = [
         ("tiled_products", &[], products::tiled),
         ("stacked_products", &[], products::stacked),
         ("first_weights", &[], gradients::first_weights),
@@ -112,11 +129,11 @@ fn trials<R: Runtime>(gpu: Result<Gpu<R>, &'static str>) -> Vec<Trial> {
     trials
 }
 
-fn trial<R: Runtime>(
+fn trial(
     name: String,
-    gpu: &Result<Gpu<R>, &'static str>,
+    gpu: &Result<Gpu, &'static str>,
     needs: &[Need],
-    run: impl FnOnce(Gpu<R>) + Send + 'static,
+    run: impl FnOnce(Gpu) + Send + 'static,
 ) -> Trial {
     let ready = gpu.clone().map_err(String::from).and_then(|gpu| {
         match needs.iter().find(|(_, has)| !has(&gpu.capabilities)) {

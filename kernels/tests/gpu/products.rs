@@ -1,17 +1,16 @@
-use cubecl::Runtime;
 use mnist_gpu_kernels::batch::NO_LABEL;
 use mnist_gpu_kernels::copy::{self, Strided};
 use mnist_gpu_kernels::ladder::Rung;
 use mnist_gpu_kernels::matmul::{Core, Form, Loading, Product, Tiling};
 use mnist_gpu_kernels::reference::product;
-use mnist_gpu_kernels::{Element, Gpu, KernelError, Recording, atomic};
+use mnist_gpu_kernels::{Element, Gpu, KernelError, atomic};
 
 use crate::support::{
     Host, assert_close, noise, poisoned, poisoned_matrix, read, tolerance, usable, with_processors,
 };
 
 /// More k-tiles than slots, and with few multiprocessors several tiles a cube.
-pub fn ladder<R: Runtime>(gpu: &Gpu<R>) {
+pub fn ladder(gpu: &Gpu) {
     let gpu = &with_processors(gpu, 3);
     for rung in Rung::ALL {
         let Some([operands, result]) = rung.elements(&gpu.capabilities) else { continue };
@@ -24,7 +23,7 @@ pub fn ladder<R: Runtime>(gpu: &Gpu<R>) {
 }
 
 /// Every tiling in every form, with edge tiles that overhang and more steps than slots or split-K groups.
-pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+pub fn tiled(gpu: &Gpu, element: Element) {
     let tilings = usable(gpu, element, Tiling::candidates(&gpu.capabilities, element));
     let gpu = &with_processors(gpu, 2);
     let (largest, smallest) = (
@@ -67,7 +66,7 @@ pub fn tiled<R: Runtime>(gpu: &Gpu<R>, element: Element) {
 
 /// Five models take two left operands in turn. Their right operands and biases lie with gaps between them,
 /// and model 3 has diverged.
-pub fn stacked<R: Runtime>(gpu: &Gpu<R>, element: Element) {
+pub fn stacked(gpu: &Gpu, element: Element) {
     let (gpu, [m, n, k]) = (&with_processors(gpu, 2), [192, 320, 128]);
     let (a, stride) = ([1, 2].map(|key| Host::random(key, element, m, k)), n * k + 192);
     let b = [3, 4, 5, 6, 7].map(|key| Host::random(key, element, n, k));
@@ -95,30 +94,7 @@ pub fn stacked<R: Runtime>(gpu: &Gpu<R>, element: Element) {
     }
 }
 
-/// A chain of products, each of which moves the columns of the one before one place on.
-pub fn overlapping<R: Runtime>(gpu: &Gpu<R>) {
-    const SIDE: usize = 256;
-    let shift: Vec<f32> = (0..SIDE * SIDE).map(|at| f32::from(at % SIDE == (at / SIDE + 1) % SIDE)).collect();
-    let start = noise(1, SIDE * SIDE);
-    let matrices = [&shift, &start, &start]
-        .map(|values| gpu.upload(Element::F32, values).unwrap().matrix(0, SIDE, SIDE).unwrap());
-    let chain = |gpu: &Gpu<R>, [rhs, a, b]: &[mnist_gpu_kernels::Matrix; 3]| {
-        let tiling = Tiling::choose(&gpu.capabilities, Element::F32, [1, SIDE, SIDE]);
-        let mut turns = [(a, b), (b, a)].into_iter().cycle().take(20);
-        turns.try_for_each(|(lhs, output)| {
-            Product { lhs, rhs, form: Form::Plain, tiling }.store(gpu, None, output)
-        })
-    };
-    chain(gpu, &matrices).unwrap();
-    let recording = Recording::overlapping(gpu, matrices.clone(), chain).unwrap();
-    assert!(recording.overlaps(), "CubeCL no longer shows its streams; see dependent_launch.rs");
-    (0..9).for_each(|_| recording.replay());
-    let wanted: Vec<f32> =
-        (0..SIDE * SIDE).map(|at| start[at / SIDE * SIDE + (at + SIDE - 200) % SIDE]).collect();
-    assert!(read(gpu, &matrices[1]) == wanted);
-}
-
-pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {
+pub fn refusals(gpu: &Gpu) {
     let (square, wide) =
         (poisoned_matrix(gpu, Element::F32, 64, 64), poisoned_matrix(gpu, Element::F32, 64, 128));
     let tiling = Tiling::choose(&gpu.capabilities, Element::F32, [1, 64, 64]);
@@ -137,14 +113,14 @@ pub fn refusals<R: Runtime>(gpu: &Gpu<R>) {
 }
 
 /// Nothing runs, so the counter would be read back as it was uploaded.
-pub fn refused_launch<R: Runtime>(gpu: &Gpu<R>) {
+pub fn refused_launch(gpu: &Gpu) {
     let (mut boastful, counter) = (gpu.clone(), gpu.upload_words(&[0]).unwrap());
     boastful.capabilities.max_units = usize::MAX;
     atomic::count(&boastful, &counter, 1, 1 << 14, true).unwrap();
     assert!(matches!(gpu.download_words(&counter), Err(KernelError::Device(_))));
 }
 
-pub fn packing<R: Runtime>(gpu: &Gpu<R>) {
+pub fn packing(gpu: &Gpu) {
     let values = noise(4, 1000);
     let buffer = &gpu.upload(Element::F32, &values).unwrap();
     let packed =

@@ -1,4 +1,3 @@
-use cubecl::Runtime;
 use mnist_gpu_kernels::atomic::{self, Addend};
 use mnist_gpu_kernels::reduce::{self, Rung};
 use mnist_gpu_kernels::reference::product;
@@ -6,7 +5,7 @@ use mnist_gpu_kernels::{Element, Gpu};
 
 use crate::support::{Host, assert_close, noise, poisoned};
 
-fn sums<R: Runtime>(gpu: &Gpu<R>, rung: Rung, before: f32, lengths: &[usize]) {
+fn sums(gpu: &Gpu, rung: Rung, before: f32, lengths: &[usize]) {
     for &len in lengths {
         let values: Vec<f32> = noise(1, len).iter().map(|value| value + 0.5).collect();
         let total = gpu.upload(Element::F32, &[before; 4]).unwrap();
@@ -21,7 +20,7 @@ fn sums<R: Runtime>(gpu: &Gpu<R>, rung: Rung, before: f32, lengths: &[usize]) {
     }
 }
 
-fn tallies<R: Runtime>(gpu: &Gpu<R>) {
+fn tallies(gpu: &Gpu) {
     let (outcomes, totals) = (noise(2, 3 * 301 * 4), poisoned(gpu, Element::F32, 5 * 4));
     reduce::tally(gpu, &gpu.upload(Element::F32, &outcomes).unwrap(), 301, &totals, 1..4).unwrap();
     let got = gpu.download(&totals).unwrap();
@@ -32,7 +31,7 @@ fn tallies<R: Runtime>(gpu: &Gpu<R>) {
     assert!(got[..4].iter().chain(&got[16..]).all(|other| other.is_nan()));
 }
 
-pub fn trees<R: Runtime>(gpu: &Gpu<R>) {
+pub fn trees(gpu: &Gpu) {
     let mut gpu = gpu.clone();
     gpu.capabilities.plane = None;
     sums(&gpu, Rung::Tree, f32::NAN, &[4, 1028, 2_500_004]);
@@ -47,16 +46,23 @@ pub fn trees<R: Runtime>(gpu: &Gpu<R>) {
     );
 }
 
-pub fn planes<R: Runtime>(gpu: &Gpu<R>) {
+/// As on AMD's and Intel's GPUs, whose drivers choose a size for each kernel.
+pub fn varying_planes(gpu: &Gpu) {
+    let mut gpu = gpu.clone();
+    gpu.capabilities.plane = Some(mnist_gpu_kernels::PlaneSize { smallest: 4, largest: 128 });
+    planes(&gpu);
+}
+
+pub fn planes(gpu: &Gpu) {
     sums(gpu, Rung::Planes, f32::NAN, &[4, 1028, 2_500_004]);
     tallies(gpu);
 }
 
-pub fn atomics<R: Runtime>(gpu: &Gpu<R>) {
+pub fn atomics(gpu: &Gpu) {
     sums(gpu, Rung::Atomic, 0.0, &[4, 1028]);
 }
 
-pub fn demonstrations<R: Runtime>(gpu: &Gpu<R>) {
+pub fn demonstrations(gpu: &Gpu) {
     for (atomically, least) in [(true, 3700), (false, 1)] {
         let counter = gpu.upload_words(&[0]).unwrap();
         atomic::count(gpu, &counter, 37, 100, atomically).unwrap();

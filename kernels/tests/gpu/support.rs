@@ -1,6 +1,5 @@
 //! What the tests share: random matrices, poisoned outputs, and the comparison.
 
-use cubecl::Runtime;
 use mnist_gpu_kernels::matmul::Tiling;
 use mnist_gpu_kernels::reference::random;
 use mnist_gpu_kernels::relative_error;
@@ -23,14 +22,14 @@ pub fn assert_close<G: Copy + Into<f64>, R: Copy + Into<f64>>(
 }
 
 /// The tilings that the device can run.
-pub fn usable<R: Runtime>(gpu: &Gpu<R>, element: Element, mut tilings: Vec<Tiling>) -> Vec<Tiling> {
+pub fn usable(gpu: &Gpu, element: Element, mut tilings: Vec<Tiling>) -> Vec<Tiling> {
     tilings.retain(|tiling| tiling.check(&gpu.capabilities, element).is_ok());
     assert!(tilings.len() > 1);
     tilings
 }
 
 /// A persistent grid is then so small that each cube takes several tiles.
-pub fn with_processors<R: Runtime>(gpu: &Gpu<R>, processors: usize) -> Gpu<R> {
+pub fn with_processors(gpu: &Gpu, processors: usize) -> Gpu {
     let mut gpu = gpu.clone();
     gpu.capabilities.processors = processors;
     gpu
@@ -60,20 +59,20 @@ impl Host {
         self.values[row * self.cols + col].into()
     }
 
-    pub fn upload<R: Runtime>(&self, gpu: &Gpu<R>, element: Element) -> Matrix {
+    pub fn upload(&self, gpu: &Gpu, element: Element) -> Matrix {
         gpu.upload(element, &self.values).unwrap().matrix(0, self.rows, self.cols).unwrap()
     }
 }
 
-pub fn poisoned<R: Runtime>(gpu: &Gpu<R>, element: Element, len: usize) -> Buffer {
+pub fn poisoned(gpu: &Gpu, element: Element, len: usize) -> Buffer {
     gpu.upload(element, &vec![f32::NAN; len]).unwrap()
 }
 
-pub fn poisoned_matrix<R: Runtime>(gpu: &Gpu<R>, element: Element, rows: usize, cols: usize) -> Matrix {
+pub fn poisoned_matrix(gpu: &Gpu, element: Element, rows: usize, cols: usize) -> Matrix {
     poisoned(gpu, element, padded(rows) * padded(cols)).matrix(0, padded(rows), padded(cols)).unwrap()
 }
 
-pub fn read<R: Runtime>(gpu: &Gpu<R>, matrix: &Matrix) -> Vec<f32> {
+pub fn read(gpu: &Gpu, matrix: &Matrix) -> Vec<f32> {
     gpu.download(matrix.buffer()).unwrap()
 }
 

@@ -5,11 +5,10 @@ use std::time::Instant;
 use cubecl::Runtime;
 use mnist_gpu_kernels::ladder::{GRANULE, Rung};
 use mnist_gpu_kernels::matmul::{Form, Product, Tiling};
-use mnist_gpu_kernels::{Capabilities, Element, Gpu, KernelError, Matrix, Recording};
+use mnist_gpu_kernels::{Capabilities, Element, Gpu, KernelError, Matrix};
 
 use crate::Result;
 use crate::bench::{Spread, time};
-use crate::device::{Device, needs_gpu, with_accelerator};
 
 /// Products in one graph, so that a small one is not timed as the cost of a launch.
 const RECORDED: usize = 8;
@@ -22,15 +21,8 @@ pub trait Matmul {
     fn launch<R: Runtime>(gpu: &Gpu<R>, a: &Matrix, b: &Matrix, c: &Matrix);
 }
 
-/// Launches a [`Matmul`] on whichever runtime a device has.
-pub type Guest = fn(&Device, &[Matrix; 3]) -> Result<()>;
-
-pub fn guest<M: Matmul>() -> Guest {
-    |device, [a, b, c]| {
-        with_accelerator!(device, on => M::launch(&on.gpu, a, b, c), cpu => return needs_gpu());
-        Ok(())
-    }
-}
+/// The launcher of a [`Matmul`].
+pub type Guest = fn(&Gpu, &Matrix, &Matrix, &Matrix);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kernel {
@@ -82,8 +74,8 @@ impl Kernel {
 }
 
 /// Uploads both operands, and an output full of NaN.
-pub fn matrices<R: Runtime>(
-    gpu: &Gpu<R>,
+pub fn matrices(
+    gpu: &Gpu,
     [operands, result]: [Element; 2],
     [m, n, k]: [usize; 3],
     a: &[f32],
@@ -98,7 +90,7 @@ pub fn matrices<R: Runtime>(
 }
 
 /// How many of a product's rows one launch may compute, if [`GRANULE`] of them take so many seconds.
-fn band_rows(seconds: f64, rows: usize) -> usize {
+pub fn band_rows(seconds: f64, rows: usize) -> usize {
     ((LONGEST_LAUNCH_SECONDS / seconds) as usize).clamp(1, rows / GRANULE) * GRANULE
 }
 
@@ -112,13 +104,7 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new<R: Runtime>(
-        gpu: &Gpu<R>,
-        kernel: Kernel,
-        shape: [usize; 3],
-        a: &[f32],
-        b: &[f32],
-    ) -> Result<Self> {
+    pub fn new(gpu: &Gpu, kernel: Kernel, shape: [usize; 3], a: &[f32], b: &[f32]) -> Result<Self> {
         let elements = kernel
             .elements(&gpu.capabilities)
             .ok_or(KernelError::Unsupported("tensor cores for that kernel"))?;
@@ -126,7 +112,7 @@ impl Job {
     }
 
     /// Times one band of rows. If the whole product would take too long, it is cut into several launches.
-    pub fn in_short_launches<R: Runtime>(self, gpu: &Gpu<R>) -> Result<Self> {
+    pub fn in_short_launches(self, gpu: &Gpu) -> Result<Self> {
         let launch = || self.launch_rows(gpu, 0, GRANULE).and_then(|()| gpu.sync());
         // The first launch compiles the kernel.
         launch()?;
@@ -135,7 +121,7 @@ impl Job {
         Ok(Self { band_rows: band_rows(start.elapsed().as_secs_f64(), self.band_rows), ..self })
     }
 
-    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>) -> mnist_gpu_kernels::Result<()> {
+    pub fn launch(&self, gpu: &Gpu) -> mnist_gpu_kernels::Result<()> {
         let rows = self.matrices[2].rows();
         for first in (0..rows).step_by(self.band_rows) {
             if first > 0 {
@@ -146,47 +132,31 @@ impl Job {
         Ok(())
     }
 
-    fn launch_rows<R: Runtime>(
-        &self,
-        gpu: &Gpu<R>,
-        first: usize,
-        rows: usize,
-    ) -> mnist_gpu_kernels::Result<()> {
+    fn launch_rows(&self, gpu: &Gpu, first: usize, rows: usize) -> mnist_gpu_kernels::Result<()> {
         let [lhs, rhs, output] = &self.matrices;
         let band = |matrix: &Matrix| matrix.buffer().matrix(first * matrix.cols(), rows, matrix.cols());
         let (lhs, output) = (&band(lhs)?, &band(output)?);
-        match self.kernel {
+        gpu.run(|| match self.kernel {
             Kernel::Rung(rung) => rung.multiply(gpu, lhs, rhs, output),
             Kernel::Training { .. } => {
                 let tiling =
                     Tiling::choose(&gpu.capabilities, lhs.element(), [1, output.rows(), output.cols()]);
                 Product { lhs, rhs, form: Form::Plain, tiling }.store(gpu, None, output)
             }
-        }
+        })
     }
 
-    pub fn time<R: Runtime>(&self, gpu: &Gpu<R>) -> Result<Spread> {
-        let direct = time(gpu, || Ok(self.launch(gpu)?))?;
+    pub fn time(&self, gpu: &Gpu) -> Result<Spread> {
+        let direct = gpu.run(|| time(gpu, || Ok(self.launch(gpu)?)))?;
         if !gpu.capabilities.graphs || direct.median > 1e-4 {
             return Ok(direct);
         }
-        let recording =
-            Recording::new(gpu, self.clone(), |gpu, job| (0..RECORDED).try_for_each(|_| job.launch(gpu)))?;
-        let replay = || {
-            recording.replay();
-            Ok(())
-        };
-        time(gpu, replay).map(|all| Spread {
+        let recording = gpu.record(|| (0..RECORDED).try_for_each(|_| self.launch(gpu)))?;
+        gpu.build_graph(&recording, recording.launches())?;
+        let replay = || Ok(gpu.replay(&recording, recording.launches())?);
+        gpu.run(|| time(gpu, replay)).map(|all| Spread {
             median: all.median / RECORDED as f64,
             half_range: all.half_range / RECORDED as f64,
         })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_slow_product_is_cut_into_short_launches() {
-        assert_eq!([0.001, 0.2, 1.0].map(|seconds| super::band_rows(seconds, 4096)), [4096, 512, 256]);
     }
 }

@@ -68,16 +68,16 @@ impl Measured for Row {
 }
 
 /// Random operands, and what their product should be at some places.
-struct Problem {
+pub struct Problem {
     shape: [usize; 3],
     a: Vec<f32>,
     b: Vec<f32>,
     spots: Vec<usize>,
-    wanted: Vec<f64>,
+    pub wanted: Vec<f64>,
 }
 
 impl Problem {
-    fn new(shape @ [m, n, k]: [usize; 3]) -> Self {
+    pub fn new(shape @ [m, n, k]: [usize; 3]) -> Self {
         let (a, b) = (random_values(1, m * k, -1.0), random_values(2, k * n, -1.0));
         let spots: Vec<usize> = match m * n * k {
             ..=CHECKED_WHOLE => (0..m * n).collect(),
@@ -101,7 +101,7 @@ impl Problem {
     }
 
     /// Where a wrong product is wrong, and what tends to cause that.
-    fn diagnose(&self, got: &[f32]) -> String {
+    pub fn diagnose(&self, got: &[f32]) -> String {
         let place = |at: usize| format!("row {}, column {}", at / self.shape[1], at % self.shape[1]);
         if let Some(first) = got.iter().position(|value| !value.is_finite()) {
             return format!(
@@ -182,7 +182,10 @@ fn measure<R: BurnRuntime>(
 
     if let Some(guest) = guest {
         notify(&format!("{m}×{n}×{k}: {GUEST}"));
-        let launch = || guest(device, &matrices);
+        let launch = || {
+            guest(gpu, &matrices[0], &matrices[1], &matrices[2]);
+            Ok(())
+        };
         launch()?;
         rows.push(
             problem
@@ -261,23 +264,4 @@ pub fn run(
     let is_only_guest_wrong = rows.iter().all(|row| row.diagnosis.is_none() || row.kernel == GUEST);
     let advice = rows.into_iter().find_map(|row| row.diagnosis).filter(|_| is_only_guest_wrong);
     Ok(Findings { advice, ..findings })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::Problem;
-
-    #[test]
-    fn a_wrong_product_is_told_where_it_is_wrong() {
-        let problem = Problem::new([4, 8, 16]);
-        let mut got: Vec<f32> = problem.wanted.iter().map(|&value| value as f32).collect();
-        got[21] += 1.0;
-        assert!(problem.diagnose(&got).starts_with("At row 2, column 5"));
-        got[24..].fill(f32::NAN);
-        assert!(
-            problem
-                .diagnose(&got)
-                .starts_with("8 of C's 32 elements are not finite, the first at row 3, column 0")
-        );
-    }
 }

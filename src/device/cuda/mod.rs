@@ -1,10 +1,8 @@
 //! CUDA. CubeCL panics on its own thread when a part is missing, so every part is probed first.
 
-pub mod ahead;
-pub mod offline;
+pub mod card;
 pub mod toolkit;
 
-use cubecl::Runtime as _;
 use cubecl::cuda::{CudaDevice, CudaRuntime};
 use cudarc::driver::sys::{CUdevice_attribute, CUresult};
 use cudarc::driver::{self, DriverError};
@@ -63,37 +61,30 @@ pub fn check(index: usize) -> Result<()> {
     unsafe { driver::result::primary_ctx::retain(card) }.map(drop).map_err(unopened)
 }
 
-/// CubeCL records graphs in the mode that forbids every thread to wait for the device meanwhile, unless it opts out.
-fn ignore_other_threads_recordings() {
-    let mut mode = driver::sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
-    // SAFETY: it swaps one integer.
-    unsafe { driver::sys::cuThreadExchangeStreamCaptureMode(&mut mode) };
-}
-
 pub fn open(index: usize) -> Result<Device> {
-    ignore_other_threads_recordings();
     let device = CudaDevice::new(index);
-    let gpu = Gpu::new(CudaRuntime::client(&device));
+    let on = Accelerator::<CudaRuntime>::of(&device)?;
     Ok(Device {
         backend: Backend::Cuda,
         index,
-        name: gpu.client.properties().identity.name.clone(),
+        name: on.gpu.client.properties().identity.name.clone(),
         api: format!("CUDA {}", Toolkit::find()?.version),
         software: false,
         shares_host_memory: false,
-        runtime: Runtime::Cuda(Accelerator { gpu, device }),
+        runtime: Runtime::Cuda(on),
+        notices: Vec::new(),
     })
 }
 
 /// Whether Burn's matmul rounds f32 to TF32, which it does wherever it can.
-pub fn has_tf32(gpu: &Gpu<CudaRuntime>) -> bool {
+pub fn has_tf32(gpu: &Gpu) -> bool {
     cuda_architecture(gpu.client.properties()) >= Some(80)
 }
 
 /// Bytes that no process has taken, if the driver tells.
-pub fn free_memory(gpu: &Gpu<CudaRuntime>) -> Option<u64> {
+pub fn free_memory(index: usize) -> Option<u64> {
     type Query = unsafe extern "C" fn(free: *mut usize, total: *mut usize) -> CUresult;
-    // The card's context is current on CubeCL's thread.
+    // The card's context is current on CubeCL's thread for it.
     let query = || {
         let (mut free, mut total) = (0, 0);
         // SAFETY: that is the function's signature, and it writes two integers.
@@ -101,5 +92,5 @@ pub fn free_memory(gpu: &Gpu<CudaRuntime>) -> Option<u64> {
             unsafe { driver::sys::culib().get::<Query>(b"cuMemGetInfo_v2").ok()?(&mut free, &mut total) };
         status.result().ok().map(|()| free as u64)
     };
-    gpu.without_queueing(query).ok()?
+    <CudaRuntime as cubecl::Runtime>::client(&CudaDevice::new(index)).exclusive(query).ok()?
 }

@@ -20,7 +20,7 @@ const USE_WGPU: &str = "use --backend wgpu, which needs only the driver.";
 
 /// Advice to install a toolkit of one of some major versions. On Windows cudarc looks only for the DLL of
 /// CUDA 13, so no other is advised there.
-fn install_advice(majors: &[u32], is_windows: bool) -> String {
+pub fn install_advice(majors: &[u32], is_windows: bool) -> String {
     let usable = majors.iter().filter(|&&major| major == 13 || !is_windows);
     match usable.map(u32::to_string).collect::<Vec<_>>().join(" or ") {
         none if none.is_empty() => format!("With this card, {USE_WGPU}"),
@@ -192,16 +192,4 @@ fn preload(root: &Path) -> Option<(PathBuf, Version)> {
         };
         Some((folder, version))
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::install_advice;
-
-    #[test]
-    fn windows_is_never_advised_to_install_cuda_12() {
-        assert!(install_advice(&[12, 13], false).starts_with("Install CUDA 12 or 13 and"));
-        assert!(install_advice(&[12, 13], true).starts_with("Install CUDA 13 and"));
-        assert!(install_advice(&[12], true).starts_with("With this card, use --backend wgpu"));
-    }
 }

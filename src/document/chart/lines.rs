@@ -243,29 +243,3 @@ impl Lines {
         legend.label_font(canvas.font(TEXT)).draw().map_err(failed)
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::super::{Chart, svg};
-    use super::{Lines, Series};
-
-    /// The figures from 50 up in a chart of two accuracies, which are its vertical axis's.
-    fn ticks(accuracies: [f64; 2]) -> Vec<f64> {
-        let series = vec![Series::new("run", [1.0, 2.0].into_iter().zip(accuracies).collect())];
-        let chart = svg(&[Chart::lines("title", Lines { series, ..Lines::of_accuracy("epoch") })]).unwrap();
-        chart.lines().filter_map(|line| line.parse().ok()).filter(|&tick| tick >= 50.0).collect()
-    }
-
-    #[test]
-    fn the_highest_tick_of_a_perfect_score_is_100() {
-        assert_eq!(ticks([100.0, 100.0]).last(), Some(&100.0));
-    }
-
-    #[test]
-    fn close_accuracies_get_ticks_that_differ() {
-        for accuracies in [[99.99, 100.0], [99.04, 99.05]] {
-            let ticks = ticks(accuracies);
-            assert!(ticks.len() > 1 && ticks.is_sorted_by(|low, high| low < high), "{ticks:?}");
-        }
-    }
-}

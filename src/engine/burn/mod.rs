@@ -278,7 +278,7 @@ impl Engine for Burn {
         } else {
             Accumulation::None
         };
-        Strategy { accumulation, batch_slices: self.slices, graph_replay: false }
+        Strategy { accumulation, batch_slices: self.slices, graph_replay: false, overlapped: false }
     }
 }
 

@@ -1,14 +1,12 @@
 //! Steps go in chunks. One launch prepares a chunk's batches and another its step parameters; the
-//! steps follow, replayed as a graph where the device can; a last launch sums their losses.
+//! steps follow, replayed from a recording; a last launch sums their losses.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
-use cubecl::Runtime;
 use mnist_gpu_kernels::batch::{Recipes, Samples, Window};
-use mnist_gpu_kernels::layer::Group;
+use mnist_gpu_kernels::layer::{self, Group};
 use mnist_gpu_kernels::step::StepParameters;
-use mnist_gpu_kernels::{Buffer, Element, Gpu, Recording, copy, padded, reduce};
+use mnist_gpu_kernels::{Buffer, Element, Gpu, Recording, Replay, copy, padded, reduce};
 
 use super::layout::Layout;
 use super::passes::Passes;
@@ -26,15 +24,16 @@ const UPLOAD_WORDS: usize = 64 << 10;
 /// A group gets the room for inputs, and for scoring, of so many models at most.
 const ROOMIEST_GROUP: usize = 8;
 
-pub struct Chunks<R: Runtime> {
-    pub gpu: Gpu<R>,
+pub struct Chunks {
+    pub gpu: Gpu,
     pub step: Step,
     /// Steps in a whole chunk.
     pub length: usize,
     train: Samples,
     validation: Option<Samples>,
-    /// A whole chunk and an epoch's last one, by their counts of steps.
-    recordings: BTreeMap<usize, Recording<R, (Step, usize)>>,
+    /// The steps of a whole chunk. A shorter chunk replays the first of them.
+    recording: Option<Recording>,
+    pub replay: Option<Replay>,
 }
 
 /// Equal chunks, as long as they can be.
@@ -53,10 +52,10 @@ pub fn training_layout(plan: &Plan, group: Group, validation: usize) -> Layout {
     Layout::new(&plan.network, group, plan.batch.max(scored), prepared)
 }
 
-impl<R: Runtime> Chunks<R> {
+impl Chunks {
     /// The weights and moments are left for the caller to write.
     pub(in crate::engine) fn new(
-        gpu: &Gpu<R>,
+        gpu: &Gpu,
         uploads: &mut Uploads,
         element: Element,
         sets: &Sets,
@@ -68,38 +67,42 @@ impl<R: Runtime> Chunks<R> {
         let mut passes =
             Passes::new(gpu, element, layout, [tuned_models(plan, group), padded(plan.batch)], length)?;
         plan.class_weights.iter().try_for_each(|weights| passes.weigh_classes(gpu, weights))?;
-        let mut chunks = Self {
+        Ok(Self {
             gpu: gpu.clone(),
             step: Step::new(gpu, passes, plan)?,
             length,
             train: uploads.of(gpu, &sets.train)?,
             validation: sets.validation.as_ref().map(|set| uploads.of(gpu, set)).transpose()?,
-            recordings: BTreeMap::new(),
-        };
-        // One step, on whatever the buffers hold, compiles every kernel.
-        chunks.advance(start.plans(), 0..1)?;
-        for count in [length, plan.steps_per_epoch() % length] {
-            if gpu.capabilities.graphs && count > 0 {
-                let recording =
-                    Recording::overlapping(gpu, (chunks.step.clone(), count), |gpu, (step, count)| {
-                        step.launch(gpu, *count)
-                    })?;
-                chunks.recordings.insert(count, recording);
+            recording: None,
+            replay: None,
+        })
+    }
+
+    /// Records the steps, and makes graphs of a whole chunk and of an epoch's last one.
+    pub fn record(&mut self, plan: &Plan) -> Result<()> {
+        let gpu = &self.gpu;
+        if gpu.capabilities.graphs {
+            let recording = gpu.record(|| self.step.launch(gpu, self.length))?;
+            for steps in [self.length, plan.steps_per_epoch() % self.length] {
+                if steps > 0 {
+                    self.replay =
+                        Some(gpu.build_graph(&recording, recording.launches() / self.length * steps)?);
+                }
             }
+            self.recording = Some(recording);
         }
-        Ok(chunks)
+        Ok(())
     }
 
-    pub fn are_replayed(&self) -> bool {
-        !self.recordings.is_empty()
+    /// Draws the first weights, and zeroes the moments.
+    pub fn initialise(&self, plans: &[Plan]) -> Result<()> {
+        let (Step { optimizer, passes, .. }, gpu) = (&self.step, &self.gpu);
+        let keys: Vec<u32> = plans.iter().map(Plan::weights_key).collect();
+        Ok(gpu.run(|| layer::initialise(gpu, optimizer, &passes.layout.places, &keys))?)
     }
 
-    pub fn advance(&mut self, plans: &[Plan], steps: Range<usize>) -> Result<Vec<Tally>> {
-        if self.are_replayed() {
-            self.gpu.clone().without_queueing(|| self.launch(plans, steps))?
-        } else {
-            self.launch(plans, steps)
-        }
+    pub fn advance(&self, plans: &[Plan], steps: Range<usize>) -> Result<Vec<Tally>> {
+        self.gpu.run(|| self.launch(plans, steps))
     }
 
     fn parameters(&self, plan: &Plan, step: usize) -> StepParameters {
@@ -118,7 +121,7 @@ impl<R: Runtime> Chunks<R> {
         }
     }
 
-    fn launch(&mut self, plans: &[Plan], steps: Range<usize>) -> Result<Vec<Tally>> {
+    fn launch(&self, plans: &[Plan], steps: Range<usize>) -> Result<Vec<Tally>> {
         let (gpu, passes, plan) = (&self.gpu, &self.step.passes, &plans[0]);
         let (Group { models, batches }, batch_rows) = (passes.layout.group, padded(plan.batch));
         let recipes: Vec<_> =
@@ -148,8 +151,8 @@ impl<R: Runtime> Chunks<R> {
                     count * plan.micro_batches * batches * batch_rows,
                 )?;
                 copy::copy(gpu, &parameters, (step - first) * words, &passes.steps.slice(0, count * words)?)?;
-                match self.recordings.get(&count) {
-                    Some(recording) => recording.replay(),
+                match &self.recording {
+                    Some(recording) => gpu.replay(recording, recording.launches() / self.length * count)?,
                     None => self.step.launch(gpu, count)?,
                 }
                 reduce::tally(
@@ -165,14 +168,17 @@ impl<R: Runtime> Chunks<R> {
     }
 
     pub fn validate(&self, plan: &Plan) -> Result<Option<Vec<Tally>>> {
+        self.validation.as_ref().map(|samples| self.gpu.run(|| self.score(plan, samples))).transpose()
+    }
+
+    fn score(&self, plan: &Plan, samples: &Samples) -> Result<Vec<Tally>> {
         let (gpu, passes, models) = (&self.gpu, &self.step.passes, self.step.passes.models());
-        let Some(samples) = &self.validation else { return Ok(None) };
         let totals = gpu.empty(Element::F32, samples.len().div_ceil(passes.layout.rows) * models * 4)?;
         let tally = |batch, count| {
             reduce::tally(gpu, &passes.outcomes, padded(count), &totals, batch * models..(batch + 1) * models)
         };
         passes.score(gpu, samples, &plain(plan.normalisation), tally)?;
-        Ok(Some(by_model(&self.read_tallies(&totals)?, models).collect()))
+        Ok(by_model(&self.read_tallies(&totals)?, models).collect())
     }
 
     fn read_tallies(&self, totals: &Buffer) -> Result<Vec<Tally>> {

@@ -1,6 +1,5 @@
 //! The layers before the dense ones: their buffers on the device, and their launches.
 
-use cubecl::Runtime;
 use mnist_gpu_kernels::conv::{Accumulated, Features};
 use mnist_gpu_kernels::matmul::Tiling;
 use mnist_gpu_kernels::step::Slot;
@@ -29,8 +28,8 @@ struct Placed {
 
 impl Convolutions {
     /// The last of them writes `features`, which the first dense layer reads. Tiles are chosen for `tuned_rows`.
-    pub fn new<R: Runtime>(
-        gpu: &Gpu<R>,
+    pub fn new(
+        gpu: &Gpu,
         layout: &Layout,
         weights: [Buffer; 2],
         features: &Buffer,
@@ -71,7 +70,7 @@ impl Convolutions {
         self.stages.last().map(|last| &last.output)
     }
 
-    pub fn forward<R: Runtime>(&self, gpu: &Gpu<R>, images: &Buffer, rows: usize) -> Result<()> {
+    pub fn forward(&self, gpu: &Gpu, images: &Buffer, rows: usize) -> Result<()> {
         for (index, Placed { stage, output, tilings, .. }) in self.stages.iter().enumerate() {
             match *stage {
                 Stage::Convolution { conv, start } => {
@@ -94,9 +93,9 @@ impl Convolutions {
 
     /// From the delta of the last output to all gradients. `to` is laid out as the convolutions' parameters are,
     /// and `step` has no dropout.
-    pub fn backward<R: Runtime>(
+    pub fn backward(
         &self,
-        gpu: &Gpu<R>,
+        gpu: &Gpu,
         images: &Buffer,
         rows: usize,
         step: Slot,

@@ -13,17 +13,16 @@ mod strided;
 
 use std::ops::Range;
 
-use cubecl::Runtime;
-use mnist_gpu_kernels::layer::{self, Group};
-use mnist_gpu_kernels::{Buffer, Capabilities, Element, Gpu, KernelError, copy, reduce};
+use mnist_gpu_kernels::layer::Group;
+use mnist_gpu_kernels::{Buffer, Capabilities, Element, KernelError, Replay, copy, reduce};
 
 pub use chunks::Chunks;
-pub use scorer::{Scorer, dry_run_scoring};
+pub use passes::f16_gradient_scale;
+pub use scorer::Scorer;
 
 use super::sets::Uploads;
 use super::{Engine, Plan, Sets, Start, State, Strategy, Tally};
 use crate::Result;
-use crate::data::Dataset;
 use crate::device::{Accelerator, BurnRuntime, Mode};
 use crate::network::{BurnModel, Tensors};
 use layout::Layout;
@@ -32,10 +31,12 @@ use step::Step;
 
 /// Each model's numbers are summed in so many parts, to see whether they are finite.
 const CHECKED_PARTS: usize = 32;
+/// A dry run of scoring takes memory for more copies of the weights, so only a model up to this size gets one.
+const SCORED_AHEAD: usize = 4 << 20;
 
 pub struct Fused<R: BurnRuntime> {
     on: Accelerator<R>,
-    chunks: Chunks<R>,
+    chunks: Chunks,
     /// Room for the best weights, and for each model whether it holds any.
     best: Option<Buffer>,
     has_best: Vec<bool>,
@@ -76,18 +77,6 @@ pub fn fits(capabilities: &Capabilities, mode: Mode, plan: &Plan, models: usize,
         && 6 * parameters + activations + 3 * deltas <= room
 }
 
-/// Launches every kernel that such an engine would.
-pub fn dry_run_training<R: Runtime>(gpu: &Gpu<R>, element: Element, sets: &Sets, start: Start) -> Result<()> {
-    let one = |set: &Dataset| set.select(0..1);
-    let sets = Sets::new(one(&sets.train), sets.validation.as_ref().map(one));
-    let chunks = Chunks::new(gpu, &mut Uploads::default(), element, &sets, start)?;
-    let Step { optimizer, passes, .. } = &chunks.step;
-    if start.plans()[0].is_drawn_on_device() {
-        layer::initialise(gpu, optimizer, &passes.layout.places, &vec![0; optimizer.models])?;
-    }
-    chunks.validate(&start.plans()[0]).map(drop)
-}
-
 impl<R: BurnRuntime> Fused<R> {
     /// It holds no weights until it is reset.
     pub(super) fn new(
@@ -97,7 +86,22 @@ impl<R: BurnRuntime> Fused<R> {
         sets: &Sets,
         start: Start,
     ) -> Result<Self> {
-        let chunks = Chunks::new(&on.gpu, uploads, element, sets, start)?;
+        let (gpu, plans) = (&on.gpu, start.plans());
+        let mut chunks = Chunks::new(gpu, uploads, element, sets, start)?;
+        // A dry run of all that the engine does compiles its kernels side by side.
+        gpu.record(|| {
+            if plans[0].is_drawn_on_device() {
+                chunks.initialise(plans)?;
+            }
+            // The trained model is then calibrated and tested in f32, probably on a large test set.
+            if element != Element::F32 && plans[0].network.parameter_count() <= SCORED_AHEAD {
+                let mut sizes = sets.calibration.iter().chain([&sets.train]).map(|set| set.len());
+                sizes.try_for_each(|samples| scorer::dry_run_scoring(gpu, &plans[0].network, samples))?;
+            }
+            chunks.advance(plans, 0..1)?;
+            chunks.validate(&plans[0]).map(drop)
+        })?;
+        chunks.record(&plans[0])?;
         Ok(Self {
             on: on.clone(),
             chunks,
@@ -144,8 +148,7 @@ impl<R: BurnRuntime> Engine for Fused<R> {
         self.plans = start.plans().into();
         match start {
             Start::Afresh(plans) if plans[0].is_drawn_on_device() => {
-                let keys: Vec<u32> = plans.iter().map(Plan::weights_key).collect();
-                layer::initialise(&self.on.gpu, &self.chunks.step.optimizer, &self.layout().places, &keys)?;
+                self.chunks.initialise(plans)?;
                 (self.has_best, self.steps_taken) = (vec![false; plans.len()], 0);
             }
             _ => self.load(&start.state())?,
@@ -160,7 +163,7 @@ impl<R: BurnRuntime> Engine for Fused<R> {
 
     fn stride(&self) -> usize {
         // Without graphs nothing is gained by whole chunks, and on a slow device they take long.
-        if self.chunks.are_replayed() { self.chunks.length } else { 1 }
+        if matches!(self.chunks.replay, None | Some(Replay::OneByOne)) { 1 } else { self.chunks.length }
     }
 
     fn validate(&mut self) -> Result<Option<Vec<Tally>>> {
@@ -168,27 +171,27 @@ impl<R: BurnRuntime> Engine for Fused<R> {
     }
 
     fn keep_best(&mut self, models: &[usize]) -> Result<()> {
-        for neighbours in models.chunk_by(|a, b| a + 1 == *b) {
-            let (best, models) = (self.best()?, neighbours[0]..neighbours[0] + neighbours.len());
-            self.has_best[models.clone()].fill(true);
-            let Passes { weights, layout, .. } = &self.chunks.step.passes;
-            copy::copy(
-                &self.on.gpu,
-                weights,
-                models.start * layout.parameters,
-                &layout.share(&best, models)?,
-            )?;
+        if models.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        models.iter().for_each(|&model| self.has_best[model] = true);
+        let (best, gpu) = (self.best()?, &self.on.gpu);
+        let Passes { weights, layout, .. } = &self.chunks.step.passes;
+        let keep = |neighbours: &[usize]| {
+            let share = layout.share(&best, neighbours[0]..neighbours[0] + neighbours.len())?;
+            Ok(copy::copy(gpu, weights, neighbours[0] * layout.parameters, &share)?)
+        };
+        gpu.run(|| models.chunk_by(|a, b| a + 1 == *b).try_for_each(keep))
     }
 
     fn are_finite(&self) -> Result<Vec<bool>> {
         let (gpu, optimizer) = (&self.on.gpu, &self.chunks.step.optimizer);
         let (parts, buffers) = (CHECKED_PARTS * optimizer.models, 1 + optimizer.moments.len());
         let sums = gpu.empty(Element::F32, buffers * parts * 4)?;
-        for (nth, buffer) in optimizer.moments.iter().chain([&optimizer.weights]).enumerate() {
-            reduce::tally(gpu, buffer, buffer.len() / parts / 4, &sums, nth * parts..(nth + 1) * parts)?;
-        }
+        let sum = |(nth, buffer): (usize, &Buffer)| {
+            reduce::tally(gpu, buffer, buffer.len() / parts / 4, &sums, nth * parts..(nth + 1) * parts)
+        };
+        gpu.run(|| optimizer.moments.iter().chain([&optimizer.weights]).enumerate().try_for_each(sum))?;
         let mut are_finite = vec![true; optimizer.models];
         for (at, sum) in gpu.download(&sums)?.into_iter().enumerate() {
             are_finite[at / 4 % parts / CHECKED_PARTS] &= sum.is_finite();
@@ -224,7 +227,8 @@ impl<R: BurnRuntime> Engine for Fused<R> {
         Strategy {
             accumulation: self.chunks.step.loosest_accumulation(),
             batch_slices: self.chunks.step.gradients.slices(),
-            graph_replay: self.chunks.are_replayed(),
+            graph_replay: self.chunks.replay.is_some(),
+            overlapped: self.chunks.replay == Some(Replay::OverlappingGraph),
         }
     }
 }

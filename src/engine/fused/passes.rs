@@ -1,6 +1,5 @@
 //! A group's buffers on the device, and the launches that carry a batch up and back down.
 
-use cubecl::Runtime;
 use mnist_gpu_kernels::batch::{Recipe, Recipes, Samples, Window, gather};
 use mnist_gpu_kernels::conv::Accumulated;
 use mnist_gpu_kernels::layer::{Backward, Dropout, Forward, Group, Head, HeadTiling, Slopes};
@@ -19,7 +18,7 @@ const F16_GRADIENT_SCALE: f32 = 256.0;
 const F16_LARGEST_GRADIENT: f32 = 2048.0;
 
 /// The scale of f16 gradients, which is a power of two. It is lowered for a heavily weighted class.
-fn f16_gradient_scale(class_weights: &[f32]) -> f32 {
+pub fn f16_gradient_scale(class_weights: &[f32]) -> f32 {
     let heaviest = class_weights.iter().copied().fold(1.0, f32::max);
     (F16_LARGEST_GRADIENT / heaviest).log2().floor().exp2().min(F16_GRADIENT_SCALE)
 }
@@ -66,8 +65,8 @@ pub struct Pass {
 
 impl Passes {
     /// The weights are left for the caller to write. Tiles are chosen for so many models and rows.
-    pub fn new<R: Runtime>(
-        gpu: &Gpu<R>,
+    pub fn new(
+        gpu: &Gpu,
         element: Element,
         layout: Layout,
         [tuned_models, tuned_rows]: [usize; 2],
@@ -114,7 +113,7 @@ impl Passes {
     }
 
     /// For a group of one.
-    pub fn load<R: Runtime>(&self, gpu: &Gpu<R>, weights: &Tensors) -> Result<()> {
+    pub fn load(&self, gpu: &Gpu, weights: &Tensors) -> Result<()> {
         let flat = self.layout.flatten(weights);
         gpu.overwrite(&self.weights, &flat)?;
         gpu.overwrite(&self.operands, &flat)
@@ -132,7 +131,7 @@ impl Passes {
         self.steps.len() / StepParameters::WORDS / self.models() - 1
     }
 
-    pub fn weigh_classes<R: Runtime>(&mut self, gpu: &Gpu<R>, weights: &[f32]) -> Result<()> {
+    pub fn weigh_classes(&mut self, gpu: &Gpu, weights: &[f32]) -> Result<()> {
         self.class_weights = Some(gpu.upload(Element::F32, weights)?);
         if self.deltas.element() == Element::F16 {
             self.gradient_scale = f16_gradient_scale(weights);
@@ -141,9 +140,9 @@ impl Passes {
     }
 
     /// Fills the first `rows` rows of prepared inputs.
-    pub fn prepare<R: Runtime>(
+    pub fn prepare(
         &self,
-        gpu: &Gpu<R>,
+        gpu: &Gpu,
         samples: &Samples,
         recipes: &Recipes,
         window: Window,
@@ -161,9 +160,9 @@ impl Passes {
 
     /// Runs all of `samples` through every model, as many at a time as fit, and calls `done` with each batch's
     /// number and its count of samples.
-    pub fn score<R: Runtime>(
+    pub fn score(
         &self,
-        gpu: &Gpu<R>,
+        gpu: &Gpu,
         samples: &Samples,
         recipe: &Recipe,
         mut done: impl FnMut(usize, usize) -> Result<()>,
@@ -186,7 +185,7 @@ impl Passes {
     }
 
     /// Up to the loss. That leaves the top layer's delta, and with a fused head the next one's too.
-    pub fn forward<R: Runtime>(&self, gpu: &Gpu<R>, pass: Pass) -> Result<()> {
+    pub fn forward(&self, gpu: &Gpu, pass: Pass) -> Result<()> {
         self.convolutions.forward(gpu, &self.images(pass)?, pass.rows)?;
         for (index, layer) in self.layout.dense_layers().iter().enumerate() {
             match layer.activation() {
@@ -212,7 +211,7 @@ impl Passes {
         Ok(())
     }
 
-    fn classify<R: Runtime>(&self, gpu: &Gpu<R>, top: usize, classes: usize, pass: Pass) -> Result<()> {
+    fn classify(&self, gpu: &Gpu, top: usize, classes: usize, pass: Pass) -> Result<()> {
         let (input, weights, bias, logits) =
             (&self.input(top, pass)?, &self.weight(top)?, &self.bias(top)?, &self.logits(pass.rows)?);
         let (labels, outcomes) = (pass.batches * pass.rows, self.models() * pass.rows * 4);
@@ -236,7 +235,7 @@ impl Passes {
     }
 
     /// The deltas that `forward` did not leave.
-    pub fn backward<R: Runtime>(&self, gpu: &Gpu<R>, pass: Pass) -> Result<()> {
+    pub fn backward(&self, gpu: &Gpu, pass: Pass) -> Result<()> {
         for index in (1..self.layout.places.len() - usize::from(self.has_fused_head)).rev() {
             let (output, delta) = (&self.input(index, pass)?, &self.delta(index - 1, pass)?);
             let (below, tiling) = (self.derivatives(pass.slot, output, delta), self.tilings[index - 1]);
@@ -247,12 +246,7 @@ impl Passes {
     }
 
     /// After `backward`: on through the convolutions, if there are any, whose gradients it adds up.
-    pub fn backward_through_convolutions<R: Runtime>(
-        &self,
-        gpu: &Gpu<R>,
-        pass: Pass,
-        to: Accumulated,
-    ) -> Result<()> {
+    pub fn backward_through_convolutions(&self, gpu: &Gpu, pass: Pass, to: Accumulated) -> Result<()> {
         let Some(features) = self.convolutions.output() else { return Ok(()) };
         let (output, without_dropout) = (&self.input(0, pass)?, self.scoring_slot());
         let delta = &features.delta.matrix(0, pass.rows, output.cols())?;
@@ -310,17 +304,4 @@ impl Passes {
 /// With no gaps.
 fn stack(buffer: &Buffer, start: usize, shape @ [_, rows, cols]: [usize; 3]) -> Result<Matrix> {
     buffer.stack(start, shape, rows * cols)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::f16_gradient_scale;
-
-    #[test]
-    fn a_heavy_class_lowers_the_scale_of_f16_gradients() {
-        assert_eq!(
-            [1.5, 300.0, 1e6].map(|heaviest| f16_gradient_scale(&[0.5, heaviest])),
-            [256.0, 4.0, 1.0 / 512.0]
-        );
-    }
 }

@@ -1,6 +1,5 @@
 //! The forward pass alone.
 
-use cubecl::Runtime;
 use mnist_gpu_kernels::batch::Samples;
 use mnist_gpu_kernels::layer::Group;
 use mnist_gpu_kernels::{Element, Gpu, padded};
@@ -11,45 +10,46 @@ use crate::Result;
 use crate::data::{Dataset, Normalisation};
 use crate::engine::sets::{plain, upload};
 use crate::engine::{Predictor, scoring_rows};
-use crate::network::Model;
+use crate::network::{Model, Network};
 
-fn passes<R: Runtime>(gpu: &Gpu<R>, element: Element, model: &Model, samples: usize) -> Result<Passes> {
-    let rows = padded(scoring_rows(&model.network, samples));
-    Ok(Passes::new(gpu, element, Layout::new(&model.network, Group::ONE, rows, 0), [1, rows], 0)?)
+fn score_a_blank(gpu: &Gpu, passes: &Passes) -> Result<()> {
+    let network = &passes.layout.network;
+    let blank = Samples::upload(gpu, &vec![0; network.pixels()], &[0], network.image_size)?;
+    Ok(passes.score(gpu, &blank, &plain(Normalisation { mean: 0.0, std: 1.0 }), |_, _| Ok(()))?)
 }
 
-/// Launches every kernel that such a [`Scorer`] would.
-pub fn dry_run_scoring<R: Runtime>(
-    gpu: &Gpu<R>,
-    element: Element,
-    model: &Model,
-    samples: usize,
-) -> Result<()> {
-    let blank = Samples::upload(gpu, &vec![0; model.network.pixels()], &[0], model.network.image_size)?;
-    Ok(passes(gpu, element, model, samples)?.score(
-        gpu,
-        &blank,
-        &plain(model.normalisation),
-        |_, _| Ok(()),
-    )?)
+/// Launches the kernels with which a [`Scorer`] would score so many samples in f32, but on one sample.
+pub fn dry_run_scoring(gpu: &Gpu, network: &Network, samples: usize) -> Result<()> {
+    let (layout, rows) = (Layout::new(network, Group::ONE, 1, 0), padded(scoring_rows(network, samples)));
+    score_a_blank(gpu, &Passes::new(gpu, Element::F32, layout, [1, rows], 0)?)
 }
 
-pub struct Scorer<R: Runtime> {
-    gpu: Gpu<R>,
+pub struct Scorer {
+    gpu: Gpu,
     passes: Passes,
     normalisation: Normalisation,
 }
 
-impl<R: Runtime> Scorer<R> {
-    pub fn new(gpu: &Gpu<R>, element: Element, model: &Model, samples: usize) -> Result<Self> {
-        let passes = passes(gpu, element, model, samples)?;
-        passes.load(gpu, &model.weights)?;
-        Ok(Self { gpu: gpu.clone(), passes, normalisation: model.normalisation })
+impl Scorer {
+    pub fn new(gpu: &Gpu, element: Element, model: &Model, samples: usize) -> Result<Self> {
+        let Model { network, weights, normalisation, .. } = model;
+        let rows = padded(scoring_rows(network, samples));
+        let passes = Passes::new(gpu, element, Layout::new(network, Group::ONE, rows, 0), [1, rows], 0)?;
+        passes.load(gpu, weights)?;
+        // A dry run compiles the kernels side by side.
+        gpu.record(|| score_a_blank(gpu, &passes))?;
+        Ok(Self { gpu: gpu.clone(), passes, normalisation: *normalisation })
     }
 }
 
-impl<R: Runtime> Predictor for Scorer<R> {
+impl Predictor for Scorer {
     fn logits(&self, samples: &Dataset) -> Result<Vec<f32>> {
+        self.gpu.run(|| self.score(samples))
+    }
+}
+
+impl Scorer {
+    fn score(&self, samples: &Dataset) -> Result<Vec<f32>> {
         let (gpu, classes) = (&self.gpu, self.passes.layout.network.classes());
         let mut logits = Vec::with_capacity(samples.len() * classes);
         self.passes.score(gpu, &upload(gpu, samples)?, &plain(self.normalisation), |_, count| {

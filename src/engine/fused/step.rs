@@ -1,6 +1,5 @@
 //! The launches of one training step. They name a step only by its slot, so they can be recorded.
 
-use cubecl::Runtime;
 use mnist_gpu_kernels::conv::Accumulated;
 use mnist_gpu_kernels::layer::{Gradients, Group, Sink};
 use mnist_gpu_kernels::matmul::Tiling;
@@ -41,11 +40,7 @@ struct Update {
 }
 
 impl Update {
-    fn new<R: Runtime>(
-        gpu: &Gpu<R>,
-        optimizer: Optimizer,
-        (accumulation, copies): (Accumulation, usize),
-    ) -> Result<Self> {
+    fn new(gpu: &Gpu, optimizer: Optimizer, (accumulation, copies): (Accumulation, usize)) -> Result<Self> {
         let sums = gpu.upload(Element::F32, &vec![0.0; copies * optimizer.weights.len()])?;
         Ok(Self { optimizer, accumulation, sums, copies })
     }
@@ -58,7 +53,7 @@ pub fn tuned_models(plan: &Plan, group: Group) -> usize {
 }
 
 impl Step {
-    pub fn new<R: Runtime>(gpu: &Gpu<R>, passes: Passes, plan: &Plan) -> Result<Self> {
+    pub fn new(gpu: &Gpu, passes: Passes, plan: &Plan) -> Result<Self> {
         let (config, layout, element) = (&plan.config, &passes.layout, passes.operands.element());
         let (rows, parameters) = (padded(plan.batch), layout.group.models * layout.parameters);
         let tuned_models = tuned_models(plan, layout.group);
@@ -120,7 +115,7 @@ impl Step {
     }
 
     /// Takes the first `count` prepared steps.
-    pub fn launch<R: Runtime>(&self, gpu: &Gpu<R>, count: usize) -> Result<()> {
+    pub fn launch(&self, gpu: &Gpu, count: usize) -> Result<()> {
         let Self { passes, dense, convolutions, .. } = self;
         let rows = padded(self.batch);
         for slot in 0..count {

@@ -153,7 +153,7 @@ fn hoppers_rungs_compile() {
     assert_eq!(machine.sandbox.path("kernels").read_dir().unwrap().count(), 3);
 }
 
-/// A kernel that CubeCL does not find under the key that we gave it would arrive as PTX.
+/// A kernel that was left to CubeCL would arrive as PTX.
 fn kernels_are_compiled_ahead_and_once() {
     for card in [T4, H100] {
         let machine = Machine::new(card, 13);

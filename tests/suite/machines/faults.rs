@@ -9,7 +9,8 @@ use crate::support::{Ran, Sandbox, TINY};
 
 crate::tests! {
     VulkanStandIn: webgpus_baseline_limits_are_enough, a_lost_device_ends_the_run_and_spares_its_checkpoint, a_lost_device_gives_no_result_in_any_command;
-    Toolkits: a_lost_card_ends_the_run, a_damaged_cache_is_rebuilt;
+    Toolkits: a_lost_card_ends_the_run, a_damaged_cache_is_rebuilt, two_processes_share_a_cache_that_stays_within_its_limit,
+        burns_kernels_are_cached_too;
     Linux: the_limit_on_address_space_is_heeded;
     Namespaces: the_cgroups_limit_is_heeded;
 }
@@ -100,29 +101,60 @@ fn a_lost_card_ends_the_run() {
     assert!(!machine.sandbox.path("run/summary.json").exists());
 }
 
+/// Trains on a machine with a cache of its own, and says whether any kernel was compiled.
+fn compiles(machine: &Machine) -> bool {
+    let ran = Ran::of(&mut machine.command(&format!("train {TINY} --precision f32")));
+    ran.expect(1, &["did not compute"]).stderr.contains("compiling")
+}
+
 fn a_damaged_cache_is_rebuilt() {
     let machine = Machine::new(T4, 13);
-    let database = machine.sandbox.path("cache/kernels-nvrtc-13.0/default.db");
-    let was_rebuilt = || {
-        let ran = Ran::of(&mut machine.command(&format!("train {TINY} --precision f32")))
-            .expect(1, &["did not compute"]);
-        ran.stderr.contains("cache was damaged")
-    };
-    assert!(!was_rebuilt());
-    let damages: [fn(&mut Vec<u8>); 3] = [
-        |bytes| bytes.fill(7),
-        |bytes| bytes.truncate(bytes.len() / 2),
-        // Within a kernel's text, where SQLite sees nothing wrong.
-        |bytes| *bytes.iter_mut().rev().nth(6000).unwrap() ^= 1,
-    ];
+    assert!(compiles(&machine));
+    let files = machine.sandbox.path("cache/kernels").read_dir().unwrap();
+    let file =
+        files.map(|file| file.unwrap().path()).min_by_key(|file| file.metadata().unwrap().len()).unwrap();
+    let damages: [fn(&mut Vec<u8>); 3] =
+        [Vec::clear, |bytes| bytes.truncate(bytes.len() / 2), |bytes| bytes[600] ^= 1];
     for damage in damages {
-        // Closing the last connection moves the write-ahead log into the file.
-        rusqlite::Connection::open(&database).unwrap().execute_batch("VACUUM").unwrap();
-        let mut bytes = std::fs::read(&database).unwrap();
+        let mut bytes = std::fs::read(&file).unwrap();
         damage(&mut bytes);
-        std::fs::write(&database, bytes).unwrap();
-        assert_eq!([was_rebuilt(), was_rebuilt()], [true, false]);
+        std::fs::write(&file, bytes).unwrap();
+        assert_eq!([compiles(&machine), compiles(&machine)], [true, false]);
     }
+}
+
+fn two_processes_share_a_cache_that_stays_within_its_limit() {
+    let machine = Machine::new(T4, 13);
+    let [stale, foreign] = ["stale.kernel", "notes.txt"].map(|name| {
+        let path = machine.sandbox.write(&format!("cache/kernels/{name}"), "");
+        std::fs::File::create(&path).unwrap().set_len(256 << 20).unwrap();
+        path
+    });
+    std::thread::scope(|scope| [(); 2].map(|()| drop(scope.spawn(|| compiles(&machine)))));
+    assert!(!compiles(&machine));
+    assert!(!stale.exists() && foreign.exists());
+}
+
+/// The stock engine's kernels are compiled by CubeCL, which would fail without the headers.
+fn burns_kernels_are_cached_too() {
+    let machine = Machine::new(T4, 13);
+    let run = |toolkit: Option<&str>| {
+        let mut command = machine.command("bench reduce -q");
+        command.envs(toolkit.map(|toolkit| ("CUDA_PATH", machine.sandbox.path(toolkit))));
+        Ran::of(&mut command).stderr
+    };
+    let cold = run(None);
+    for header in ["cuda_runtime.h", "crt/mma.h"] {
+        machine.sandbox.write(&format!("broken/include/{header}"), "#error");
+    }
+    std::os::unix::fs::symlink(
+        super::toolkit(13).unwrap().join("lib64"),
+        machine.sandbox.path("broken/lib64"),
+    )
+    .unwrap();
+    assert!(!run(Some("broken")).contains("could not be compiled"), "{cold}");
+    std::fs::remove_dir_all(machine.sandbox.path("cache")).unwrap();
+    assert!(run(Some("broken")).contains("could not be compiled"));
 }
 
 const LARGE: &str = "train --data data --backend cpu --hidden 8000,8000";

@@ -3,6 +3,7 @@
 use cubecl::prelude::*;
 
 use super::stage::VECTOR_BYTES;
+use crate::Recorder;
 use crate::error::Result;
 use crate::matmul::Tiling;
 use crate::tensor_map::tensor_maps;
@@ -26,18 +27,18 @@ pub fn moved_as(capabilities: &Capabilities, element: Element) -> (usize, [Stora
 }
 
 /// `matrices` has the start and the columns of what each of the launch's products reads from `buffer`.
-pub fn operand<W: Numeric, N: Size, R: Runtime>(
-    gpu: &Gpu<R>,
+pub fn operand<W: Numeric, N: Size>(
+    gpu: &Gpu,
     buffer: &Buffer,
     matrices: impl Iterator<Item = (usize, usize)>,
     tiling: Tiling,
-) -> Result<OperandLaunch<W, N, R>> {
+) -> Result<OperandLaunch<W, N, Recorder>> {
     let maps =
         tiling.by_tma().then(|| tensor_maps(gpu, buffer, &matrices.collect::<Vec<_>>())).transpose()?;
     Ok(OperandLaunch::new(buffer.arg(), maps.iter().map(Buffer::arg).collect(), buffer.start()))
 }
 
 /// For a tiling without TMA.
-pub fn without_maps<W: Numeric, N: Size, R: Runtime>(buffer: &Buffer) -> OperandLaunch<W, N, R> {
+pub fn without_maps<W: Numeric, N: Size>(buffer: &Buffer) -> OperandLaunch<W, N, Recorder> {
     OperandLaunch::new(buffer.arg(), SequenceArg::new(), 0)
 }

@@ -7,7 +7,6 @@ pub mod wmma;
 
 use cubecl::prelude::*;
 
-use crate::capabilities::FRAGMENT;
 use crate::matmul::Tiling;
 use crate::matmul::epilogue::Epilogue;
 use crate::matmul::load::stage::Stage;
@@ -45,5 +44,6 @@ pub fn split_k_group(#[comptime] tiling: Tiling) -> usize {
 pub fn corner(#[comptime] tiling: Tiling) -> (usize, usize) {
     let ((down, across), cols) = comptime![(tiling.grid(), tiling.fragments().1)];
     let plane = UNIT_POS_X as usize / comptime![tiling.plane()];
-    (plane / across % down * FRAGMENT, plane % across * comptime![cols * FRAGMENT])
+    let side = comptime![tiling.fragment()];
+    (plane / across % down * side, plane % across * comptime![cols * side])
 }

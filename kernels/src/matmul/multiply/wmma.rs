@@ -1,4 +1,5 @@
-//! Tensor cores through WMMA: each plane keeps a part of the output as 16×16 fragments of f32.
+//! Tensor cores through WMMA: each plane keeps a part of the output as fragments of f32, which are
+//! 16×16, or 8×8 on Apple's GPUs.
 //!
 //! The units of a plane hold a fragment between them, in an order that the hardware does not
 //! reveal. All that can be done with one is to load it, multiply it and store it.
@@ -7,7 +8,6 @@ use cubecl::cmma::{self, Matrix, MatrixIdent, MatrixLayout};
 use cubecl::prelude::*;
 
 use crate::Quad;
-use crate::capabilities::FRAGMENT;
 use crate::matmul::Tiling;
 use crate::matmul::epilogue::Epilogue;
 use crate::matmul::epilogue::staging::deliver_staged;
@@ -31,22 +31,22 @@ pub struct Wmma<E: Float> {
 #[cube]
 impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Wmma<E> {
     fn zeroed(lhs: &Stage<W, N>, rhs: &Stage<W, N>, #[comptime] tiling: Tiling) -> Self {
-        let (rows, cols) = comptime![tiling.fragments()];
+        let ((rows, cols), side) = comptime![(tiling.fragments(), tiling.fragment())];
         let mut sums = Sequence::new();
         #[unroll]
         for _ in 0..comptime![rows * cols] {
             sums.push(Matrix::<f32>::from_value(
                 MatrixIdent::Accumulator,
-                FRAGMENT,
-                FRAGMENT,
-                FRAGMENT,
+                side,
+                side,
+                side,
                 MatrixLayout::Undefined,
                 0.0f32,
             ));
         }
         let (row, col) = corner(tiling);
-        let a = operands::<E>(comptime![2 * rows], MatrixIdent::A, comptime![lhs.layout.along_k]);
-        let b = operands::<E>(comptime![2 * cols], MatrixIdent::B, comptime![!rhs.layout.along_k]);
+        let a = operands::<E>(comptime![2 * rows], side, MatrixIdent::A, comptime![lhs.layout.along_k]);
+        let b = operands::<E>(comptime![2 * cols], side, MatrixIdent::B, comptime![!rhs.layout.along_k]);
         Wmma::<E> {
             sums,
             a,
@@ -65,7 +65,8 @@ impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Wmma<E> {
         #[comptime] k_slice: usize,
         #[comptime] set: usize,
     ) {
-        let ((rows, cols), k) = comptime![(self.tiling.fragments(), k_slice * FRAGMENT)];
+        let ((rows, cols), side) = comptime![(self.tiling.fragments(), self.tiling.fragment())];
+        let k = comptime![k_slice * side];
         #[unroll]
         for i in 0..rows {
             let start = lhs.index(slot, self.lhs_place, comptime![i * self.tiling.fragment_step()], k);
@@ -73,7 +74,7 @@ impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Wmma<E> {
         }
         #[unroll]
         for j in 0..cols {
-            let start = rhs.index(slot, self.rhs_place, comptime![j * FRAGMENT], k);
+            let start = rhs.index(slot, self.rhs_place, comptime![j * side], k);
             load::<E, W, N>(self.b.index_mut(comptime![set * cols + j]), rhs, start);
         }
     }
@@ -104,7 +105,8 @@ impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Wmma<E> {
         for i in 0..rows {
             #[unroll]
             for j in 0..cols {
-                let (to, sum) = (first + j * (FRAGMENT / 4), this.sums.index(comptime![i * cols + j]));
+                let (to, sum) =
+                    (first + j * comptime![tiling.fragment() / 4], this.sums.index(comptime![i * cols + j]));
                 cmma::store(&mut memory[to..quads], sum, comptime![pitch as u32 * 4], MatrixLayout::RowMajor);
             }
             deliver_staged::<Quad<f32>, P>(&memory, tile, i * staging.rows, epilogue, staging);
@@ -117,6 +119,7 @@ impl<E: Float, W: Numeric, N: Size> Accumulator<W, N> for Wmma<E> {
 #[cube]
 fn operands<E: Float>(
     #[comptime] count: usize,
+    #[comptime] side: usize,
     #[comptime] role: MatrixIdent,
     #[comptime] row_major: bool,
 ) -> Sequence<Matrix<E>> {
@@ -125,7 +128,7 @@ fn operands<E: Float>(
     for _ in 0..count {
         let order = comptime![if row_major { MatrixLayout::RowMajor } else { MatrixLayout::ColMajor }];
         // SAFETY: `read` fills a set before `multiply` uses it.
-        fragments.push(unsafe { Matrix::<E>::uninitialized(role, FRAGMENT, FRAGMENT, FRAGMENT, order) });
+        fragments.push(unsafe { Matrix::<E>::uninitialized(role, side, side, side, order) });
     }
     fragments
 }

@@ -1,29 +1,39 @@
 //! wgpu: Vulkan, Metal and DirectX 12 adapters.
 
+mod first_use;
+#[cfg(any(target_os = "linux", windows))]
+mod vulkan;
+
+/// The other systems' APIs tell neither.
+#[cfg(not(any(target_os = "linux", windows)))]
+mod vulkan {
+    pub fn processors(_: &wgpu::Adapter) -> Option<usize> {
+        None
+    }
+
+    pub fn free_memory(_: &wgpu::Adapter) -> Option<u64> {
+        None
+    }
+}
+
+pub use first_use::is_checking;
+
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use cubecl::Runtime as _;
-use cubecl::wgpu::{
-    AutoGraphicsApi, Dx12, GraphicsApi, RuntimeOptions, WgpuDevice, WgpuRuntime, WgpuSetup, init_device,
-    init_setup,
-};
-use mnist_gpu_kernels::{Gpu, Health, disabled};
+use cubecl::wgpu::{AutoGraphicsApi, Dx12, GraphicsApi, WgpuDevice, WgpuSetup, init_setup};
+use mnist_gpu_kernels::{Feature, Gpu, Health, Language, disabled};
 use wgpu::{AdapterInfo, DeviceType};
 
 use super::{Accelerator, Device, Runtime};
 use crate::config::Backend;
 use crate::{Error, Result};
 
-/// Dispatches in one submission. Fewer pay for more submissions; more leave the GPU waiting for the
-/// host. On an H200 the default model's step takes 91, 83 and 132 µs with 8, 32 and 128.
-const BATCHED_DISPATCHES: usize = 32;
-
 struct Adapter {
     info: AdapterInfo,
     /// CubeCL names an adapter by its type, and its index within the type.
     name: WgpuDevice,
     health: Health,
-    opened: OnceLock<(Device, wgpu::Adapter)>,
+    opened: OnceLock<(Result<Device>, wgpu::Adapter)>,
 }
 
 /// The adapters of the platform's first API that has any, the most capable kind first.
@@ -79,40 +89,56 @@ pub fn count_hardware() -> Result<usize> {
 }
 
 /// CubeCL sets an adapter up once for the life of the process.
-pub fn open(index: usize) -> Device {
+pub fn open(index: usize) -> Result<Device> {
     let Adapter { info, name, health, opened } = &ADAPTERS[index];
     let open = || {
-        let options = || RuntimeOptions { tasks_max: BATCHED_DISPATCHES, ..Default::default() };
         let setup = if info.backend == Dx12::backend() {
-            init_setup::<Dx12>(name, options())
+            init_setup::<Dx12>(name, Default::default())
         } else {
-            init_setup::<AutoGraphicsApi>(name, options())
+            init_setup::<AutoGraphicsApi>(name, Default::default())
         };
         watch(&setup.device, health);
-        let adapter = setup.adapter.clone();
-        // CubeCL compiles to WGSL for any API but Vulkan, and reads this field for nothing else.
-        let device = if disabled::contains("spirv") {
-            init_device(WgpuSetup { backend: wgpu::Backend::BrowserWebGpu, ..setup }, options())
-        } else {
-            name.clone()
-        };
-        let mut gpu = Gpu { health: health.clone(), ..Gpu::new(WgpuRuntime::client(&device)) };
-        let language = if WgpuRuntime::name(&gpu.client).contains("spirv") { "SPIR-V" } else { "WGSL" };
-        let software = info.device_type == DeviceType::Cpu;
-        // Unlike a CUDA context, a graphics API does not hold the clock up.
-        gpu.capabilities.clock_drops_when_idle = !software;
-        let device = Device {
-            backend: Backend::Wgpu,
-            index,
-            name: if software { format!("{}, a software adapter", info.name) } else { info.name.clone() },
-            api: format!("{:?}, {language}", info.backend),
-            software,
-            shares_host_memory: software || info.device_type == DeviceType::IntegratedGpu,
-            runtime: Runtime::Wgpu(Accelerator { gpu, device }),
-        };
-        (device, adapter)
+        (checked_device(index, &setup, disabled::asks_for_wgsl()), setup.adapter)
     };
     opened.get_or_init(open).0.clone()
+}
+
+/// The device, without the features that give wrong results on it.
+fn checked_device(index: usize, setup: &WgpuSetup, in_wgsl: bool) -> Result<Device> {
+    let Adapter { info, health, .. } = &ADAPTERS[index];
+    let (gpu, device) = Gpu::wgpu(setup, in_wgsl);
+    let mut gpu = Gpu { health: health.clone(), ..gpu };
+    let software = info.device_type == DeviceType::Cpu;
+    // Unlike a CUDA context, a graphics API does not hold the clock up.
+    gpu.capabilities.clock_drops_when_idle = !software;
+    gpu.capabilities.processors = vulkan::processors(&setup.adapter).unwrap_or(gpu.capabilities.processors);
+
+    // A software adapter takes most of a minute to compile for its tensor cores, and our tests run on those.
+    let mut checked = gpu.clone();
+    if software {
+        Feature::TensorCores.hide(&mut checked.capabilities);
+    }
+    let faulty = first_use::faulty_features(&checked, info)?;
+    if faulty.contains(&Feature::Language) {
+        if gpu.language() == Language::Wgsl {
+            return Err(Error::new(format!("{} failed a check of a matrix product against f64", info.name))
+                .fix("Update its driver, or choose another --backend."));
+        }
+        let mut device = checked_device(index, setup, true)?;
+        device.notices.push(first_use::notice(Feature::Language));
+        return Ok(device);
+    }
+    faulty.iter().for_each(|feature| feature.hide(&mut gpu.capabilities));
+    Ok(Device {
+        backend: Backend::Wgpu,
+        index,
+        name: if software { format!("{}, a software adapter", info.name) } else { info.name.clone() },
+        api: format!("{:?}, {}", info.backend, gpu.language().name()),
+        software,
+        shares_host_memory: software || info.device_type == DeviceType::IntegratedGpu,
+        runtime: Runtime::Wgpu(Accelerator::register(gpu, device)),
+        notices: faulty.into_iter().map(first_use::notice).collect(),
+    })
 }
 
 /// Left alone, wgpu panics over an error on whatever thread meets it, and CubeCL swallows the panic.
@@ -127,33 +153,6 @@ pub fn reported_fault() -> Option<&'static str> {
     LazyLock::get(&ADAPTERS)?.iter().find_map(|adapter| adapter.health.fault())
 }
 
-/// What is left of this process's budget on the card. Only Vulkan is asked.
-#[cfg(any(target_os = "linux", windows))]
 pub fn free_memory(index: usize) -> Option<u64> {
-    use ash::vk;
-
-    let mut budget = vk::PhysicalDeviceMemoryBudgetPropertiesEXT::default();
-    let mut properties = vk::PhysicalDeviceMemoryProperties2::default().push_next(&mut budget);
-    // SAFETY: the handles are only read, and the driver has the extension that fills `budget`.
-    unsafe {
-        let adapter = ADAPTERS[index].opened.get()?.1.as_hal::<wgpu::hal::api::Vulkan>()?;
-        let (instance, card) = (adapter.shared_instance(), adapter.physical_device_capabilities());
-        let version = instance.instance_api_version().min(card.properties().api_version);
-        (version >= vk::API_VERSION_1_1 && card.supports_extension(ash::ext::memory_budget::NAME))
-            .then_some(())?;
-        instance
-            .raw_instance()
-            .get_physical_device_memory_properties2(adapter.raw_physical_device(), &mut properties);
-    }
-    let memory = properties.memory_properties;
-    let heaps = memory.memory_heaps_as_slice().iter().zip(budget.heap_budget).zip(budget.heap_usage);
-    heaps
-        .filter(|((heap, _), _)| heap.flags.contains(vk::MemoryHeapFlags::DEVICE_LOCAL))
-        .map(|((_, budget), used)| budget.saturating_sub(used))
-        .max()
-}
-
-#[cfg(not(any(target_os = "linux", windows)))]
-pub fn free_memory(_index: usize) -> Option<u64> {
-    None
+    vulkan::free_memory(&ADAPTERS[index].opened.get()?.1)
 }
