@@ -100,6 +100,8 @@ impl Tiling {
                 tiling([128, 128, 16], 8),
                 tiling([64, 64, 16], 4),
                 tiling([32, 32, 32], 4),
+                Self { split_k: 8, ..tiling([16, 16, 32], 4) },
+                Self { split_k: 8, ..tiling([16, 16, 16], 4) },
             ];
         }
         let tiling = |size, planes, loading, split_k| {
@@ -125,7 +127,9 @@ impl Tiling {
     /// The candidate tilings for gradients, which are too shallow for split-K groups.
     pub fn gradient_candidates(capabilities: &Capabilities, element: Element) -> Vec<Self> {
         let mut tilings = Self::candidates(capabilities, element);
-        if element != Element::F32 {
+        if element == Element::F32 {
+            tilings.retain(|tiling| tiling.split_k == 1);
+        } else {
             // Of `wgmma`'s, the largest that overlaps its epilogue.
             tilings.retain(|tiling| tiling.n == 128 && (tiling.m == 128 || !tiling.is_persistent()));
             // Their epilogue's loads pass through L1, which gets what shared memory leaves.

@@ -118,7 +118,7 @@ impl Tiling {
         let granule = match self.core {
             Core::Registers { side } => {
                 expect_eq("operands of the f32 core", Element::F32, element)?;
-                expect_eq("split-K groups of the f32 core, which has no epilogue staging", 1, self.split_k)?;
+                expect_eq("split-K groups", self.split_k.next_power_of_two(), self.split_k)?;
                 expect_multiple("side of a unit's square", 4, side)?;
                 (side, side, 8)
             }
@@ -197,9 +197,10 @@ impl Tiling {
     pub(super) fn mbarriers_start(&self, form: Form) -> usize {
         let stages = self.rhs_layout(form).end();
         match self.core {
-            Core::Registers { .. } | Core::Wmma { .. } => stages,
-            // It has done with the stages by then, and reuses their memory.
-            Core::Mma { .. } => stages.max(self.staging().quads()),
+            Core::Registers { .. } if self.split_k == 1 => stages,
+            Core::Wmma { .. } => stages,
+            // These have done with the stages by then, and reuse their memory.
+            Core::Registers { .. } | Core::Mma { .. } => stages.max(self.staging().quads()),
             Core::Wgmma { .. } => {
                 stages + wgmma::CONSUMER_PLANES * plane_staging::ROWS * self.staged_cols() / 4
             }
@@ -281,7 +282,7 @@ impl Tiling {
     }
 
     pub(super) fn staging(&self) -> Staging {
-        let rows = if matches!(self.core, Core::Mma { .. }) { self.m } else { self.fragment_step() };
+        let rows = if matches!(self.core, Core::Wmma { .. }) { self.fragment_step() } else { self.m };
         Staging { rows, across: self.n / 4, split_k: self.split_k, units: self.units() }
     }
 

@@ -103,7 +103,7 @@ pub fn refusals(gpu: &Gpu) {
         product.store(gpu, None, &wide),
         Product { lhs: &wide, ..product }.store(gpu, None, &square),
         Product { tiling: Tiling { k: 48, ..tiling }, ..product }.store(gpu, None, &square),
-        Product { tiling: Tiling { split_k: 2, ..tiling }, ..product }.store(gpu, None, &square),
+        Product { tiling: Tiling { split_k: 3, ..tiling }, ..product }.store(gpu, None, &square),
         product.store(gpu, Some(&poisoned(gpu, Element::F32, 10)), &square),
         copy::copy(gpu, square.buffer(), 0, wide.buffer()),
         square.buffer().slice(64, 64 * 64).map(drop),

@@ -8,8 +8,9 @@ use cubecl::prelude::*;
 use crate::Quad;
 use crate::matmul::Tiling;
 use crate::matmul::epilogue::Epilogue;
+use crate::matmul::epilogue::staging::deliver_staged;
 use crate::matmul::load::stage::Stage;
-use crate::matmul::multiply::{Accumulator, AccumulatorExpand};
+use crate::matmul::multiply::{Accumulator, AccumulatorExpand, split_k_group};
 use crate::matmul::tile::Tile;
 
 #[derive(CubeType)]
@@ -28,7 +29,7 @@ pub struct Registers {
 /// Where this unit's first block begins in the tile, down and across.
 #[cube]
 fn corner(#[comptime] tiling: Tiling) -> (usize, usize) {
-    let (unit, across) = (UNIT_POS_X as usize, comptime![tiling.grid().1]);
+    let (unit, across) = (UNIT_POS_X as usize % comptime![tiling.group_units()], comptime![tiling.grid().1]);
     (unit / across * 4, unit % across * 4)
 }
 
@@ -105,9 +106,10 @@ impl<W: Numeric, N: Size> Accumulator<W, N> for Registers {
         }
     }
 
-    fn finish<P: Epilogue>(this: &Self, _memory: &mut Shared<[Vector<W, N>]>, tile: &Tile, epilogue: &mut P) {
-        let blocks = comptime![this.tiling.blocks()];
+    fn finish<P: Epilogue>(this: &Self, memory: &mut Shared<[Vector<W, N>]>, tile: &Tile, epilogue: &mut P) {
+        let (blocks, staging) = comptime![(this.tiling.blocks(), this.tiling.staging())];
         let (row, col) = corner(comptime![this.tiling]);
+        let own_rows = split_k_group(comptime![this.tiling]) * staging.rows;
         let mut sums = Array::new(4usize);
         #[unroll]
         for down in 0..blocks {
@@ -121,8 +123,20 @@ impl<W: Numeric, N: Size> Accumulator<W, N> for Registers {
                     row + comptime![down * this.tiling.m / blocks],
                     col + comptime![across * this.tiling.n / blocks],
                 );
-                tile.deliver::<P>(epilogue, row, col, &sums, 4usize, 1usize);
+                if comptime![staging.split_k == 1] {
+                    tile.deliver::<P>(epilogue, row, col, &sums, 4usize, 1usize);
+                } else {
+                    #[unroll]
+                    for i in 0..4usize {
+                        memory[(own_rows + row + i) * comptime![staging.pitch()] + col / 4] =
+                            Vector::cast_from(sums[i]);
+                    }
+                }
             }
+        }
+        // The sums of several split-K groups meet in shared memory.
+        if comptime![staging.split_k > 1] {
+            deliver_staged::<Vector<W, N>, P>(&*memory, tile, 0usize, epilogue, staging);
         }
     }
 }
