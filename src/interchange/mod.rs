@@ -8,8 +8,9 @@ pub mod onnx;
 mod order;
 mod part;
 mod pickle;
-mod state_dict;
+
 mod torch;
+mod unsettled;
 
 use std::io::Read;
 use std::path::Path;
@@ -62,7 +63,7 @@ pub fn open(path: &Path, flags: &ImportFlags, data: &DataFlags) -> Result<Loaded
         let names = tensors.names().into_iter().filter(|name| !part::is_bookkeeping(name));
         names.map(|name| tensors.tensor(&name)).collect::<Result<_>>()?
     };
-    state_dict::read(&file, tensors, flags, data)
+    unsettled::read(&file, tensors, flags, data)
 }
 
 /// Names a format of models that is not read, and the way out.
