@@ -37,8 +37,8 @@ mod train;
 
 pub use api::{Epoch, Predictor, Samples, Trained, Trainer, train};
 pub use config::{
-    Activation, Augment, Backend, Config, ConvLayer, Engine, LabelCase, Optimizer, Precision, Prepare,
-    Preset, Schedule,
+    Activation, Augment, Backend, Config, ConvLayer, Engine, LabelCase, Norm, Optimizer, Precision, Prepare,
+    Preset, Schedule, WeightInit,
 };
 pub use data::Normalisation;
 pub use error::{Error, Result};

@@ -5,9 +5,11 @@ use cubecl::prelude::*;
 use crate::error::Result;
 use crate::{Buffer, Element, Gpu, Quad, random};
 
-/// The nonlinearity after a hidden layer.
+/// What follows a layer's sums.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Activation {
+    /// Nothing, as before a batch norm.
+    Identity,
     Relu,
     /// The exact form, with the error function.
     Gelu,
@@ -15,11 +17,33 @@ pub enum Activation {
     Sigmoid,
 }
 
+/// Where the backward pass finds an activation's derivative.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Derivative {
+    One,
+    /// It is 1 where the output is positive.
+    FromOutput,
+    /// The forward pass has left it where the delta will go.
+    Stored,
+}
+
 impl Activation {
+    pub(crate) fn derivative(self) -> Derivative {
+        match self {
+            Self::Identity => Derivative::One,
+            Self::Relu => Derivative::FromOutput,
+            Self::Gelu | Self::Tanh | Self::Sigmoid => Derivative::Stored,
+        }
+    }
+
+    pub(crate) fn stores_derivative(self) -> bool {
+        self.derivative() == Derivative::Stored
+    }
+
     /// Whether it maps 0 to 0, so that padding stays zero by itself.
     pub(crate) fn keeps_zero(self) -> bool {
         match self {
-            Self::Relu | Self::Gelu | Self::Tanh => true,
+            Self::Identity | Self::Relu | Self::Gelu | Self::Tanh => true,
             Self::Sigmoid => false,
         }
     }
@@ -30,6 +54,7 @@ impl Activation {
 pub(crate) fn activate(x: Quad<f32>, #[comptime] activation: Activation) -> (Quad<f32>, Quad<f32>) {
     let (half, one) = (Quad::new(0.5f32), Quad::new(1.0f32));
     match activation {
+        Activation::Identity => (x, one),
         Activation::Relu => {
             let derivative = positive(x);
             (x * derivative, derivative)
@@ -49,6 +74,21 @@ pub(crate) fn activate(x: Quad<f32>, #[comptime] activation: Activation) -> (Qua
             let y = one / (one + (-x).min(Quad::new(80.0f32)).exp());
             (y, y * (one - y))
         }
+    }
+}
+
+/// The derivative at quad `at` of a layer whose forward pass left `output` and `delta`.
+#[cube]
+pub(crate) fn derivative_at<E: Float>(
+    output: &[Quad<E>],
+    delta: &[Quad<E>],
+    at: usize,
+    #[comptime] derivative: Derivative,
+) -> Quad<f32> {
+    match derivative {
+        Derivative::One => Quad::new(1.0f32),
+        Derivative::FromOutput => positive(Quad::cast_from(output[at])),
+        Derivative::Stored => Quad::<f32>::cast_from(delta[at]),
     }
 }
 

@@ -3,11 +3,13 @@
 //! `layer::Gradients` runs it on sums that never leave the chip. [`Optimizer::apply`] runs it on
 //! gradients that were accumulated in memory.
 
+use std::ops::Range;
+
 use cubecl::prelude::*;
 
 use crate::Recorder;
 use crate::dependent_launch::wait_for_launch_before;
-use crate::error::{Result, expect_eq, expect_multiple};
+use crate::error::{Result, expect_at_least, expect_eq, expect_multiple};
 use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::narrow::narrow;
 use crate::step::{Slot, Step};
@@ -112,35 +114,39 @@ impl<E: Float> Epilogue for Update<E> {
     }
 }
 
+/// A range of each model's parameters, and how far apart the models' parameters and gradients lie.
+#[derive(CubeLaunch, CubeType)]
+struct PartInQuads {
+    models: usize,
+    start: usize,
+    len: usize,
+    stride: usize,
+    pitch: usize,
+}
+
 #[cube(launch_unchecked)]
 fn optimizer_kernel<E: Float>(
     gradients: &mut [Quad<f32>],
     mut update: Update<E>,
-    quads: usize,
-    model_quads: usize,
+    part: PartInQuads,
     copies: usize,
     #[define(E)] _element: StorageType,
 ) {
     wait_for_launch_before();
-    if ABSOLUTE_POS < quads {
+    let (model, quad) = (ABSOLUTE_POS / part.len, ABSOLUTE_POS % part.len);
+    if model < part.models {
         let mut sum = Array::new(1usize);
         sum[0] = Quad::new(0.0f32);
         for copy in 0..copies {
-            sum[0] += gradients[copy * quads + ABSOLUTE_POS];
-            gradients[copy * quads + ABSOLUTE_POS] = Quad::new(0.0f32);
+            let at = (copy * part.models + model) * part.pitch + quad;
+            sum[0] += gradients[at];
+            gradients[at] = Quad::new(0.0f32);
         }
-        update.finish(&Quads::single(ABSOLUTE_POS, ABSOLUTE_POS / model_quads), &sum, 1usize);
+        update.finish(&Quads::single(model * part.stride + part.start + quad, model), &sum, 1usize);
     }
 }
 
 impl Optimizer {
-    /// The optimizer for a range of the parameters.
-    pub fn part(&self, range: std::ops::Range<usize>) -> Result<Self> {
-        let part = |buffer: &Buffer| buffer.slice(range.start, range.len());
-        let moments = self.moments.iter().map(part).collect::<Result<_>>()?;
-        Ok(Self { weights: part(&self.weights)?, moments, operands: part(&self.operands)?, ..*self })
-    }
-
     pub(crate) fn check(&self) -> Result<()> {
         let Self { models, rule, weights, moments, operands } = self;
         expect_eq("moments of the optimizer", rule.moments(), moments.len())?;
@@ -157,14 +163,27 @@ impl Optimizer {
         Ok(UpdateLaunch::new(self.weights.arg(), moments, self.operands.arg(), step, self.rule))
     }
 
-    /// Takes a step. `gradients` holds one or more copies of
-    /// the parameters' layout; they are summed in order, and zeroed for the next step.
-    pub fn apply(&self, gpu: &Gpu, gradients: &Buffer, step: Slot) -> Result<()> {
-        let len = self.weights.len();
-        gradients.expect("gradients", Element::F32, len)?;
-        let (grid, cube) = gpu.one_unit_each(len / 4);
+    /// Takes a step with a range of each model's parameters. `gradients` holds one or more copies, which are
+    /// summed in order, and zeroed for the next step. In each, a model's gradients begin `pitch` after the last's.
+    pub fn apply(
+        &self,
+        gpu: &Gpu,
+        range: Range<usize>,
+        gradients: &Buffer,
+        pitch: usize,
+        step: Slot,
+    ) -> Result<()> {
+        let (models, stride) = (self.models, self.weights.len() / self.models);
+        expect_at_least("parameters of a model", range.end, stride)?;
+        expect_at_least("pitch of the gradients", range.len().max(1), pitch)?;
+        [range.start, range.end, pitch]
+            .iter()
+            .try_for_each(|&place| expect_multiple("place of parameters", 4, place))?;
+        gradients.expect("gradients", Element::F32, models * pitch)?;
+        let (grid, cube) = gpu.one_unit_each(models * range.len() / 4);
+        let part = PartInQuadsLaunch::new(models, range.start / 4, range.len() / 4, stride / 4, pitch / 4);
         let (update, element) = (self.update(step)?, self.operands.element().storage());
-        // SAFETY: `update` checked the state against `len`, and only whole copies are read.
+        // SAFETY: the range lies within the state that `update` checked, and only whole copies are read.
         unsafe {
             optimizer_kernel::launch_unchecked(
                 &gpu.client,
@@ -172,9 +191,8 @@ impl Optimizer {
                 cube,
                 gradients.arg(),
                 update,
-                len / 4,
-                len / 4 / self.models,
-                gradients.len() / len,
+                part,
+                gradients.len() / (models * pitch),
                 element,
             )
         };

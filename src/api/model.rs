@@ -9,12 +9,12 @@ use super::{Predictor, class_names};
 use crate::config::{Activation, Backend, Config, DataFlags};
 use crate::eval::input::{Input, Layout};
 use crate::eval::transcript::{TextRow, Transcript};
-use crate::network::{BurnModel, Network, Tensors};
+use crate::network::{BurnModel, Matrices, NamedTensor, Tensors};
 use crate::{Error, Model, Normalisation, Prediction, Result, checkpoint, interchange};
 
 impl Model {
-    /// Opens a `model.safetensors`, or the folder of a run. A PyTorch state dict is tried on
-    /// MNIST, to establish its activation and normalisation.
+    /// Opens a `model.safetensors`, or the folder of a run. A PyTorch state dict or an ONNX file is tried on
+    /// MNIST, to establish what it does not record.
     ///
     /// # Errors
     ///
@@ -24,7 +24,7 @@ impl Model {
     }
 
     /// As [`Model::load`], with settings that say how to read a PyTorch state dict: `input_mean`, `input_std`,
-    /// `activation`, `layers` and `class_names`. What they leave open is established on their `data`.
+    /// `activation`, `layers`, `conv` and `class_names`. What they leave open is established on their `data`.
     ///
     /// # Errors
     ///
@@ -54,8 +54,7 @@ impl Model {
 
     /// A copy as a Burn module on any device. With autodiff, Burn's optimizers can train it on.
     pub fn to_burn(&self, device: &Device) -> BurnModel {
-        BurnModel::new(&self.network, self.normalisation, BurnModel::upload(&self.weights, device))
-            .trainable()
+        BurnModel::new(&self.network, self.normalisation, &Matrices::upload(&self.weights, device))
     }
 
     /// Copies an MLP of Burn's layers, from the input to the classes, with `activation` after all
@@ -75,13 +74,19 @@ impl Model {
             let data = tensor.try_into_data().map_err(|cause| Error::device(&cause.to_string()))?;
             Ok(data.iter::<f32>().collect())
         }
-        let layer = |layer: &Linear| {
+        let mut weights = Tensors(Vec::new());
+        for (number, layer) in layers.iter().enumerate() {
             let [inputs, outputs] = layer.weight.val().dims();
             let bias = layer.bias.as_ref().map_or(Ok(vec![0.0; outputs]), |bias| read(bias.val()))?;
-            Ok((vec![outputs, inputs], read(layer.weight.val().transpose())?, bias))
-        };
-        let weights = Tensors::of_layers(layers.iter().map(layer).collect::<Result<Vec<_>>>()?);
-        let network = Network::of_tensors(&weights, &[], image_size, activation).ok_or_else(|| {
+            let weight = read(layer.weight.val().transpose())?;
+            let named =
+                |name, shape, values| NamedTensor { name: format!("layers.{number}.{name}"), shape, values };
+            weights.0.extend([
+                named("weight", vec![outputs, inputs], weight),
+                named("bias", vec![bias.len()], bias),
+            ]);
+        }
+        let network = weights.plain_network(&[], image_size, activation).ok_or_else(|| {
             let shapes: Vec<_> = layers.iter().map(|layer| layer.weight.val().dims()).collect();
             Error::new(format!("layers of {shapes:?} do not form an MLP on images of {image_size:?}"))
                 .fix("The first must take height × width inputs, and each must feed the next.")

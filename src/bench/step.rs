@@ -8,7 +8,7 @@ use super::agreement::{Agreement, Reference};
 use super::rows::{Measured, bar_chart, document, findings};
 use super::{Findings, Notify, Spread, build, wake};
 use crate::Result;
-use crate::config::{Augment, Config, ConvLayer, Engine as Kind, Schedule};
+use crate::config::{Augment, Config, ConvLayer, Engine as Kind, Norm, Schedule};
 use crate::data::{Data, Normalisation};
 use crate::device::{Device, Mode};
 use crate::document::chart::Bar;
@@ -53,6 +53,7 @@ pub struct Workload {
     pub name: String,
     pub conv: Vec<ConvLayer>,
     pub kernel: usize,
+    pub norm: Norm,
     pub hidden: Vec<usize>,
     pub batch_size: usize,
 }
@@ -70,6 +71,7 @@ impl Workload {
             name: name.into(),
             conv: Vec::new(),
             kernel: 1,
+            norm: Norm::None,
             hidden: hidden.into(),
             batch_size,
         })
@@ -81,6 +83,7 @@ impl Workload {
         let config = Config {
             conv: self.conv.clone(),
             kernel: self.kernel,
+            norm: self.norm,
             hidden: self.hidden.clone(),
             batch_size: self.batch_size,
             epochs: EPOCHS,
@@ -101,8 +104,7 @@ impl Workload {
 
 /// Forward and weight gradients for every layer, and input gradients for all but the first.
 fn operations(plan: &Plan) -> f64 {
-    let layers = plan.network.layers.iter().map(|layer| layer.multiply_adds());
-    let products = 3 * layers.sum::<usize>() - plan.network.layers[0].multiply_adds();
+    let products = 3 * plan.network.multiply_adds() - plan.network.layers[0].multiply_adds();
     2.0 * (products * plan.batch) as f64
 }
 

@@ -15,18 +15,40 @@ use std::path::{Path, PathBuf};
 
 pub use fingerprint::{Change, Fingerprint};
 pub use history::History;
-pub use model::{from_file, load, metadata, save};
+pub use model::{described, from_file, load, metadata, save};
 pub use tensors::{TensorFile, floats};
 
+use crate::config::{Config, ConvLayer, Norm};
 use crate::files::{Folder, parent_of};
+use crate::network::Network;
 use crate::{Error, Result};
 
 /// The newest version. Every earlier one must stay readable.
-pub const FORMAT_VERSION: u32 = 2;
+pub const FORMAT_VERSION: u32 = 3;
 
-/// The oldest version that can hold a network, so that older programs open all that they can.
-pub fn format_version(has_convolutions: bool) -> u32 {
-    if has_convolutions { 2 } else { 1 }
+/// The oldest version that can hold such a network, so that older programs open all that they can.
+pub fn format_version(conv: &[ConvLayer], norm: Norm) -> u32 {
+    let is_plain = conv.iter().all(|layer| matches!(layer, ConvLayer::Filters(_) | ConvLayer::Pool));
+    match (is_plain && norm == Norm::None, conv.is_empty()) {
+        (true, true) => 1,
+        (true, false) => 2,
+        (false, _) => 3,
+    }
+}
+
+/// Formats 1 and 2 also imply an activation and a bias for each layer.
+pub fn format_version_of(network: &Network) -> u32 {
+    let (conv, activation) = (network.conv(), network.activation().unwrap_or_default());
+    let plain = Config {
+        conv,
+        kernel: network.kernel().unwrap_or(1),
+        hidden: network.hidden(),
+        activation,
+        ..Config::default()
+    };
+    let is_plain =
+        Network::new(&plain, network.image_size(), network.classes()).is_ok_and(|plain| plain == *network);
+    if is_plain { format_version(&plain.conv, Norm::None) } else { 3 }
 }
 
 pub const MODEL_FILE: &str = "model.safetensors";

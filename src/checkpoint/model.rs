@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use super::tensors::{self, TensorFile};
-use super::{CONFIG_FILE, Fingerprint, MODEL_FILE, folder_of, model_file};
+use super::{CONFIG_FILE, Fingerprint, MODEL_FILE, folder_of, format_version_of, model_file};
 use crate::config::ConvLayers;
 use crate::data::Normalisation;
-use crate::network::{Model, Network, Provenance};
+use crate::network::{Layer, Model, Network, Provenance, Tensors};
 use crate::pictures::Preparation;
 use crate::{Error, Result};
 
 pub fn save(model: &Model, path: &Path) -> Result<()> {
-    tensors::write(path, &[("layers", &model.weights)], &metadata(model))
+    tensors::write(path, format_version_of(&model.network), &[("layers", &model.weights)], &metadata(model))
 }
 
 pub fn metadata(model: &Model) -> Vec<(&'static str, String)> {
@@ -24,6 +24,9 @@ pub fn metadata(model: &Model) -> Vec<(&'static str, String)> {
         ("class_names", serde_json::Value::from(model.classes.clone()).to_string()),
     ];
     metadata.extend((!model.network.is_mlp()).then(|| ("conv", ConvLayers(model.conv()).to_string())));
+    if format_version_of(&model.network) >= 3 {
+        metadata.push(("layers", serde_json::json!(model.network.layers).to_string()));
+    }
     metadata.extend(model.temperature.map(|temperature| ("temperature", temperature.to_string())));
     metadata.extend(
         model
@@ -68,20 +71,28 @@ fn parse(file: &TensorFile) -> Result<Model> {
             .damaged("it is a state to resume from")
             .fix("Give the run's folder, or its model.safetensors."));
     }
-    let activation = file.text("activation")?;
-    let activation = serde_json::from_value(activation.into())
-        .map_err(|_| file.damaged(format!("its activation is `{activation}`")))?;
-    let weights = file.group("layers")?.ok_or_else(|| file.damaged("it has no layers"))?;
-    let ConvLayers(conv) = file.text("conv").map_or(Ok(ConvLayers(Vec::new())), |_| file.parse("conv"))?;
-    let network = Network::of_tensors(
-        &weights,
-        &conv,
-        [file.parse("image_height")?, file.parse("image_width")?],
-        activation,
-    );
+    described(file, file.group("layers")?.ok_or_else(|| file.damaged("it has no layers"))?)
+}
+
+/// The model that has these weights, and is otherwise as a file's metadata says.
+pub fn described(file: &TensorFile, weights: Tensors) -> Result<Model> {
+    let image_size = [file.parse("image_height")?, file.parse("image_width")?];
+    let network = if file.text("layers").is_ok() {
+        let layers: Vec<Layer> = file.json("layers")?;
+        let network = Network::chain(image_size, layers.iter().map(|layer| (layer.kind, layer.activation)));
+        network.filter(|network| network.layers == layers && weights.fits(network))
+    } else {
+        let activation = file.text("activation")?;
+        let activation = serde_json::from_value(activation.into())
+            .map_err(|_| file.damaged(format!("its activation is `{activation}`")))?;
+        let ConvLayers(conv) =
+            file.text("conv").map_or(Ok(ConvLayers(Vec::new())), |_| file.parse("conv"))?;
+        weights.plain_network(&conv, image_size, activation)
+    };
+    let network =
+        network.ok_or_else(|| file.damaged("its layers do not fit its image size, or each other"))?;
     let model = Model {
-        network: network
-            .ok_or_else(|| file.damaged("its layers do not fit its image size, or each other"))?,
+        network,
         weights,
         normalisation: Normalisation { mean: file.parse("input_mean")?, std: file.parse("input_std")? },
         classes: file.json("class_names")?,

@@ -8,9 +8,9 @@ use safetensors::tensor::Metadata;
 use serde::{Deserialize, Serialize};
 
 use super::tensors::{self, TensorFile};
-use super::{History, migration};
+use super::{History, format_version_of, migration};
 use crate::config::Optimizer;
-use crate::engine::{State, moment_names};
+use crate::engine::{Plan, State, moment_names};
 use crate::{Error, Result};
 
 /// What is stored beside the tensors.
@@ -21,12 +21,17 @@ pub struct Progress {
     pub history: History,
 }
 
-pub fn save(path: &Path, state: &State, optimizer: Optimizer, progress: &Progress) -> Result<()> {
+pub fn save(path: &Path, state: &State, plan: &Plan, progress: &Progress) -> Result<()> {
     let mut groups = vec![("layers", &state.weights)];
-    groups.extend(moment_names(optimizer).iter().copied().zip(&state.moments));
+    groups.extend(moment_names(plan.config.optimizer).iter().copied().zip(&state.moments));
     groups.extend(state.best.as_ref().map(|best| ("best_layers", best)));
     let progress = serde_json::to_string(progress).map_err(|cause| Error::writing(path, cause))?;
-    tensors::write(path, &groups, &[("step", state.step.to_string()), ("progress", progress)])
+    tensors::write(
+        path,
+        format_version_of(&plan.network),
+        &groups,
+        &[("step", state.step.to_string()), ("progress", progress)],
+    )
 }
 
 /// Whether the tensors fit a network is for the caller to check.
@@ -51,10 +56,10 @@ pub fn peek(path: &Path) -> Result<(Progress, Option<usize>)> {
         file.read_exact(&mut length)?;
         let header: Metadata = serde_json::from_reader(file.take(u64::from_le_bytes(length)))?;
         let progress = header.metadata().as_ref().and_then(|texts| texts.get("progress"));
-        let last_bias = (0..).map_while(|layer| header.info(&format!("layers.{layer}.bias"))).last();
+        let classifier = (0..).map_while(|layer| header.info(&format!("layers.{layer}.weight"))).last();
         Ok((
             serde_json::from_str(progress.map_or("", String::as_str))?,
-            last_bias.and_then(|bias| bias.shape.first().copied()),
+            classifier.and_then(|weight| weight.shape.first().copied()),
         ))
     };
     read().map_err(|cause| Error::file(path, format!("is damaged: {cause}")))

@@ -8,9 +8,9 @@ use half::{bf16, f16};
 use safetensors::tensor::{Metadata, TensorInfo, TensorView};
 use safetensors::{Dtype, SafeTensors};
 
-use super::{FORMAT_VERSION, format_version};
+use super::FORMAT_VERSION;
 use crate::formats::{FETCH_AGAIN, failed_download};
-use crate::network::{NamedTensor, Tensors};
+use crate::network::{NamedTensor, TENSOR_NAMES, Tensors};
 use crate::{Error, Result, files, limits};
 
 /// The header's length comes first, in this many bytes.
@@ -26,7 +26,12 @@ fn checksum<'a>(tensors: impl Iterator<Item = (&'a str, &'a [u8])>) -> String {
 }
 
 /// Writes each group's tensors with its name in place of `layers`, as in `first_moments.0.bias`.
-pub fn write(path: &Path, groups: &[(&str, &Tensors)], metadata: &[(&str, String)]) -> Result<()> {
+pub fn write(
+    path: &Path,
+    version: u32,
+    groups: &[(&str, &Tensors)],
+    metadata: &[(&str, String)],
+) -> Result<()> {
     let failed = |cause: &dyn std::fmt::Display| Error::writing(path, cause);
     let mut views = Vec::new();
     for (group, tensors) in groups {
@@ -37,8 +42,7 @@ pub fn write(path: &Path, groups: &[(&str, &Tensors)], metadata: &[(&str, String
     }
     let mut texts: HashMap<String, String> =
         metadata.iter().map(|(key, value)| (key.to_string(), value.clone())).collect();
-    let has_convolutions = views.iter().any(|(_, view)| view.shape().len() > 2);
-    texts.insert("format_version".into(), format_version(has_convolutions).to_string());
+    texts.insert("format_version".into(), version.to_string());
     texts.insert(CHECKSUM.into(), checksum(views.iter().map(|(name, view)| (name.as_str(), view.data()))));
     let mut bytes = safetensors::serialize(views, Some(texts)).map_err(|cause| failed(&cause))?;
 
@@ -93,6 +97,12 @@ impl TensorFile {
         if file.is_ours() { file.check_sum().map(|()| file) } else { Ok(file) }
     }
 
+    /// The metadata of a file of another format, to be read as ours is.
+    pub fn of_metadata(path: &Path, texts: HashMap<String, String>) -> Result<Self> {
+        let header = Metadata::new(Some(texts), Vec::new()).map_err(|cause| Error::file(path, cause))?;
+        Ok(Self { path: path.into(), bytes: Vec::new(), data_start: 0, header })
+    }
+
     /// A file need not have a checksum.
     fn check_sum(&self) -> Result<()> {
         let tensors = self.header.tensors();
@@ -137,18 +147,21 @@ impl TensorFile {
 
     /// The layers `{group}.0`, `{group}.1` and so on, if there are any.
     pub fn group(&self, group: &str) -> Result<Option<Tensors>> {
-        let stored = self.names().iter().filter(|name| name.starts_with(&format!("{group}."))).count();
-        let layer = |index: usize| {
-            let [weight, bias] =
-                ["weight", "bias"].map(|part| self.tensor(&format!("{group}.{index}.{part}")));
-            let (NamedTensor { shape, values, .. }, bias) = (weight?, bias?);
-            Ok((shape, values, bias.values))
+        let (prefix, mut tensors) = (format!("{group}."), Tensors(Vec::new()));
+        let place = |name: &String| {
+            let (number, own) = name[prefix.len()..].split_once('.')?;
+            Some((number.parse::<usize>().ok()?, TENSOR_NAMES.iter().position(|known| *known == own)?))
         };
-        let tensors = Tensors::of_layers((0..stored.div_ceil(2)).map(layer).collect::<Result<Vec<_>>>()?);
+        let mut names: Vec<String> =
+            self.names().into_iter().filter(|name| name.starts_with(&prefix)).collect();
+        names.sort_by_cached_key(place);
+        for name in names {
+            tensors.0.push(NamedTensor { name: name.replacen(group, "layers", 1), ..self.tensor(&name)? });
+        }
         if !tensors.is_finite() {
             return Err(self.damaged("some of its weights are NaN or infinite"));
         }
-        Ok((stored > 0).then_some(tensors))
+        Ok((!tensors.0.is_empty()).then_some(tensors))
     }
 
     pub fn tensor(&self, name: &str) -> Result<NamedTensor> {

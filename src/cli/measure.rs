@@ -8,7 +8,7 @@ use super::console::Console;
 use crate::bench::matmul::kernels::Guest;
 use crate::bench::step::{Repeats, Workload};
 use crate::bench::{self, compare};
-use crate::config::{Backend, Config, ConvLayers, DataFlags, DeviceFlags, Overrides, Preset, Widths};
+use crate::config::{Backend, Config, ConvLayers, DataFlags, DeviceFlags, Norm, Overrides, Preset, Widths};
 use crate::data::Data;
 use crate::device::{Card, Device};
 use crate::document::{Block, Findings};
@@ -69,6 +69,9 @@ pub struct BenchArgs {
     /// For `step`: the side of their filters [default: 3]
     #[arg(long, value_name = "N", requires = "conv")]
     kernel: Option<usize>,
+    /// For `step`: what comes between each layer and its activation [default: none]
+    #[arg(long)]
+    norm: Option<Norm>,
     /// For `step`: hidden layers of your own
     #[arg(long, value_name = "N,N,...")]
     hidden: Option<Widths>,
@@ -172,6 +175,7 @@ impl BenchArgs {
             "workload",
             "conv",
             "kernel",
+            "norm",
             "hidden",
             "batch-size",
             "seeds",
@@ -190,7 +194,7 @@ impl BenchArgs {
     }
 
     fn workloads(&self) -> Vec<Workload> {
-        if self.conv.is_none() && self.hidden.is_none() && self.batch_size.is_none() {
+        if self.conv.is_none() && self.norm.is_none() && self.hidden.is_none() && self.batch_size.is_none() {
             return Workload::standard()
                 .into_iter()
                 .filter(|workload| {
@@ -212,6 +216,7 @@ impl BenchArgs {
             ),
             conv: self.conv.clone().map_or(default.conv, |layers| layers.0),
             kernel: self.kernel.unwrap_or(default.kernel),
+            norm: self.norm.unwrap_or_default(),
             hidden,
             batch_size,
         }]

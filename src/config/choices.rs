@@ -174,3 +174,29 @@ choice! {
         Mixed,
     }
 }
+
+choice! {
+    /// What comes between each hidden layer or convolution and its activation.
+    Norm {
+        /// Nothing
+        #[default]
+        None,
+        /// Batch normalisation, which takes the place of the layer's bias
+        Batch,
+    }
+}
+
+choice! {
+    /// How the first weights are drawn.
+    WeightInit {
+        /// Weights and biases within ±1/√inputs, as in PyTorch and Burn
+        #[default]
+        Uniform,
+        /// Weights within ±√(6/inputs), which suits ReLU, and zero biases
+        He,
+        /// Weights within ±√(6/(inputs + outputs)), which suits tanh, and zero biases
+        Xavier,
+        /// All zero, with which a hidden layer learns nothing
+        Zeros,
+    }
+}

@@ -13,10 +13,10 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 pub use choices::{
-    Activation, Arithmetic, Augment, Backend, Engine, LabelCase, Optimizer, Precision, Prepare, Preset,
-    Schedule,
+    Activation, Arithmetic, Augment, Backend, Engine, LabelCase, Norm, Optimizer, Precision, Prepare, Preset,
+    Schedule, WeightInit,
 };
-pub use layers::{ConvLayer, ConvLayers, Widths};
+pub use layers::{ConvLayer, ConvLayers, Filters, Widths};
 pub use numbers::number;
 pub use overrides::{DataFlags, DeviceFlags, IMPORT_HEADING, ImportFlags, InitFlags, Overrides};
 
@@ -30,13 +30,19 @@ pub struct Config {
     /// Convolutions and pools before the hidden layers; none makes an MLP.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conv: Vec<ConvLayer>,
-    /// The side of the convolutions' filters: 1, 3, 5 or 7.
+    /// The side of the filters of each convolution that states none: 1, 3, 5 or 7.
     #[serde(default = "usual_kernel", skip_serializing_if = "is_usual_kernel")]
     pub kernel: usize,
     /// The widths of the hidden layers; none makes a linear classifier.
     pub hidden: Vec<usize>,
     /// The nonlinearity after each hidden layer.
     pub activation: Activation,
+    /// What comes between each hidden layer or convolution and its activation.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub norm: Norm,
+    /// How the first weights are drawn.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub weight_init: WeightInit,
     /// Passes over the training set.
     pub epochs: usize,
     /// Samples in a micro-batch.
@@ -123,6 +129,10 @@ fn is_usual_kernel(kernel: &usize) -> bool {
     *kernel == usual_kernel()
 }
 
+fn is_default<T: Default + PartialEq>(setting: &T) -> bool {
+    *setting == T::default()
+}
+
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -130,6 +140,8 @@ impl Default for Config {
             kernel: usual_kernel(),
             hidden: vec![1024, 512],
             activation: Activation::Relu,
+            norm: Norm::None,
+            weight_init: WeightInit::Uniform,
             epochs: 10,
             batch_size: 512,
             accumulate: 1,
@@ -256,6 +268,7 @@ impl Config {
         ImportFlags {
             activation: is_given.then_some(activation),
             layers: self.layers.clone(),
+            conv: (!self.conv.is_empty()).then(|| ConvLayers(self.conv.clone())),
             input_mean,
             input_std,
         }
@@ -281,6 +294,7 @@ impl Config {
             (self.optimizer != Optimizer::Sgd, "momentum", "it is for --optimizer sgd"),
             (is_shallow, "dropout", "there is no hidden layer"),
             (is_shallow && is_mlp, "activation", "there is no hidden layer"),
+            (is_shallow && is_mlp, "norm", "there is no hidden layer"),
             (is_mlp && self.init.is_none(), "kernel", "there is no --conv"),
         ];
         flags.into_iter().filter_map(|(is_idle, flag, reason)| is_idle.then_some((flag, reason))).collect()
@@ -327,7 +341,7 @@ impl Config {
     }
 
     fn check_convolutions(&self) -> Result<()> {
-        if self.conv.first() == Some(&ConvLayer::Pool) {
+        if self.conv.first().is_some_and(|first| first.filters(self.kernel).is_none()) {
             return Err(Error::usage("--conv begins with a pool, and a pool must follow a convolution")
                 .fix("Begin with a number of filters, as in 32,pool."));
         }
@@ -339,12 +353,19 @@ impl Config {
         }
         let most = limits::HIDDEN_LAYERS;
         require("conv", self.conv.len(), ..=most, &format!("of at most {most} layers"))?;
-        self.conv.iter().try_for_each(|layer| match *layer {
-            ConvLayer::Filters(filters) => {
-                require("conv", filters, 1..=limits::FILTERS, &format!("from 1 to {}", limits::FILTERS))
+        for layer in &self.conv {
+            let Some(Filters { count, kernel, padding }) = layer.filters(self.kernel) else { continue };
+            require("conv", count, 1..=limits::FILTERS, &format!("from 1 to {}", limits::FILTERS))?;
+            let lacks_padding =
+                matches!(layer, ConvLayer::Conv { padding: None, .. }) && kernel.is_multiple_of(2);
+            if kernel > limits::KERNEL || padding >= kernel || lacks_padding {
+                return Err(Error::usage(format!("--conv cannot have {layer}")).fix(format!(
+                    "Give a kernel from 1 to {} and a smaller padding. An even kernel needs its padding stated.",
+                    limits::KERNEL
+                )));
             }
-            ConvLayer::Pool => Ok(()),
-        })
+        }
+        Ok(())
     }
 
     /// With data paths that hold from anywhere, as stored settings need them.

@@ -7,8 +7,8 @@ use clap::{Args, FromArgMatches};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Activation, Augment, Backend, Config, ConvLayers, Engine, LabelCase, Optimizer, Precision, Prepare,
-    Preset, Schedule, Widths, check_storable, number,
+    Activation, Augment, Backend, Config, ConvLayers, Engine, LabelCase, Norm, Optimizer, Precision, Prepare,
+    Preset, Schedule, WeightInit, Widths, check_storable, number,
 };
 use crate::text::TextFile;
 use crate::{Error, Result, limits};
@@ -49,7 +49,7 @@ impl DataFlags {
 }
 
 pub const IMPORT_HEADING: &str =
-    "PyTorch state dicts (what is not given is found by trial on labelled samples)";
+    "PyTorch state dicts and ONNX files (what is not given is found by trial on labelled samples)";
 
 /// What a state dict does not record. Whatever is not given is established from labelled samples.
 #[derive(Args, Clone, Debug, Default, PartialEq)]
@@ -61,6 +61,9 @@ pub struct ImportFlags {
     /// Its layers in order; `a+b` joins two that have no activation between them
     #[arg(long, value_name = "A,B,...")]
     pub layers: Option<String>,
+    /// Its convolutions with their padding, and its pools, such as 6p2,pool,16p0,pool
+    #[arg(long, value_name = "N,pool,...")]
+    pub conv: Option<ConvLayers>,
     /// Its input is (pixel / 255 - mean) / std
     #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub input_mean: Option<f64>,
@@ -73,7 +76,7 @@ pub struct ImportFlags {
 #[serde(rename_all = "kebab-case")]
 #[command(next_help_heading = "Starting from a model")]
 pub struct InitFlags {
-    /// A run, a checkpoint or a PyTorch state dict, whose network and normalisation are taken.
+    /// A run, a checkpoint, a PyTorch state dict or an ONNX file, whose network and normalisation are taken.
     /// The defaults of --lr, --batch-size and --epochs then suit the size of the data
     #[arg(long, value_name = "MODEL")]
     pub init: Option<PathBuf>,
@@ -123,7 +126,8 @@ pub struct Overrides {
     #[arg(long, value_name = "FILE.toml")]
     #[serde(skip)]
     pub config: Option<PathBuf>,
-    /// Convolutions before the hidden layers: numbers of filters, and `pool` for a 2×2 maximum [default: none]
+    /// Convolutions before the hidden layers: numbers of filters, and `pool` for a 2×2 maximum.
+    /// In 16k5p0, k gives that layer's kernel size and p its padding [default: none]
     #[arg(long, value_name = "N,pool,...")]
     pub conv: Option<ConvLayers>,
     /// The side of the convolutions' filters: 1, 3, 5 or 7 [default: 3]
@@ -135,6 +139,12 @@ pub struct Overrides {
     /// The nonlinearity
     #[arg(long)]
     pub activation: Option<Activation>,
+    /// What comes between each hidden layer or convolution and its activation [default: none]
+    #[arg(long)]
+    pub norm: Option<Norm>,
+    /// How the first weights are drawn [default: uniform]
+    #[arg(long)]
+    pub weight_init: Option<WeightInit>,
     /// Passes over the training set
     #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub epochs: Option<usize>,
@@ -224,8 +234,9 @@ impl Overrides {
 
     /// Those that were given of the flags that say how to read a state dict.
     pub fn import_flags(&self) -> Result<ImportFlags> {
-        let Self { activation, init: InitFlags { layers, input_mean, input_std, .. }, .. } = self.given()?;
-        Ok(ImportFlags { activation, layers, input_mean, input_std })
+        let Self { activation, conv, init: InitFlags { layers, input_mean, input_std, .. }, .. } =
+            self.given()?;
+        Ok(ImportFlags { activation, layers, conv, input_mean, input_std })
     }
 
     /// The preset, then the file, then the flags.

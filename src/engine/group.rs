@@ -49,11 +49,11 @@ impl<'a> Start<'a> {
 }
 
 /// Equal for settings that can train in one group: all but what each model has for itself.
-pub fn group_key(config: &Config) -> String {
+pub fn group_key(config: &Config) -> Config {
     let Config { seed, lr, momentum, schedule, weight_decay, label_smoothing, dropout, augment, .. } =
         Config::default();
     let (augment_strength, patience, no_calibrate) = (0.0, None, false);
-    let shared = Config {
+    Config {
         seed,
         lr,
         momentum,
@@ -66,6 +66,5 @@ pub fn group_key(config: &Config) -> String {
         patience,
         no_calibrate,
         ..config.clone()
-    };
-    format!("{shared:?}")
+    }
 }

@@ -17,9 +17,7 @@ const MOST_MODELS: usize = 512;
 
 /// How many models of this plan's shape to train at once.
 pub fn largest_group(device: &Device, mode: Mode, plan: &Plan) -> usize {
-    let Some(capabilities) =
-        device.capabilities().filter(|_| mode.engine == Engine::Fused && plan.network.is_mlp())
-    else {
+    let Some(capabilities) = device.capabilities().filter(|_| mode.engine == Engine::Fused) else {
         return 1;
     };
     let processors = if device.software { rayon::current_num_threads() } else { capabilities.processors };
@@ -38,9 +36,6 @@ pub fn check_group(device: &Device, mode: Mode, plan: &Plan, models: usize) -> R
     let room = device.free_memory().map_or(u64::MAX, |room| room.bytes);
     match device.capabilities().filter(|_| mode.engine == Engine::Fused) {
         _ if models == 1 => Ok(()),
-        _ if !plan.network.is_mlp() => {
-            Err(Error::usage("networks with convolutions train one at a time").fix("Leave out --models."))
-        }
         Some(capabilities) if fused::fits(capabilities, mode, plan, models, room) => Ok(()),
         Some(_) => {
             Err(Error::new(format!("{models} models of {} do not fit {} at once", plan.network, device.name))

@@ -8,9 +8,9 @@ use mnist_gpu_kernels::random::host::draw;
 
 use super::sets::plain;
 use super::{Sets, State};
-use crate::config::{Augment, Config, Optimizer, Schedule};
+use crate::config::{Augment, Config, Norm, Optimizer, Schedule, WeightInit};
 use crate::data::{Dataset, Normalisation};
-use crate::network::{Model, NamedTensor, Network, Tensors};
+use crate::network::{Kind, Model, NamedTensor, Network, Tensors};
 use crate::{Error, Result, limits};
 
 /// The independent random streams of one seed.
@@ -84,6 +84,12 @@ impl Plan {
             )));
         }
         let (samples, batch) = (train.len(), config.batch_size.min(train.len()));
+        if batch == 1
+            && network.layers.iter().any(|layer| layer.kind == Kind::BatchNorm && layer.input.pixels() == 1)
+        {
+            return Err(Error::usage("batch norm needs more than one sample in a batch")
+                .fix("Raise --batch-size, or leave out --norm."));
+        }
         Ok(Self {
             config: config.clone(),
             network,
@@ -118,11 +124,12 @@ impl Plan {
 
     /// Whether its first weights are those that `layer::initialise` draws.
     pub(super) fn is_drawn_on_device(&self) -> bool {
-        self.inherited.is_empty() && self.network.is_mlp()
+        let is_plain = self.network.is_mlp() && self.network.norm() == Norm::None;
+        is_plain && self.inherited.is_empty() && self.config.weight_init == WeightInit::Uniform
     }
 
     pub fn initial_state(&self) -> State {
-        let mut weights = Tensors::random(&self.network, self.weights_key());
+        let mut weights = Tensors::random(&self.network, self.config.weight_init, self.weights_key());
         weights.0[..self.inherited.len()].clone_from_slice(&self.inherited);
         State::new(&self.network, weights, self.config.optimizer)
     }
@@ -185,7 +192,7 @@ impl Plan {
             Augment::Elastic => [12.0, 0.15, 1.4, 1.0],
         };
         let [degrees, zoom, shift, elastic] = sizes.map(|size| size * self.config.augment_strength as f32);
-        let [height, width] = self.network.image_size;
+        let [height, width] = self.network.image_size();
         let pixel = height.min(width) as f32 / 28.0;
         // A row of numbers that is not a picture has no neighbours to mix.
         (height > 1).then_some(Distortion {

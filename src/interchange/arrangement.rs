@@ -3,12 +3,10 @@
 
 use std::fmt;
 
-use super::linear::Linear;
 use super::order::{self, Order};
 use super::part::{Kind, Modules, Part, TRANSPOSE};
 use crate::config::Activation;
 use crate::data::numbers_in;
-use crate::network::Tensors;
 use crate::text::list;
 use crate::{Error, Result, limits};
 
@@ -21,7 +19,7 @@ const MOST_OPEN_NORMS: usize = 3;
 
 /// The modules in the order of the forward pass, each with whether the activation follows it.
 #[derive(Clone)]
-pub struct Arrangement<'a>(Vec<(&'a Part, bool)>);
+pub struct Arrangement<'a>(pub Vec<(&'a Part, bool)>);
 
 /// The modules that take part, and the words of `--layers` if it is given.
 pub struct Chain {
@@ -64,7 +62,9 @@ impl Chain {
             })?)
         };
         let parts: Vec<Part> = words.iter().filter(is_layer).map(part).collect::<Result<_>>()?;
-        if let Some([below, above]) = parts.windows(2).find(|pair| !order::feeds(&pair[0], &pair[1])) {
+        let in_order: Vec<&Part> = parts.iter().collect();
+        if let Some(at) = (1..parts.len()).find(|&at| !order::can_follow(&in_order[..at], &parts[at])) {
+            let (below, above) = (&parts[at - 1], &parts[at]);
             return Err(Error::usage(format!(
                 "cannot have `{}`, which takes {} inputs, after `{}`, which gives {}",
                 above.name, above.inputs, below.name, below.outputs
@@ -74,8 +74,19 @@ impl Chain {
         Ok(Self { parts, words: Some(words), left_out: modules.into_keys().collect() })
     }
 
+    pub fn has_convolutions(&self) -> bool {
+        self.parts.iter().any(Part::is_convolution)
+    }
+
     /// `activation` is the given one, which may rule out a norm's lying after it.
     pub fn choices(&self, activation: Option<Activation>) -> Result<Choices<'_>> {
+        if let Some(channels @ 2..) =
+            self.parts.iter().filter(|part| part.is_convolution()).map(|part| part.inputs).min()
+        {
+            return Err(Error::new(format!(
+                "takes images of {channels} channels, and only grey ones can be used"
+            )));
+        }
         let shapes: Vec<String> = self
             .parts
             .iter()
@@ -97,7 +108,7 @@ impl Chain {
                     list(&shapes)
                 ))
                 .fix(format!(
-                    "Name those of one MLP with --layers. If the weights are [inputs, outputs]: {TRANSPOSE}"
+                    "Name those of one chain with --layers. If the weights are [inputs, outputs]: {TRANSPOSE}"
                 )));
             }
         };
@@ -189,24 +200,8 @@ impl Arrangement<'_> {
         other
     }
 
-    /// The layers of a plain MLP that computes the same: norms are folded into a neighbour, and layers
-    /// with no activation between them are multiplied out.
-    pub fn tensors(&self) -> Tensors {
-        let (mut layers, mut open, mut pending) = (Vec::new(), None::<Linear>, None);
-        for &(part, is_activated) in &self.0 {
-            match (&part.kind, &mut open) {
-                (Kind::Norm(norm), Some(layer)) => norm.fold_into_outputs(layer),
-                (Kind::Norm(norm), None) => pending = Some(norm),
-                (Kind::Linear(next), Some(layer)) => *layer = layer.then(next),
-                (Kind::Linear(first), None) => {
-                    let layer = open.insert(first.clone());
-                    pending.take().iter().for_each(|norm| norm.fold_into_inputs(layer));
-                }
-            }
-            layers.extend(open.take_if(|_| is_activated));
-        }
-        let shaped = |Linear { weight, bias }| (vec![bias.len(), weight.len() / bias.len()], weight, bias);
-        Tensors::of_layers(layers.into_iter().chain(open).map(shaped))
+    pub fn parts(&self) -> Vec<&Part> {
+        self.0.iter().map(|&(part, _)| part).collect()
     }
 }
 

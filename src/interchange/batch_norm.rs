@@ -1,10 +1,10 @@
-//! A trained `BatchNorm1d` scales and shifts each feature, so it folds into a neighbouring layer.
+//! A trained batch norm scales and shifts each channel, so it folds into a neighbouring layer.
 
 use super::linear::Linear;
 use crate::config::Activation;
 
 /// PyTorch's default. A state dict does not record it.
-const EPSILON: f64 = 1e-5;
+pub const EPSILON: f64 = 1e-5;
 
 /// All of one length.
 pub struct BatchNorm {
@@ -15,8 +15,14 @@ pub struct BatchNorm {
 }
 
 impl BatchNorm {
-    /// For each feature, y = scale · x + shift.
-    fn scales_and_shifts(&self) -> impl Iterator<Item = (f64, f64)> {
+    /// The norm that multiplies each channel by its scale, and adds its shift.
+    pub fn affine(scales: Vec<f32>, shifts: Vec<f32>) -> Self {
+        let (means, variances) = (vec![0.0; scales.len()], vec![(1.0 - EPSILON) as f32; scales.len()]);
+        Self { weight: scales, bias: shifts, means, variances }
+    }
+
+    /// For each channel, y = scale · x + shift.
+    pub fn scales_and_shifts(&self) -> impl Iterator<Item = (f64, f64)> {
         (0..self.means.len()).map(|at| {
             let scale = f64::from(self.weight[at]) / (f64::from(self.variances[at]) + EPSILON).sqrt();
             (scale, f64::from(self.bias[at]) - scale * f64::from(self.means[at]))
@@ -24,7 +30,7 @@ impl BatchNorm {
     }
 
     pub fn fold_into_outputs(&self, layer: &mut Linear) {
-        let inputs = layer.weight.len() / layer.bias.len();
+        let inputs = layer.inputs();
         for ((row, bias), (scale, shift)) in
             layer.weight.chunks_mut(inputs).zip(&mut layer.bias).zip(self.scales_and_shifts())
         {
@@ -34,7 +40,9 @@ impl BatchNorm {
     }
 
     pub fn fold_into_inputs(&self, layer: &mut Linear) {
-        let features: Vec<_> = self.scales_and_shifts().collect();
+        let pixels = layer.inputs() / self.means.len();
+        let features: Vec<_> =
+            self.scales_and_shifts().flat_map(|pair| std::iter::repeat_n(pair, pixels)).collect();
         for (row, bias) in layer.weight.chunks_mut(features.len()).zip(&mut layer.bias) {
             let mut sum = f64::from(*bias);
             for (weight, (scale, shift)) in row.iter_mut().zip(&features) {

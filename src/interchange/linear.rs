@@ -1,4 +1,4 @@
-//! A `Linear` layer of a state dict.
+//! The weights of a `Linear` layer, or of a convolution with each filter as a row.
 
 #[derive(Clone)]
 pub struct Linear {
@@ -8,9 +8,20 @@ pub struct Linear {
 }
 
 impl Linear {
+    pub fn identity(width: usize) -> Self {
+        Self {
+            weight: (0..width * width).map(|at| f32::from(at / width == at % width)).collect(),
+            bias: vec![0.0; width],
+        }
+    }
+
+    pub fn inputs(&self) -> usize {
+        self.weight.len() / self.bias.len()
+    }
+
     /// The one layer that does what `self` and then `next` do.
     pub fn then(&self, next: &Self) -> Self {
-        let inputs = self.weight.len() / self.bias.len();
+        let inputs = self.inputs();
         let (mut weight, mut bias) = (Vec::new(), Vec::new());
         for (row, &own_bias) in next.weight.chunks(self.bias.len()).zip(&next.bias) {
             let (mut sums, mut shift) = (vec![0.0; inputs], f64::from(own_bias));

@@ -2,7 +2,7 @@
 //!
 //! Not even `torch.save` does: it keeps the order in which they were made, not that of `forward`.
 
-use super::part::Part;
+use super::part::{Kind, Part};
 use crate::data::numbers_in;
 
 /// A search that takes more steps than this has too many choices to be sure.
@@ -33,8 +33,16 @@ pub fn find(parts: &[Part]) -> Order {
     }
 }
 
-pub fn feeds(below: &Part, above: &Part) -> bool {
-    below.outputs == above.inputs && !(below.is_norm() && above.is_norm())
+/// Whether `next` can follow these layers, which are in the order of the forward pass.
+pub fn can_follow(earlier: &[&Part], next: &Part) -> bool {
+    let Some(last) = earlier.last() else { return true };
+    let gives_maps = earlier.iter().rfind(|part| !part.is_norm()).is_some_and(|part| part.is_convolution());
+    match next.kind {
+        Kind::Linear(_) if gives_maps => next.inputs.is_multiple_of(last.outputs),
+        Kind::Linear(_) => next.inputs == last.outputs,
+        Kind::Conv { .. } => next.inputs == last.outputs && gives_maps,
+        Kind::Norm(_) => next.inputs == last.outputs && !last.is_norm(),
+    }
 }
 
 struct Search<'a> {
@@ -62,11 +70,15 @@ impl<'a> Search<'a> {
         if order.len() == self.parts.len() {
             self.found.push(order.clone());
         }
+        let earlier: Vec<&Part> = order.iter().map(|&at| &self.parts[at]).collect();
         for next in 0..self.parts.len() {
             let is_due = !self.is_placed[next]
                 && self.predecessors[next].is_none_or(|earlier| self.is_placed[earlier]);
-            let fits = order.last().is_none_or(|&last| feeds(&self.parts[last], &self.parts[next]));
-            if is_due && fits && self.found.len() <= MOST_ORDERS && self.steps < MOST_STEPS {
+            if is_due
+                && can_follow(&earlier, &self.parts[next])
+                && self.found.len() <= MOST_ORDERS
+                && self.steps < MOST_STEPS
+            {
                 order.push(next);
                 self.is_placed[next] = true;
                 self.extend(order);

@@ -1,27 +1,30 @@
 //! The modules of a state dict, each made from its named tensors.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::batch_norm::BatchNorm;
 use super::linear::Linear;
 use crate::network::NamedTensor;
 use crate::{Error, Result};
 
-pub const ONLY_MLPS: &str = "Only MLPs of Linear and BatchNorm1d layers can be read.";
+const KNOWN_LAYERS: &str = "Only chains of Conv2d, Linear and batch norm layers can be read.";
 pub const TRANSPOSE: &str =
     "Save each weight transposed, as `N.weight` of [outputs, inputs] beside `N.bias`.";
 
 /// A module of the state dict.
 pub struct Part {
     pub name: String,
+    /// Channels, if it works on feature maps.
     pub inputs: usize,
     pub outputs: usize,
     pub kind: Kind,
 }
 
 pub enum Kind {
-    Linear(Linear),
-    Norm(BatchNorm),
+    Conv { filters: Arc<Linear>, kernel: usize },
+    Linear(Arc<Linear>),
+    Norm(Arc<BatchNorm>),
 }
 
 /// Whether a tensor has no part in the forward pass.
@@ -58,12 +61,13 @@ impl Part {
         }
         if let Some(NamedTensor { name, .. }) = tensors.values().next() {
             return Err(
-                Error::new(format!("holds `{name}`, which is no layer's weight or bias")).fix(ONLY_MLPS)
+                Error::new(format!("holds `{name}`, which is no layer's weight or bias")).fix(KNOWN_LAYERS)
             );
         }
         let shape = weight.as_ref().or(means.as_ref()).map_or(Vec::new(), |tensor| tensor.shape.clone());
         let misfit = || {
-            Error::new(format!("has tensors in `{name}` whose shapes do not fit each other")).fix(ONLY_MLPS)
+            Error::new(format!("has tensors in `{name}` whose shapes do not fit each other"))
+                .fix(KNOWN_LAYERS)
         };
         let vector = |tensor: Option<NamedTensor>, length: usize, absent: f32| match tensor {
             Some(tensor) => (tensor.shape == [length]).then_some(tensor.values).ok_or_else(misfit),
@@ -81,8 +85,14 @@ impl Part {
                 (
                     inputs,
                     outputs,
-                    Kind::Linear(Linear { weight: weight.values, bias: vector(bias, outputs, 0.0)? }),
+                    Kind::Linear(Linear { weight: weight.values, bias: vector(bias, outputs, 0.0)? }.into()),
                 )
+            }
+            (&[outputs @ (1..), inputs @ (1..), kernel @ (1..), width], Some(weight), None)
+                if kernel == width =>
+            {
+                let filters = Linear { weight: weight.values, bias: vector(bias, outputs, 0.0)? }.into();
+                (inputs, outputs, Kind::Conv { filters, kernel })
             }
             (&[width @ (1..)], weight, Some((means, variances))) => {
                 let norm = BatchNorm {
@@ -91,16 +101,16 @@ impl Part {
                     means: vector(Some(means), width, 0.0)?,
                     variances: vector(Some(variances), width, 1.0)?,
                 };
-                (width, width, Kind::Norm(norm))
+                (width, width, Kind::Norm(norm.into()))
             }
             (shape, ..) => {
                 let guess = match shape.len() {
                     1 => ", such as a LayerNorm's or a loss's",
-                    3.. => ", a convolution's",
+                    3.. => ", a convolution's that is not square or not two-dimensional",
                     _ => "",
                 };
                 return Err(
-                    Error::new(format!("has a weight of {shape:?} in `{name}`{guess}")).fix(ONLY_MLPS)
+                    Error::new(format!("has a weight of {shape:?} in `{name}`{guess}")).fix(KNOWN_LAYERS)
                 );
             }
         };
@@ -109,6 +119,10 @@ impl Part {
 
     pub fn is_norm(&self) -> bool {
         matches!(self.kind, Kind::Norm(_))
+    }
+
+    pub fn is_convolution(&self) -> bool {
+        matches!(self.kind, Kind::Conv { .. })
     }
 
     /// If both are numbered within one container, such as a `nn.Sequential`: how far `next` is behind this.

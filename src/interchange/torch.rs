@@ -10,13 +10,12 @@ use zip::ZipArchive;
 
 use super::part::is_bookkeeping;
 use super::pickle::{Id, Kind, Pickle};
-use super::{FROM_KERAS, not_read};
+use super::unread::{FROM_KERAS, SAVE_STATE_DICT, not_read};
 use crate::checkpoint::floats;
 use crate::formats::FETCH_AGAIN;
 use crate::network::NamedTensor;
 use crate::{Error, Result, limits};
 
-pub const SAVE_STATE_DICT: &str = "In PyTorch, save its state dict: torch.save(model.state_dict(), path).";
 /// Before PyTorch 1.6 a file was not a zip archive, and began with a pickle of this number.
 const LEGACY_START: &[u8] = b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 const PICKLE_BYTES: usize = 64 << 20;

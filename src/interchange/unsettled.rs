@@ -1,18 +1,18 @@
-//! From a state dict's named tensors to a model. What neither the file nor a flag says is established
-//! from labelled samples, or the file is refused.
+//! Another framework's file leaves things unsaid. What no flag says either is established from labelled
+//! samples, or the file is refused.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use super::Loaded;
-use super::arrangement::{Chain, Choices};
-use super::evidence::{self, MOST_SAMPLES, Nonlinearity, Reading, Verdict};
-use super::part::{self, ONLY_MLPS};
-use crate::config::{Activation, Config, DataFlags, ImportFlags, Prepare};
-use crate::data::{Data, Normalisation, Notes, classes, shape_of};
-use crate::device::Device;
-use crate::network::{BurnModel, Model, NamedTensor, Network, Pair, Tensors};
+use super::evidence::{self, MOST_SAMPLES, Verdict};
+use super::loaded::Loaded;
+use super::module::{Module, assemble};
+use super::reading::{Nonlinearity, Reading, Runnable};
+use crate::config::{Activation, Config, ConvLayers, DataFlags, ImportFlags, Prepare};
+use crate::data::{Data, Dataset, Normalisation, Notes, classes};
+use crate::network::Model;
 use crate::scoring::{shows_skill, wilson_interval};
-use crate::text::{count, list, quoted};
+use crate::text::{count, quoted};
 use crate::{Error, Result};
 
 /// The means and deviations that tutorials use, the commonest first: none, MNIST's, one half, and
@@ -20,66 +20,82 @@ use crate::{Error, Result};
 const USUAL_NORMALISATIONS: [(f64, f64); 4] = [(0.0, 1.0), (0.1307, 0.3081), (0.5, 0.5), (0.0, 1.0 / 255.0)];
 /// A reading that fits so many samples needs no second opinion from other data.
 const ENOUGH_SAMPLES: usize = 500;
+/// A CNN is slow to try. So many of its candidates meet on so many samples, with the three commonest
+/// activations. Those with the winner's padding and pools go on to the last number of samples.
+const HEAT_CANDIDATES: usize = 32;
+const HEAT_SAMPLES: usize = 512;
+const HEAT_NONLINEARITIES: usize = 3;
+const CNN_SAMPLES: usize = 2048;
 
-struct StateDict<'a> {
+/// One list of modules that a file may stand for, with the values of the flags that name it.
+pub struct Candidate {
+    pub modules: Vec<Module>,
+    pub layers: Option<String>,
+    pub conv: Option<ConvLayers>,
+}
+
+impl Candidate {
+    pub fn obstacle(&self) -> Option<String> {
+        self.modules.iter().find_map(Module::obstacle)
+    }
+}
+
+/// What a file says, and what it leaves open.
+pub struct Unsettled {
+    /// It continues "is".
+    pub format: &'static str,
+    /// The commonest first. There is at least one.
+    pub candidates: Vec<Candidate>,
+    pub image_size: [usize; 2],
+    pub activation: Option<Activation>,
+    /// The flags without which the first candidate cannot be taken on trust, each with the reason.
+    pub doubts: Vec<(&'static str, Error)>,
+    pub warning: Option<String>,
+}
+
+struct Import<'a> {
     path: &'a Path,
     flags: &'a ImportFlags,
-    choices: Choices<'a>,
-    /// The layers of each arrangement.
-    layers: Vec<Vec<Pair>>,
-    /// The model under its first arrangement, with what the flags say and nothing else.
+    file: Unsettled,
+    /// The first candidate that can be run, with what the flags say and nothing else.
     given: Model,
     /// The names of its outputs, if they are given.
     class_names: Option<Vec<String>>,
 }
 
-pub fn read(path: &Path, tensors: Vec<NamedTensor>, flags: &ImportFlags, data: &DataFlags) -> Result<Loaded> {
-    let chain = Chain::of(part::modules(tensors), flags.layers.as_deref())
-        .map_err(|error| error.about(path.display()))?;
-    let choices = chain.choices(flags.activation).map_err(|error| error.about(path.display()))?;
-    let normalisation = Normalisation {
-        mean: flags.input_mean.unwrap_or(0.0) as f32,
-        std: flags.input_std.unwrap_or(1.0) as f32,
-    };
-    let given = model(path, choices.all[0].tensors(), flags.activation.unwrap_or_default(), normalisation)?;
+pub fn settle(path: &Path, file: Unsettled, flags: &ImportFlags, data: &DataFlags) -> Result<Loaded> {
+    let first = file.candidates.iter().find(|each| each.obstacle().is_none()).unwrap_or(&file.candidates[0]);
+    let given = assemble(
+        &first.modules,
+        file.image_size,
+        file.activation.unwrap_or_default(),
+        given_normalisation(flags),
+    );
+    let given = given.map_err(|problem| Error::file(path, problem))?;
     let class_names =
         data.class_names.as_deref().map(|names| classes::named(&given.classes, &classes::given_names(names)));
-    let cpu = Device::cpu().burn();
-    let layers = choices.all.iter().map(|each| BurnModel::upload(&each.tensors(), &cpu).collect()).collect();
-    let mut loaded = StateDict { path, flags, choices, layers, given, class_names: class_names.transpose()? }
-        .establish(data)?;
-    if !chain.left_out.is_empty() {
-        loaded.notes.warn(format!(
-            "--layers leaves out these of {}: {}",
-            path.display(),
-            list(&chain.left_out)
-        ));
-    }
-    Ok(loaded)
+    Import { path, flags, file, given, class_names: class_names.transpose()? }.establish(data)
 }
 
-fn model(
-    path: &Path,
-    weights: Tensors,
-    activation: Activation,
-    normalisation: Normalisation,
-) -> Result<Model> {
-    let network = weights
-        .0
-        .first()
-        .and_then(|first| Network::of_tensors(&weights, &[], shape_of(first.shape[1]), activation));
-    let network = network.ok_or_else(|| Error::file(path, "holds no Linear layer").fix(ONLY_MLPS))?;
-    let model = Model::new(network, weights, normalisation);
-    model.check().map(|()| model).map_err(|problem| Error::file(path, problem))
+fn given_normalisation(flags: &ImportFlags) -> Normalisation {
+    Normalisation { mean: flags.input_mean.unwrap_or(0.0) as f32, std: flags.input_std.unwrap_or(1.0) as f32 }
+}
+
+/// The settings that read the labelled data that the user named, if any.
+pub fn named_data(flags: &DataFlags) -> Result<Option<Config>> {
+    let data = flags.data.clone().or(flags.test_data.clone());
+    data.is_some()
+        .then(|| DataFlags { data, test_data: None, class_names: None, ..flags.clone() }.config())
+        .transpose()
 }
 
 /// The best reading on one data set.
-struct Trial<'a> {
-    verdict: Verdict<'a>,
+struct Trial {
+    verdict: Verdict,
     data: Data,
 }
 
-impl Trial<'_> {
+impl Trial {
     fn is_clear(&self) -> bool {
         shows_skill(self.verdict.accuracy, &self.verdict.samples)
     }
@@ -95,11 +111,11 @@ impl Trial<'_> {
     }
 }
 
-impl StateDict<'_> {
+impl Import<'_> {
     /// The flags that are not given, and without which there is no reading.
     fn open_flags(&self) -> Vec<String> {
         let flags = [
-            ("--activation", self.flags.activation.is_none() && self.given.activation().is_some()),
+            ("--activation", self.file.activation.is_none() && self.given.activation().is_some()),
             ("--input-mean", self.flags.input_mean.is_none()),
             ("--input-std", self.flags.input_std.is_none()),
         ];
@@ -107,7 +123,7 @@ impl StateDict<'_> {
     }
 
     fn establish(&self, flags: &DataFlags) -> Result<Loaded> {
-        let is_all_given = self.open_flags().is_empty() && self.choices.doubt.is_none();
+        let is_all_given = self.open_flags().is_empty() && self.file.doubts.is_empty();
         let (best, problem) = self.best_trial(flags, is_all_given)?;
         if let Some(trial) = best.as_ref().filter(|trial| trial.is_clear()) {
             return self.take(trial);
@@ -115,42 +131,42 @@ impl StateDict<'_> {
         if is_all_given {
             let mut model = self.given.clone();
             self.name_classes(&mut model, self.class_names.clone());
-            return Ok(self.loaded(model, 0, String::new()));
+            return Ok(self.loaded(model, 0, given_normalisation(self.flags), String::new()));
         }
-        if let Some(doubt) = self.choices.doubt.clone().filter(|_| self.open_flags().is_empty()) {
-            return Err(doubt.about(self.path.display()));
+        if let Some((_, doubt)) = self.file.doubts.first().filter(|_| self.open_flags().is_empty()) {
+            return Err(doubt.clone().about(self.path.display()));
         }
         let reason = match (best, problem) {
             (Some(trial), _) => format!("no usual reading fits: the best {}", trial.outcome()),
             (None, Some(problem)) => format!("there are no labelled samples to try it on: {}", problem.cause),
             (None, None) => "there are no labelled samples of its size and classes to try it on".into(),
         };
-        let open =
-            [self.open_flags(), self.choices.doubt.iter().map(|_| "--layers".into()).collect()].concat();
+        let doubts = || self.file.doubts.iter();
+        let open = [self.open_flags(), doubts().map(|&(flag, _)| flag.into()).collect()].concat().join(", ");
+        let conv: String = doubts()
+            .filter(|(flag, _)| *flag == "--conv")
+            .flat_map(|(_, doubt)| &doubt.fix)
+            .map(|fix| format!(" {fix}"))
+            .collect();
         Err(Error::usage(format!("{} does not record how it was trained, and {reason}", self.path.display()))
-            .fix(format!("Name labelled data that it knows with --data, or give {}.", open.join(", "))))
+            .fix(format!("Name labelled data that it knows with --data, or give {open}.{conv}")))
     }
 
     /// Tries the named data, the same with its pictures left as they are, and MNIST. Also gives the reason
     /// why the named data could not be used.
-    fn best_trial(
-        &self,
-        flags: &DataFlags,
-        is_all_given: bool,
-    ) -> Result<(Option<Trial<'_>>, Option<Error>)> {
-        let path = flags.data.clone().or(flags.test_data.clone());
-        let named =
-            DataFlags { data: path.clone(), test_data: None, class_names: None, ..flags.clone() }.config()?;
-        let raw = Config { prepare: Some(Prepare::Raw), ..named.clone() };
-        let has_pictures = flags.prepare.is_none() && path.as_ref().is_some_and(|path| path.is_dir());
-        let sources =
-            [path.map(|_| named), has_pictures.then_some(raw), (!is_all_given).then(Config::default)];
+    fn best_trial(&self, flags: &DataFlags, is_all_given: bool) -> Result<(Option<Trial>, Option<Error>)> {
+        let named = named_data(flags)?;
+        let has_pictures =
+            |named: &Config| flags.prepare.is_none() && named.data.as_ref().is_some_and(|path| path.is_dir());
+        let raw =
+            named.clone().filter(has_pictures).map(|named| Config { prepare: Some(Prepare::Raw), ..named });
+        let sources = [named, raw, (!is_all_given).then(Config::default)];
         let (mut best, mut problem) = (None::<Trial>, None);
         for config in sources.into_iter().flatten() {
             let fitting = |data: Data| self.given.check_image_size(data.train.size).map(|()| data);
             match Data::load_for(&config, Some((self.given.image_size(), None))).and_then(fitting) {
                 Ok(data) => {
-                    let trial = self.trial(data)?;
+                    let trial = self.trial(data);
                     best = trial.into_iter().chain(best).max_by(|a, b| {
                         a.is_clear()
                             .cmp(&b.is_clear())
@@ -169,19 +185,27 @@ impl StateDict<'_> {
         Ok((best, problem))
     }
 
-    fn trial(&self, mut data: Data) -> Result<Option<Trial<'_>>> {
+    fn trial(&self, mut data: Data) -> Option<Trial> {
         let orders = match &self.class_names {
             // The data's labels are those names, or else the numbers that they are given to.
             Some(names) if classes::indices(names, &data.train.classes).is_ok() => vec![names.clone()],
             _ => self.class_orders(&data),
         };
         data.test = None;
-        let verdict = evidence::weigh(
-            &self.readings(data.train.normalisation()),
-            orders,
-            &data.train.scattered(MOST_SAMPLES),
-        )?;
-        Ok(verdict.map(|verdict| Trial { verdict, data }))
+        let (measured, all) = (data.train.normalisation(), &self.file.candidates);
+        let weigh = |candidates: Vec<usize>, nonlinearities: usize, set: &Dataset| {
+            evidence::weigh(self.readings(candidates, nonlinearities, measured), orders.clone(), set)
+        };
+        let mut finalists: Vec<usize> = (0..all.len()).collect();
+        if all.iter().any(|other| other.conv != all[0].conv || other.obstacle() != all[0].obstacle()) {
+            let heat = (0..all.len().min(HEAT_CANDIDATES)).collect();
+            let verdict = weigh(heat, HEAT_NONLINEARITIES, &data.train.scattered(HEAT_SAMPLES))?;
+            let winner = &all[verdict.reading.candidate];
+            finalists.retain(|&at| all[at].conv == winner.conv && all[at].obstacle() == winner.obstacle());
+        }
+        let samples = if self.given.network.is_mlp() { MOST_SAMPLES } else { CNN_SAMPLES };
+        let verdict = weigh(finalists, Nonlinearity::ALL.len(), &data.train.scattered(samples))?;
+        Some(Trial { verdict, data })
     }
 
     /// The orders in which its outputs may stand for the data's classes, the commonest first.
@@ -200,8 +224,14 @@ impl StateDict<'_> {
         orders.into_iter().flatten().filter(|order| order.len() == outputs).collect()
     }
 
-    /// All that the flags allow, the commonest first. `measured` is the data's own normalisation.
-    fn readings(&self, measured: Normalisation) -> Vec<Reading<'_>> {
+    /// All that the flags allow for some candidates and the commonest nonlinearities, the commonest first.
+    /// `measured` is the data's own normalisation.
+    fn readings(
+        &self,
+        candidates: Vec<usize>,
+        nonlinearities: usize,
+        measured: Normalisation,
+    ) -> Vec<Reading> {
         let rounded = |value: f32| (f64::from(value) * 1e4).round() / 1e4;
         let mut normalisations: Vec<Normalisation> = Vec::new();
         for (mean, std) in
@@ -218,18 +248,22 @@ impl StateDict<'_> {
             }
         }
         let nonlinearities = self
-            .flags
+            .file
             .activation
-            .map_or(Nonlinearity::ALL.into(), |given| vec![Nonlinearity::Supported(given)]);
+            .map_or(Nonlinearity::ALL[..nonlinearities].into(), |given| vec![Nonlinearity::Supported(given)]);
         let mut readings = Vec::new();
-        for (arrangement, layers) in self.layers.iter().enumerate() {
-            for &nonlinearity in nonlinearities.iter().take(if layers.len() > 1 { usize::MAX } else { 1 }) {
-                readings.extend(normalisations.iter().map(|&normalisation| Reading {
-                    arrangement,
-                    layers,
+        for candidate in candidates {
+            let modules = &self.file.candidates[candidate].modules;
+            let runnable = Arc::new(Runnable::new(modules, self.file.image_size));
+            let is_linear = !modules.iter().any(|module| matches!(module, Module::Activation));
+            for &nonlinearity in &nonlinearities[..if is_linear { 1 } else { nonlinearities.len() }] {
+                let reading = |&normalisation| Reading {
+                    candidate,
+                    runnable: runnable.clone(),
                     nonlinearity,
                     normalisation,
-                }));
+                };
+                readings.extend(normalisations.iter().map(reading));
             }
         }
         readings
@@ -237,26 +271,34 @@ impl StateDict<'_> {
 
     fn take(&self, trial: &Trial) -> Result<Loaded> {
         let Trial { verdict: Verdict { reading, classes, .. }, data } = trial;
-        let activation = reading.nonlinearity.supported().map_err(|name| {
+        let candidate = &self.file.candidates[reading.candidate];
+        let refusal = |name: &str, fix: &str| {
+            let (path, outcome) = (self.path.display(), trial.outcome());
             Error::usage(format!(
-                "{} seems to use {name}, which cannot be run here: with that it {}",
-                self.path.display(),
-                trial.outcome()
+                "{path} seems to use {name}, which cannot be run here: with that it {outcome}"
             ))
-            .fix("If it has relu, gelu, tanh or sigmoid after all, say so with --activation.")
+            .fix(fix)
+        };
+        let activation = reading.nonlinearity.supported().map_err(|name| {
+            refusal(name, "If it has relu, gelu, tanh or sigmoid after all, say so with --activation.")
         })?;
-        let mut model = model(
-            self.path,
-            self.choices.all[reading.arrangement].tensors(),
-            activation,
-            reading.normalisation,
-        )?;
-        model.preparation = data.preparation;
-        if data.train.size[0] > 1 {
-            model.network.image_size = data.train.size;
+        if let Some(obstacle) = candidate.obstacle() {
+            return Err(refusal(
+                &obstacle,
+                "If it has only padding and 2×2 pools after all, give them with --conv.",
+            ));
         }
+        let image_size = if data.train.size[0] > 1 { data.train.size } else { self.file.image_size };
+        let mut model = assemble(&candidate.modules, image_size, activation, reading.normalisation)
+            .map_err(|problem| Error::file(self.path, problem))?;
+        model.preparation = data.preparation;
         self.name_classes(&mut model, Some(self.class_names.clone().unwrap_or(classes.clone())));
-        Ok(self.loaded(model, reading.arrangement, format!(", with which it {}", trial.outcome())))
+        Ok(self.loaded(
+            model,
+            reading.candidate,
+            reading.normalisation,
+            format!(", with which it {}", trial.outcome()),
+        ))
     }
 
     /// Names that are words stand for the numbers of the outputs too.
@@ -267,24 +309,35 @@ impl StateDict<'_> {
         }
     }
 
-    fn loaded(&self, model: Model, arrangement: usize, evidence: String) -> Loaded {
-        let (layers, Normalisation { mean, std }) =
-            (self.choices.all[arrangement].to_string(), model.normalisation);
-        let activation =
-            model.activation().map_or(String::new(), |activation| format!(" --activation {activation}"));
-        let order = match model.classes == self.given.classes {
-            true => String::new(),
-            false => format!(" --class-names {}", quoted(&model.classes.join(","))),
-        };
-        let mut notes = Notes::default();
-        notes.tell(format!(
-            "{} is a state dict, read with --layers {layers}{activation} --input-mean {mean} --input-std {std}{order}{evidence}",
-            self.path.display()
-        ));
+    fn loaded(
+        &self,
+        model: Model,
+        candidate: usize,
+        Normalisation { mean, std }: Normalisation,
+        evidence: String,
+    ) -> Loaded {
+        let Candidate { layers, conv, .. } = &self.file.candidates[candidate];
+        let flags = [
+            layers.as_ref().map(|layers| format!("--layers {layers}")),
+            conv.as_ref().map(|conv| format!("--conv {conv}")),
+            layers.as_ref().and(model.activation()).map(|activation| format!("--activation {activation}")),
+            Some(format!("--input-mean {mean} --input-std {std}")),
+            (model.classes != self.given.classes)
+                .then(|| format!("--class-names {}", quoted(&model.classes.join(",")))),
+        ];
+        let (flags, mut notes) =
+            (flags.into_iter().flatten().collect::<Vec<_>>().join(" "), Notes::default());
+        notes.tell(format!("{} is {}, read with {flags}{evidence}", self.path.display(), self.file.format));
+        self.file.warning.iter().for_each(|warning| notes.warn(warning.clone()));
         // The shortest decimal that gives the same f32, so that 0.1307 is stored as that.
         let [input_mean, input_std] = [mean, std].map(|value| value.to_string().parse().ok());
-        let reading =
-            ImportFlags { activation: model.activation(), layers: Some(layers), input_mean, input_std };
+        let reading = ImportFlags {
+            activation: model.activation(),
+            layers: layers.clone(),
+            conv: conv.clone(),
+            input_mean,
+            input_std,
+        };
         Loaded { model, reading: Some(reading), notes }
     }
 }

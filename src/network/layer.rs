@@ -1,53 +1,137 @@
-//! One layer of a network's description.
+//! One layer of a network's description, and the tensors that it declares.
+
+use serde::{Deserialize, Serialize};
 
 use crate::config::Activation;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layer {
-    /// From `inputs` channels of `size` to `outputs` of the same size, by filters of `kernel`×`kernel`.
-    Conv { size: [usize; 2], inputs: usize, outputs: usize, kernel: usize, activation: Activation },
-    /// A 2×2 maximum over channels of `size`, which drops an odd edge.
-    Pool { size: [usize; 2], channels: usize },
-    /// A hidden layer has an activation, and dropout after it. The last layer has neither. After the layers
-    /// above it reads channel by channel, as PyTorch's `Flatten` orders them.
-    Dense { inputs: usize, outputs: usize, activation: Option<Activation> },
+/// What one sample is at some point of a network. After a dense layer, each neuron is a channel of one pixel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    pub channels: usize,
+    pub size: [usize; 2],
 }
 
+impl Shape {
+    pub fn of_neurons(channels: usize) -> Self {
+        Self { channels, size: [1, 1] }
+    }
+
+    pub fn pixels(self) -> usize {
+        self.size[0].saturating_mul(self.size[1])
+    }
+
+    pub fn values(self) -> usize {
+        self.channels.saturating_mul(self.pixels())
+    }
+
+    fn halved(self) -> Self {
+        Self { size: self.size.map(|side| side / 2), ..self }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Kind {
+    /// By filters of `kernel`×`kernel`, with `padding` zeros on each side of the input.
+    Conv {
+        filters: usize,
+        kernel: usize,
+        padding: usize,
+        bias: bool,
+    },
+    /// A 2×2 maximum, which drops an odd edge.
+    MaxPool,
+    BatchNorm,
+    /// It reads its input channel by channel, as PyTorch's `Flatten` orders it.
+    Dense {
+        outputs: usize,
+        bias: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layer {
+    #[serde(flatten)]
+    pub kind: Kind,
+    pub input: Shape,
+    /// From the first dense layer on, dropout follows it.
+    pub activation: Option<Activation>,
+}
+
+/// A tensor as its layer declares it, in PyTorch's terms.
+pub struct Declared {
+    pub name: &'static str,
+    pub shape: Vec<usize>,
+    pub first_values: FirstValues,
+    /// Whether the optimizer changes it, with weight decay.
+    pub is_trained: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum FirstValues {
+    /// They are drawn for so many inputs and outputs.
+    Weight {
+        fan_in: usize,
+        fan_out: usize,
+    },
+    Bias {
+        fan_in: usize,
+    },
+    Constant(f32),
+}
+
+/// The names that a layer's tensors can have, in their order.
+pub const TENSOR_NAMES: [&str; 4] = ["weight", "bias", "running_mean", "running_var"];
+
 impl Layer {
-    /// The numbers that it gives for each sample.
-    pub fn outputs(self) -> usize {
-        match self {
-            Self::Conv { size: [height, width], outputs, .. } => height * width * outputs,
-            Self::Pool { size: [height, width], channels } => (height / 2) * (width / 2) * channels,
-            Self::Dense { outputs, .. } => outputs,
-        }
-    }
-
-    /// The shapes of its weight and its bias, as PyTorch has them, if it has any.
-    pub fn shapes(self) -> Option<[Vec<usize>; 2]> {
-        match self {
-            Self::Conv { inputs, outputs, kernel, .. } => {
-                Some([vec![outputs, inputs, kernel, kernel], vec![outputs]])
+    /// A side is 0 if the layer leaves nothing of its input.
+    pub fn output(self) -> Shape {
+        match self.kind {
+            Kind::Conv { filters, kernel, padding, .. } => {
+                let side = |side: usize| side.saturating_add(2 * padding + 1).saturating_sub(kernel);
+                Shape { channels: filters, size: self.input.size.map(side) }
             }
-            Self::Pool { .. } => None,
-            Self::Dense { inputs, outputs, .. } => Some([vec![outputs, inputs], vec![outputs]]),
+            Kind::MaxPool => self.input.halved(),
+            Kind::BatchNorm => self.input,
+            Kind::Dense { outputs, .. } => Shape::of_neurons(outputs),
         }
     }
 
-    /// The multiply-adds of its forward pass, for one sample.
+    pub fn tensors(self) -> Vec<Declared> {
+        let channels = self.output().channels;
+        let (shape, has_bias) = match self.kind {
+            Kind::Conv { kernel, bias, .. } => (vec![channels, self.input.channels, kernel, kernel], bias),
+            Kind::Dense { bias, .. } => (vec![channels, self.input.values()], bias),
+            Kind::MaxPool => return Vec::new(),
+            Kind::BatchNorm => {
+                let all =
+                    TENSOR_NAMES.into_iter().zip([(1.0, true), (0.0, true), (0.0, false), (1.0, false)]);
+                let declared = |(name, (value, is_trained))| Declared {
+                    name,
+                    shape: vec![channels],
+                    first_values: FirstValues::Constant(value),
+                    is_trained,
+                };
+                return all.map(declared).collect();
+            }
+        };
+        let taps: usize = shape[2..].iter().product();
+        let (fan_in, fan_out) = (shape[1] * taps, channels * taps);
+        let trained = |name, shape, first_values| Declared { name, shape, first_values, is_trained: true };
+        let bias = has_bias.then(|| trained("bias", vec![channels], FirstValues::Bias { fan_in }));
+        [trained("weight", shape, FirstValues::Weight { fan_in, fan_out })].into_iter().chain(bias).collect()
+    }
+
+    /// The multiply-adds of its products in the forward pass, for one sample.
     pub fn multiply_adds(self) -> usize {
-        match self {
-            Self::Conv { inputs, kernel, .. } => self.outputs() * inputs * kernel * kernel,
-            Self::Pool { .. } => 0,
-            Self::Dense { inputs, outputs, .. } => inputs * outputs,
+        match self.kind {
+            Kind::Conv { kernel, .. } => self.output().values() * self.input.channels * kernel * kernel,
+            Kind::Dense { outputs, .. } => self.input.values() * outputs,
+            Kind::MaxPool | Kind::BatchNorm => 0,
         }
     }
 
-    pub fn activation(self) -> Option<Activation> {
-        match self {
-            Self::Conv { activation, .. } => Some(activation),
-            Self::Pool { .. } => None,
-            Self::Dense { activation, .. } => activation,
-        }
+    pub fn is_dense(self) -> bool {
+        matches!(self.kind, Kind::Dense { .. })
     }
 }

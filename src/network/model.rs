@@ -50,10 +50,10 @@ impl Model {
 
     /// The height and width of the images that it takes.
     pub fn image_size(&self) -> [usize; 2] {
-        self.network.image_size
+        self.network.image_size()
     }
 
-    /// Each layer's weight and bias, from the input to the classes, as its checkpoint names them.
+    /// Each layer's tensors, from the input to the classes, as its checkpoint names them.
     pub fn tensors(&self) -> &[NamedTensor] {
         &self.weights.0
     }

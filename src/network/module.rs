@@ -1,25 +1,21 @@
-//! The network as a Burn module. Every engine trains the parameters of one.
+//! The network as a Burn module.
 
-use burn::module::{Module, Param, ParamId};
+use burn::module::{Module, Param, ParamId, RunningState};
 use burn::nn::conv::Conv2d;
-use burn::nn::pool::MaxPool2dConfig;
-use burn::nn::{Linear, PaddingConfig2d};
-use burn::tensor::{Device, Tensor, TensorData, activation, module};
-use rayon::prelude::*;
+use burn::nn::{BatchNorm, Linear, PaddingConfig2d};
+use burn::tensor::Tensor;
+use mnist_gpu_kernels::conv;
 
-use super::{Layer, Network, Tensors};
-use crate::Result;
-use crate::config::Activation;
+use super::description::Network;
+use super::forward::{Inference, Matrices};
+use super::layer::Kind;
 use crate::data::Normalisation;
-
-/// A layer's weight and bias. A dense weight is Burn's [inputs, outputs], and a convolution's has a row
-/// for each filter.
-pub type Pair = (Tensor<2>, Tensor<1>);
 
 /// A [`Model`](crate::Model) as a Burn module, made of Burn's own layers.
 #[derive(Module, Debug)]
 pub struct BurnModel {
     convolutions: Vec<Conv2d>,
+    norms: Vec<BatchNorm>,
     layers: Vec<Linear>,
     #[module(skip)]
     network: Network,
@@ -29,12 +25,10 @@ pub struct BurnModel {
 
 impl BurnModel {
     /// The logits \[batch, classes\] of images \[batch, height × width\], whose pixels run from 0 to 1.
-    /// It normalises them itself, and uses only Burn's own operations.
+    /// It normalises them itself, and uses only Burn's own operations. Batch norms take their running statistics.
     pub fn forward(&self, images: Tensor<2>) -> Tensor<2> {
         let Normalisation { mean, std } = self.normalisation;
-        let linear =
-            |x, weight, bias| Ok::<_, std::convert::Infallible>(module::linear(x, weight, Some(bias)));
-        let Ok(logits) = self.forward_with((images - mean) / std, linear, |_, x| Ok(x));
+        let Ok(logits) = self.matrices().forward(&self.network, (images - mean) / std, &mut Inference);
         logits
     }
 
@@ -49,175 +43,70 @@ impl BurnModel {
         &self.convolutions
     }
 
-    /// Takes a pair for each layer that has one, as it is, without a copy.
-    pub(crate) fn new(
-        network: &Network,
-        normalisation: Normalisation,
-        pairs: impl IntoIterator<Item = Pair>,
-    ) -> Self {
-        let (mut convolutions, mut layers, mut pairs) = (Vec::new(), Vec::new(), pairs.into_iter());
-        for layer in &network.layers {
-            match *layer {
-                Layer::Conv { inputs, outputs, kernel, .. } => {
-                    convolutions.extend(pairs.next().map(|(weight, bias)| Conv2d {
-                        weight: parameter(weight.reshape([outputs, inputs, kernel, kernel])),
-                        bias: Some(parameter(bias)),
-                        stride: [1; 2],
-                        kernel_size: [kernel; 2],
-                        dilation: [1; 2],
-                        groups: 1,
-                        padding: PaddingConfig2d::Same,
-                    }))
-                }
-                Layer::Pool { .. } => {}
-                Layer::Dense { .. } => {
-                    layers.extend(pairs.next().map(|(weight, bias)| Linear {
-                        weight: parameter(weight),
-                        bias: Some(parameter(bias)),
-                    }))
+    /// Its batch norms, from the input to the classes.
+    pub fn norms(&self) -> &[BatchNorm] {
+        &self.norms
+    }
+
+    /// Takes the tensors as they are, without a copy. On a device with autodiff, each parameter gets a gradient.
+    pub(crate) fn new(network: &Network, normalisation: Normalisation, matrices: &Matrices) -> Self {
+        let (mut convolutions, mut norms, mut layers) = (Vec::new(), Vec::new(), Vec::new());
+        for (layer, own) in network.tensor_ranges() {
+            let matrix = |nth: usize| matrices.0[own.start + nth].clone();
+            let vector = |nth: usize| matrix(nth).squeeze_dim::<1>(0);
+            match layer.kind {
+                Kind::Conv { filters, kernel, padding, bias } => convolutions.push(Conv2d {
+                    weight: parameter(matrix(0).reshape([filters, layer.input.channels, kernel, kernel])),
+                    bias: bias.then(|| parameter(vector(1))),
+                    stride: [1; 2],
+                    kernel_size: [kernel; 2],
+                    dilation: [1; 2],
+                    groups: 1,
+                    padding: PaddingConfig2d::Explicit(padding, padding, padding, padding),
+                }),
+                Kind::MaxPool => {}
+                Kind::BatchNorm => norms.push(BatchNorm {
+                    gamma: parameter(vector(0)),
+                    beta: parameter(vector(1)),
+                    running_mean: RunningState::new(vector(2)),
+                    running_var: RunningState::new(vector(3)),
+                    momentum: conv::BatchNorm::MOMENTUM.into(),
+                    epsilon: conv::BatchNorm::EPSILON.into(),
+                }),
+                Kind::Dense { bias, .. } => {
+                    layers.push(Linear {
+                        weight: parameter(matrix(0)),
+                        bias: bias.then(|| parameter(vector(1))),
+                    });
                 }
             }
         }
-        Self { convolutions, layers, network: network.clone(), normalisation }
+        Self { convolutions, norms, layers, network: network.clone(), normalisation }
     }
 
-    /// With every parameter a leaf that gets a gradient.
-    pub(crate) fn trainable(mut self) -> Self {
-        fn track<const D: usize>(param: &mut Param<Tensor<D>>) {
-            *param = parameter(param.val().detach().require_grad());
-        }
-        self.convolutions.iter_mut().for_each(|layer| track(&mut layer.weight));
-        self.layers.iter_mut().for_each(|layer| track(&mut layer.weight));
-        let biases = self.convolutions.iter_mut().map(|layer| &mut layer.bias);
-        biases.chain(self.layers.iter_mut().map(|layer| &mut layer.bias)).flatten().for_each(track);
-        self
-    }
-
-    /// A copy of this module with other parameters.
-    pub(crate) fn with(&self, pairs: impl IntoIterator<Item = Pair>) -> Self {
-        Self::new(&self.network, self.normalisation, pairs)
-    }
-
-    pub(crate) fn upload(tensors: &Tensors, device: &Device) -> impl Iterator<Item = Pair> {
-        tensors.layers().iter().map(move |[weight, bias]| {
-            let outputs = bias.values.len();
-            let inputs = weight.values.len() / outputs;
-            let weight = match weight.shape[..] {
-                [_, _] => TensorData::new(transposed(&weight.values, outputs), [inputs, outputs]),
-                _ => TensorData::new(weight.values.clone(), [outputs, inputs]),
-            };
-            let bias = TensorData::new(bias.values.clone(), [outputs]);
-            (Tensor::from_data(weight, device), Tensor::from_data(bias, device))
-        })
-    }
-
-    pub(crate) fn network(&self) -> &Network {
-        &self.network
-    }
-
-    pub(crate) fn normalisation(&self) -> Normalisation {
-        self.normalisation
-    }
-
-    pub(crate) fn pairs(&self) -> impl Iterator<Item = Pair> {
-        let convolutions =
-            self.convolutions.iter().map(|layer| (layer.weight.val().flatten(1, 3), &layer.bias));
-        let all = convolutions.chain(self.layers.iter().map(|layer| (layer.weight.val(), &layer.bias)));
-        all.filter_map(|(weight, bias)| Some((weight, bias.as_ref()?.val())))
-    }
-
-    /// Lets go of the parameters, so that Burn can update them in place.
-    pub(crate) fn take_pairs(&mut self) -> Vec<Pair> {
-        let pairs = self.pairs().collect();
-        (self.convolutions, self.layers) = Default::default();
-        pairs
-    }
-
-    pub(crate) fn download(&self, device: &crate::device::Device) -> Result<Tensors> {
-        let matrices = self.pairs().enumerate().flat_map(|(index, (weight, bias))| {
-            [if index < self.convolutions.len() { weight } else { weight.transpose() }, bias.unsqueeze()]
+    fn matrices(&self) -> Matrices {
+        let row = |vector: Tensor<1>| vector.unsqueeze::<2>();
+        let with_bias = |weight, bias: &Option<Param<Tensor<1>>>| {
+            [weight].into_iter().chain(bias.as_ref().map(|bias| row(bias.val()))).collect::<Vec<_>>()
+        };
+        let mut convolutions =
+            self.convolutions.iter().map(|conv| with_bias(conv.weight.val().flatten(1, 3), &conv.bias));
+        let mut layers = self.layers.iter().map(|linear| with_bias(linear.weight.val(), &linear.bias));
+        let mut norms = self.norms.iter().map(|norm| {
+            [norm.gamma.val(), norm.beta.val(), norm.running_mean.value(), norm.running_var.value()]
+                .map(row)
+                .to_vec()
         });
-        let values: Vec<_> = matrices.map(|matrix| device.read_in_place(matrix)).collect::<Result<_>>()?;
-        Ok(Tensors::new(&self.network, values))
-    }
-
-    /// The logits of normalised inputs. `linear` computes a dense layer, and `dropout` treats the
-    /// output of dense layer i.
-    pub(crate) fn forward_with<E>(
-        &self,
-        x: Tensor<2>,
-        linear: impl Fn(Tensor<2>, Tensor<2>, Tensor<1>) -> std::result::Result<Tensor<2>, E>,
-        dropout: impl Fn(usize, Tensor<2>) -> std::result::Result<Tensor<2>, E>,
-    ) -> std::result::Result<Tensor<2>, E> {
-        let mut x = if self.network.is_mlp() { x } else { self.features(x, |_| ()) };
-        let dense = &self.network.layers[self.network.layers.len() - self.layers.len()..];
-        for (index, (layer, Linear { weight, bias })) in dense.iter().zip(&self.layers).enumerate() {
-            let weight = weight.val();
-            let bias =
-                bias.as_ref().map_or_else(|| Tensor::zeros([layer.outputs()], &weight.device()), Param::val);
-            x = linear(x, weight, bias)?;
-            if let Some(kind) = layer.activation() {
-                x = dropout(index, activate(kind, x))?;
-            }
-        }
-        Ok(x)
-    }
-
-    /// What each layer but the last gives for normalised inputs.
-    pub(crate) fn activity(&self, inputs: Tensor<2>) -> Vec<Tensor<2>> {
-        let mut outputs = Vec::new();
-        let mut x = self.features(inputs, |maps| outputs.push(maps.clone().flatten(1, 3)));
-        let dense = &self.network.layers[outputs.len()..];
-        for (kind, linear) in dense.iter().filter_map(|layer| layer.activation()).zip(&self.layers) {
-            x = activate(kind, linear.forward(x));
-            outputs.push(x.clone());
-        }
-        outputs
-    }
-
-    /// What the convolutions and pools make of normalised inputs. `watch` sees the output of each.
-    fn features(&self, inputs: Tensor<2>, mut watch: impl FnMut(&Tensor<4>)) -> Tensor<2> {
-        let ([samples, _], [height, width]) = (inputs.dims(), self.network.image_size);
-        let (mut x, mut next) = (inputs.reshape([samples, 1, height, width]), 0);
-        for layer in &self.network.layers {
-            x = match *layer {
-                Layer::Conv { activation, .. } => {
-                    next += 1;
-                    activate(activation, self.convolutions[next - 1].forward(x))
-                }
-                Layer::Pool { .. } => MaxPool2dConfig::new([2, 2]).init().forward(x),
-                Layer::Dense { .. } => break,
-            };
-            watch(&x);
-        }
-        x.flatten(1, 3)
+        let own = self.network.layers.iter().filter_map(|layer| match layer.kind {
+            Kind::Conv { .. } => convolutions.next(),
+            Kind::MaxPool => None,
+            Kind::BatchNorm => norms.next(),
+            Kind::Dense { .. } => layers.next(),
+        });
+        Matrices(own.flatten().collect())
     }
 }
 
 fn parameter<const D: usize>(tensor: Tensor<D>) -> Param<Tensor<D>> {
-    Param::initialized(ParamId::new(), tensor)
-}
-
-pub fn activate<const D: usize>(kind: Activation, x: Tensor<D>) -> Tensor<D> {
-    match kind {
-        Activation::Relu => activation::relu(x),
-        // Burn's own GELU differentiates the tanh approximation on a GPU.
-        Activation::Gelu => x.clone() * ((x * std::f32::consts::FRAC_1_SQRT_2).erf() + 1.0) * 0.5,
-        Activation::Tanh => activation::tanh(x),
-        Activation::Sigmoid => activation::sigmoid(x),
-    }
-}
-
-/// Goes by strips of columns, so that each cache line is read once.
-fn transposed(values: &[f32], rows: usize) -> Vec<f32> {
-    const STRIP: usize = 16;
-    let (cols, mut result) = (values.len() / rows, vec![0.0; values.len()]);
-    result.par_chunks_mut(STRIP * rows).enumerate().for_each(|(strip, target)| {
-        for (row, source) in values.chunks(cols).enumerate() {
-            for (column, &value) in target.chunks_mut(rows).zip(&source[strip * STRIP..]) {
-                column[row] = value;
-            }
-        }
-    });
-    result
+    Param::initialized(ParamId::new(), tensor.detach().require_grad())
 }

@@ -3,7 +3,7 @@
 use image::{Rgb, RgbImage, imageops};
 
 use super::pictures::{Captioned, signed};
-use crate::network::Layer;
+use crate::network::{Kind, Layer, Shape};
 use crate::text::{count, counted};
 
 const MOST_MAPS: usize = 32;
@@ -11,22 +11,22 @@ const MOST_NEURONS: usize = 4096;
 const GUTTER: Rgb<u8> = Rgb([215; 3]);
 
 pub fn picture(layer: Layer, outputs: &[f32]) -> Captioned {
-    match layer {
-        Layer::Conv { size, outputs: filters, .. } => {
-            (maps(outputs, size), caption("Convolution", filters, MOST_MAPS, "map"))
-        }
-        Layer::Pool { size, channels } => {
-            (maps(outputs, size.map(|side| side / 2)), caption("Pool", channels, MOST_MAPS, "map"))
-        }
-        Layer::Dense { outputs: width, .. } => {
-            let shown = &outputs[..width.min(MOST_NEURONS)];
-            let columns = (2 * shown.len()).isqrt().next_power_of_two().min(shown.len());
-            (
-                signed(shown, [shown.len().div_ceil(columns), columns], largest(shown)),
-                caption("Dense", width, MOST_NEURONS, "neuron"),
-            )
-        }
+    let Shape { channels: width, size } = layer.output();
+    let name = match layer.kind {
+        Kind::Conv { .. } => "Convolution",
+        Kind::MaxPool => "Pool",
+        Kind::BatchNorm => "Batch norm",
+        Kind::Dense { .. } => "Dense",
+    };
+    if size != [1, 1] {
+        return (maps(outputs, size), caption(name, width, MOST_MAPS, "map"));
     }
+    let shown = &outputs[..width.min(MOST_NEURONS)];
+    let columns = (2 * shown.len()).isqrt().next_power_of_two().min(shown.len());
+    (
+        signed(shown, [shown.len().div_ceil(columns), columns], largest(shown)),
+        caption(name, width, MOST_NEURONS, "neuron"),
+    )
 }
 
 fn caption(kind: &str, all: usize, most: usize, thing: &str) -> String {

@@ -1,7 +1,7 @@
 //! The first layer's weights, which alone can be looked at as images.
 
 use super::pictures::{self, Captioned, one_line};
-use crate::network::{Layer, Model};
+use crate::network::{Kind, Model};
 use crate::text::count;
 
 const MOST_TEMPLATES: usize = 100;
@@ -23,10 +23,10 @@ pub struct FirstLayer {
 
 impl FirstLayer {
     pub fn of(model: &Model, choice: Choice) -> Self {
-        let (kind, size) = match model.network.layers[0] {
-            Layer::Conv { kernel, .. } => ("filter", [kernel; 2]),
-            Layer::Dense { activation: None, .. } => return Self::templates(model),
-            Layer::Pool { .. } | Layer::Dense { .. } => ("neuron", model.image_size()),
+        let (kind, size) = match model.network.layers[0].kind {
+            Kind::Conv { kernel, .. } => ("filter", [kernel; 2]),
+            _ if model.network.layers.len() == 1 => return Self::templates(model),
+            _ => ("neuron", model.image_size()),
         };
         let rows = rows(model, size);
         let mut shown: Vec<usize> = (0..rows.len()).collect();

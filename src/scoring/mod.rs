@@ -125,7 +125,7 @@ pub fn wilson_interval(share: f64, samples: usize) -> [f64; 2] {
 /// Scoring in f32 takes kernels that training did not, and the CPU is done with a small job before they
 /// could be compiled.
 pub fn is_for_the_cpu(network: &Network, set: &Dataset) -> bool {
-    network.layers.iter().map(|layer| layer.multiply_adds()).sum::<usize>() * set.len() < SMALL_JOB_PRODUCTS
+    network.multiply_adds() * set.len() < SMALL_JOB_PRODUCTS
 }
 
 /// Where to score in f32, as `eval` does.

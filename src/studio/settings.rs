@@ -12,7 +12,7 @@ use crate::{Config, Error, Result};
 
 /// The form's parts and their flags. None of them takes a path.
 const FORM: [(&str, &[&str]); 3] = [
-    ("Network", &["hidden", "activation", "conv", "kernel"]),
+    ("Network", &["hidden", "activation", "conv", "kernel", "norm", "weight-init"]),
     (
         "Recipe",
         &[
@@ -72,7 +72,12 @@ pub fn is_on_form(flag: &str) -> bool {
 
 /// The form's values for some settings.
 pub fn values(config: &Config) -> Vec<(String, String)> {
-    let unstated = [("conv", "none".to_owned()), ("kernel", config.kernel.to_string())];
+    let unstated = [
+        ("conv", "none".to_owned()),
+        ("kernel", config.kernel.to_string()),
+        ("norm", config.norm.to_string()),
+        ("weight-init", config.weight_init.to_string()),
+    ];
     let mut values = config.settings();
     values.retain(|(flag, _)| is_on_form(flag));
     for (flag, value) in unstated {
@@ -126,7 +131,7 @@ pub fn command(config: &Config) -> String {
     // With `--init`, these have other defaults, and the network is the model's.
     let is_stated = |setting: &(String, String)| match (&config.init, setting.0.as_str()) {
         (Some(_), "lr" | "epochs" | "batch-size") => true,
-        (Some(_), "hidden" | "conv" | "kernel") => false,
+        (Some(_), "hidden" | "conv" | "kernel" | "norm") => false,
         _ => !usual.contains(setting),
     };
     let flags = config

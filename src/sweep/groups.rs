@@ -19,10 +19,11 @@ pub struct Group {
 /// The trials that a journal lacks, in groups. It refuses now what would fail in a later one.
 pub fn groups(journal: &Journal, device: &Device, task: &Task) -> Result<Vec<Group>> {
     let (mut shapes, mut numbers) = (Vec::<Vec<usize>>::new(), HashMap::new());
-    let keys: Vec<String> =
-        journal.settings.iter().map(|setting| engine::group_key(&setting.config)).collect();
+    // Each setting is known by the first one that can train in a group with it.
+    let keys: Vec<_> = journal.settings.iter().map(|setting| engine::group_key(&setting.config)).collect();
+    let firsts: Vec<_> = keys.iter().map(|key| keys.iter().position(|other| other == key)).collect();
     for place in journal.pending() {
-        let number = *numbers.entry(&keys[place / journal.seeds]).or_insert(shapes.len());
+        let number = *numbers.entry(firsts[place / journal.seeds]).or_insert(shapes.len());
         shapes.resize(shapes.len().max(number + 1), Vec::new());
         shapes[number].push(place);
     }

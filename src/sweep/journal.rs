@@ -61,7 +61,11 @@ pub struct Journal {
 
 impl Journal {
     pub fn new(settings: Vec<Setting>, seeds: usize) -> Self {
-        let format_version = format_version(settings.iter().any(|setting| !setting.config.conv.is_empty()));
+        let format_version = settings
+            .iter()
+            .map(|setting| format_version(&setting.config.conv, setting.config.norm))
+            .max()
+            .unwrap_or(1);
         let common_limit = settings.iter().filter_map(|setting| setting.config.limit).max();
         Self { format_version, settings, seeds, common_limit, trials: Vec::new() }
     }

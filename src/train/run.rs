@@ -87,7 +87,7 @@ impl Run {
         let save_state = |state: &State, history: &History| {
             let progress = Progress { settings: fixed_settings(&plan.config), history: history.clone() };
             metrics_problem.set(history.write_csv(&folder.join(METRICS_FILE)).err());
-            state::save(&folder.join(STATE_FILE), state, plan.config.optimizer, &progress)
+            state::save(&folder.join(STATE_FILE), state, plan, &progress)
         };
         // The state comes first, since a model without one cannot be resumed.
         let save = |state: &State, history: &History| {

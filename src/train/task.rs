@@ -6,7 +6,7 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 use super::replay::{self, Mixed};
 use crate::checkpoint::original::{Lineage, Original};
 use crate::checkpoint::{self, Fingerprint, MODEL_FILE};
-use crate::config::{Config, ImportFlags, Overrides};
+use crate::config::{Config, ConvLayer, ImportFlags, Overrides};
 use crate::data::{Data, Dataset, Notes, hold_out, without_a_handful};
 use crate::device::{Device, Remarks};
 use crate::engine::{Plan, Sets};
@@ -125,8 +125,19 @@ impl Task {
         let mut config = completed(flags.resolve_for_fine_tuning(samples, has_replay)?);
         let activation = model.activation().unwrap_or(config.activation);
         let kernel = model.network.kernel().unwrap_or(config.kernel);
+        let norm = model.network.norm();
+        // A state dict's `--conv` has been held against its shapes already, and may leave out the kernel sizes.
+        let is_imported = reading.as_ref().is_some_and(|reading| reading.conv.is_some());
+        let spelled_out =
+            |conv: &[ConvLayer]| conv.iter().map(|layer| layer.spelled_out(kernel)).collect::<Vec<_>>();
         let contradictions = [
-            ("conv", given.conv.is_some_and(|given| given.0 != model.conv())),
+            (
+                "conv",
+                given
+                    .conv
+                    .is_some_and(|given| !is_imported && spelled_out(&given.0) != spelled_out(&model.conv())),
+            ),
+            ("norm", given.norm.is_some_and(|given| given != norm)),
             ("kernel", given.kernel.is_some_and(|given| given != kernel)),
             ("hidden", given.hidden.is_some_and(|given| given.0 != hidden)),
             ("activation", given.activation.is_some_and(|given| given != activation)),
@@ -141,7 +152,7 @@ impl Task {
         if let Some(ImportFlags { layers, input_mean, input_std, .. }) = reading.clone() {
             config = Config { layers, input_mean, input_std, ..config };
         }
-        Config { conv: model.conv(), kernel, hidden, activation, ..config }.with_absolute_init()
+        Config { conv: model.conv(), kernel, hidden, activation, norm, ..config }.with_absolute_init()
     }
 
     pub fn fingerprint(&self) -> &Fingerprint {

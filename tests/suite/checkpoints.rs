@@ -12,7 +12,8 @@ use crate::support::{Sandbox, TINY, patterns};
 
 crate::tests! {
     Nothing: the_documented_formula_gives_what_eval_prints, pytorch_state_dicts_are_read, damaged_and_newer_checkpoints_are_refused,
-        a_checkpoint_that_does_not_fit_is_named, version_1_opens_and_resumes, version_2_opens_and_resumes, the_library_trains_saves_loads_and_predicts;
+        a_checkpoint_that_does_not_fit_is_named, version_1_opens_and_resumes, version_2_opens_and_resumes,
+        version_3_opens_and_resumes, the_library_trains_saves_loads_and_predicts;
 }
 
 fn trained() -> Sandbox {
@@ -152,10 +153,10 @@ fn damaged_and_newer_checkpoints_are_refused() {
         (Vec::new(), "is empty"),
         (b"PK\x03\x04 a pickle".to_vec(), "torch.save"),
         ([&unchecked[..unchecked.len() - 4], &f32::NAN.to_le_bytes()].concat(), "NaN"),
-        (with("format_version", "3"), "format version 3"),
+        (with("format_version", "4"), "format version 4"),
         (with("activation", "swish"), "`swish`"),
         (with("image_height", "7"), "image size"),
-        (state_dict(&ours, ["layers.0", "layers.2"], Dtype::F32, Some(metadata(&ours))), "missing"),
+        (state_dict(&ours, ["layers.0", "layers.2"], Dtype::F32, Some(metadata(&ours))), "do not fit"),
         (sandbox.read("run/state.safetensors"), "state to resume from"),
         (
             safetensors::serialize(
@@ -204,6 +205,14 @@ fn version_2_opens_and_resumes() {
     fixture!(sandbox, "v2": "data.csv", "finished/config.toml", "finished/model.safetensors", "finished/summary.json", "finished/details.json");
     fixture!(sandbox, "v2": "stopped/config.toml", "stopped/state.safetensors", "sweep/sweep.json", "sweep/model.safetensors");
     assert_eq!(metadata(&sandbox.read("finished/model.safetensors"))["format_version"], "2");
+    opens_and_resumes(&sandbox);
+}
+
+fn version_3_opens_and_resumes() {
+    let sandbox = Sandbox::new();
+    fixture!(sandbox, "v3": "data.csv", "finished/config.toml", "finished/model.safetensors", "finished/summary.json", "finished/details.json");
+    fixture!(sandbox, "v3": "stopped/config.toml", "stopped/state.safetensors", "sweep/sweep.json", "sweep/model.safetensors");
+    assert_eq!(metadata(&sandbox.read("finished/model.safetensors"))["format_version"], "3");
     opens_and_resumes(&sandbox);
 }
 

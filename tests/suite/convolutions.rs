@@ -230,7 +230,7 @@ fn a_gpu_trains_scores_and_times_them() {
     );
     let bench = format!("bench step --data data {CNN} --hidden 12 --batch-size 64 --backend GPU");
     assert_eq!(sandbox.json(&bench)[0]["network"], "6×6-5c3-pool-7c3-12-4");
-    sandbox.fails(&format!("{bench} --models 2"), 2, &["one at a time"]);
+    assert_eq!(sandbox.json(&format!("{bench} --models 2"))[0]["agrees"], true);
 }
 
 fn a_sweep_holds_an_mlp_against_a_cnn() {

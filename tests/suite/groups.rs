@@ -1,7 +1,8 @@
 //! Models that train in the same launches, each against the same run alone.
 
+use mnist_gpu::ConvLayer::{Filters, Pool};
 use mnist_gpu::internal::{Device, Ending, History, Plan, Sets, Start, fit_group, start};
-use mnist_gpu::{Activation, Augment, Config, Optimizer, Precision, Schedule};
+use mnist_gpu::{Activation, Augment, Config, Norm, Optimizer, Precision, Schedule};
 use serde_json::Value;
 
 use crate::engines::{config, prepare, small_set};
@@ -83,9 +84,11 @@ fn assert_as_alone(plans: &[Plan], sets: &Sets, stride: usize, tolerance: f64) {
 }
 
 fn each_model_of_a_group_trains_as_it_would_alone() {
-    let cases: [(usize, bool, Change); 4] = [
+    let cases: [(usize, bool, Change); 6] = [
         (10, false, |_| ()),
         (10, true, |c| (c.deterministic, c.precision) = (true, Precision::Auto)),
+        (10, false, |c| (c.conv, c.activation) = (vec![Filters(3), Pool, Filters(5)], Activation::Tanh)),
+        (10, true, |c| (c.conv, c.norm, c.deterministic) = (vec![Filters(3), Pool], Norm::Batch, true)),
         (19, false, |c| (c.optimizer, c.accumulate, c.activation) = (Optimizer::Sgd, 2, Activation::Gelu)),
         (3, true, |c| (c.hidden, c.accumulate, c.deterministic, c.balance) = (vec![], 2, true, true)),
     ];
@@ -116,15 +119,14 @@ fn one_engine_serves_group_after_group() {
     let (plan, sets) = prepare(&config(|c| c.epochs = 1), &small_set());
     let (mut resident, mode) =
         (mnist_gpu::internal::Resident::new(&device), device.mode_of(&plan.config).unwrap());
-    let addresses = [0, 7].map(|first_seed| {
+    for first_seed in [0, 7] {
         let mut plans = plans(&plan, 2, false);
         plans.iter_mut().for_each(|plan| plan.config.seed += first_seed);
         let engine = resident.start(mode, &sets, Start::Afresh(&plans)).unwrap();
         assert!(engine.state(9).unwrap() == plans[9].initial_state());
         engine.advance(0..2).unwrap();
-        std::ptr::from_mut(engine).addr()
-    });
-    assert_eq!(addresses[0], addresses[1]);
+    }
+    assert_eq!(resident.engines_built, 1);
 }
 
 /// The results without their times.

@@ -92,7 +92,6 @@ fn an_open_order_is_refused() {
 
 fn other_formats_are_named() {
     let sandbox = sandbox();
-    sandbox.succeeds("export linear.pth model.onnx --data small");
     sandbox.write("model.h5", b"\x89HDF\r\n\x1a\n\0\0\0\0");
     sandbox.write("model.mpk", b"\x82\xa8metadata\x85\xa5float\xa3f32");
     sandbox.write("half.pth", &sandbox.read("named.pth")[..3000]);
@@ -101,9 +100,8 @@ fn other_formats_are_named() {
     keras.start_file("model.weights.h5", zip::write::SimpleFileOptions::default()).unwrap();
     keras.finish().unwrap();
     for (file, phrases) in [
-        ("model.onnx", ["ONNX", "save_file"]),
-        ("model.h5", ["HDF5", "kernel.T"]),
-        ("model.keras", ["Keras", "kernel.T"]),
+        ("model.h5", ["HDF5", "ONNX"]),
+        ("model.keras", ["Keras", "ONNX"]),
         ("model.mpk", ["Burn record", "from_linears"]),
         ("whole.pth", ["whole pickled model", "state_dict()"]),
         ("conv.pth", ["convolution", "Linear"]),
@@ -163,6 +161,7 @@ fn onnx_runtime_gives_our_logits() {
     let others = [
         ("linear", "none"),
         ("cnn", "9 --conv 5,pool,3"),
+        ("normed", "9 --conv 5k2p0,pool,3p2 --norm batch"),
         ("wide-filters", "none --conv 3,4,pool,pool --kernel 5 --activation gelu"),
     ];
     let mlps = ACTIVATIONS.map(|name| (name, format!("19,6 --activation {name}")));

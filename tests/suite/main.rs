@@ -14,11 +14,13 @@ mod fine_tuning;
 mod fuzz;
 mod groups;
 mod growth;
+mod imported_cnns;
 mod imports;
 mod interchange;
 mod library;
 mod losses;
 mod machines;
+mod norms;
 mod ops;
 mod pages;
 mod pictures;
@@ -53,6 +55,7 @@ fn main() -> std::process::ExitCode {
         units::TESTS,
         engines::TESTS,
         convolutions::TESTS,
+        norms::TESTS,
         resident::TESTS,
         groups::TESTS,
         ops::TESTS,
@@ -61,6 +64,7 @@ fn main() -> std::process::ExitCode {
         fine_tuning::TESTS,
         interchange::TESTS,
         imports::TESTS,
+        imported_cnns::TESTS,
         sweeps::TESTS,
         losses::TESTS,
         structure::TESTS,

@@ -5,9 +5,11 @@
 
 use cubecl::prelude::*;
 
+use super::batch::{Batch, Models};
+use super::features::Features;
+use super::map::Map;
 use super::patches::{PatchRows, Patches};
-use super::{Convolution, Features, Map};
-use crate::activation::Activation;
+use super::shape::Convolution;
 use crate::dependent_launch::wait_for_launch_before;
 use crate::error::{Result, expect_eq};
 use crate::gpu::units;
@@ -24,6 +26,8 @@ use crate::{Buffer, Gpu};
 /// The weights with a row for each input channel, along which lie the taps from the last to the first.
 #[derive(CubeType)]
 struct TurnedWeights {
+    /// Where the model's weights begin, in elements.
+    start: usize,
     channel: usize,
     vector: usize,
     #[cube(comptime)]
@@ -41,7 +45,11 @@ impl Strip for TurnedWeights {
         let (vector, channel) =
             (k_tile * layout.across + self.vector, self.channel + comptime![copy * self.copies.lines()]);
         let row = (comptime![taps - 1] - vector / each) * channels + channel;
-        select(vector / each < taps && channel < channels, row * each + vector % each, NOWHERE)
+        select(
+            vector / each < taps && channel < channels,
+            self.start / layout.vector + row * each + vector % each,
+            NOWHERE,
+        )
     }
 }
 
@@ -50,7 +58,8 @@ fn convolution_backward_kernel<E: Float, W: Numeric, N: Size>(
     delta: Operand<W, N>,
     weights: Operand<W, N>,
     mut epilogue: Chain<E>,
-    rows: usize,
+    models: Models,
+    tiles: usize,
     #[comptime] conv: Convolution,
     #[comptime] tiling: Tiling,
     #[define(E, W)] _types: [StorageType; 2],
@@ -58,13 +67,16 @@ fn convolution_backward_kernel<E: Float, W: Numeric, N: Size>(
     wait_for_launch_before();
     let (copies, channels) = comptime![(tiling.copies(Form::RightTransposed), conv.input.stride)];
     let depth = comptime![(conv.kernel * conv.kernel * conv.output.stride).next_multiple_of(tiling.k)];
-    let tile = Tile::nth(CUBE_POS, rows, channels, depth, 0usize, tiling);
-    if tile.row < rows {
-        let patches = comptime![Patches { map: conv.sums(), kernel: conv.kernel, copies: copies[0] }];
-        let (line, vector) = own_vector(comptime![copies[1]]);
+    let (model, rows) = (CUBE_POS / tiles, models.samples * comptime![conv.input.pixels()]);
+    if model < models.count {
+        let tile = Tile::nth(CUBE_POS % tiles, model, rows, channels, depth, model * rows * channels, tiling);
+        let padding = comptime![conv.kernel - 1 - conv.padding];
+        let patches =
+            comptime![Patches { map: conv.sums(), kernel: conv.kernel, padding, copies: copies[0] }];
+        let ((line, vector), start) = (own_vector(comptime![copies[1]]), model * models.stride);
         let sources = Sources::<PatchRows, TurnedWeights>::new(
-            PatchRows::new(tile.row, rows, patches, false),
-            TurnedWeights { channel: tile.col + line, vector, conv, copies: comptime![copies[1]] },
+            PatchRows::new(model * models.samples, tile.row, rows, patches, false),
+            TurnedWeights { start, channel: tile.col + line, vector, conv, copies: comptime![copies[1]] },
             true,
         );
         multiply_strips::<E, W, N, PatchRows, TurnedWeights, Chain<E>>(
@@ -80,36 +92,36 @@ fn convolution_backward_kernel<E: Float, W: Numeric, N: Size>(
 }
 
 impl Convolution {
-    /// From the delta of its [sums](Self::sums) to that of the layer `below`, which has the same activation.
-    /// `step` must have no dropout.
+    /// From the delta of its [sums](Self::sums) to that of the layer `below`. `step` must have no dropout.
     pub fn backward(
         &self,
         gpu: &Gpu,
-        samples: usize,
+        batch: Batch,
         [delta, operands]: [&Buffer; 2],
         below: &Features,
         step: Slot,
         tiling: Tiling,
     ) -> Result<()> {
         let element = below.values.element();
-        self.check(samples)?;
+        let (models, samples) = (batch.arg()?, batch.all_samples());
+        self.check()?;
         Self::check_tiling(&gpu.capabilities, element, tiling)?;
         expect_eq("map below a convolution", Map::new(self.input.size(), self.input.channels), self.input)?;
         below.check(self.input, samples, false)?;
         self.sums().expect(delta, element, samples)?;
-        operands.expect("operand copy of the weights", element, self.parameters())?;
+        batch.expect_parameters(operands, element, self.parameters())?;
         let chain = ChainLaunch::new(
             below.values.arg(),
             below.delta.arg(),
-            0,
-            step.arg(1)?,
-            self.activation == Activation::Relu,
+            batch.samples * self.input.pitch / 4,
+            step.arg(batch.group.models)?,
+            below.activation.derivative(),
         );
-        let rows = samples * self.input.pixels();
-        let (grid, cube) = (gpu.grid(tiling.tiles(rows, self.input.stride)), units(tiling.units()));
+        let tiles = tiling.tiles(batch.samples * self.input.pixels(), self.input.stride);
+        let (grid, cube) = (gpu.grid(batch.group.models * tiles), units(tiling.units()));
         let ((vector, types), delta, operands) =
             (moved_as(&gpu.capabilities, element), without_maps(delta), without_maps(operands));
-        // SAFETY: the buffers were checked against the maps, and the one below is a matrix of `rows` rows.
+        // SAFETY: the buffers were checked against the maps, and the one below is a matrix with a row for each pixel.
         unsafe {
             convolution_backward_kernel::launch_unchecked(
                 &gpu.client,
@@ -119,7 +131,8 @@ impl Convolution {
                 delta,
                 operands,
                 chain,
-                rows,
+                models,
+                tiles,
                 *self,
                 tiling,
                 types,

@@ -7,6 +7,8 @@ use crate::{Buffer, Element, padded};
 
 /// Channels are padded with zeros to whole vectors of 16-bit numbers.
 const CHANNEL_PAD: usize = 8;
+/// In quads.
+const WIDEST_STRIP: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Map {
@@ -29,6 +31,11 @@ impl Map {
         Self { height, width, channels: 1, stride: 1, pitch: padded(height * width) }
     }
 
+    /// The output of a dense layer: one pixel, with a channel for each neuron.
+    pub fn of_neurons(neurons: usize) -> Self {
+        Self { height: 1, width: 1, channels: neurons, stride: padded(neurons), pitch: padded(neurons) }
+    }
+
     /// With each sample a row of a matrix, for a dense layer to read. No kernel here writes the padding.
     pub fn as_rows(self) -> Self {
         Self { pitch: padded(self.pitch), ..self }
@@ -46,6 +53,15 @@ impl Map {
         self.stride / 4
     }
 
+    /// A kernel that sums over pixels gives each cube a *strip* of this many quads of the channels.
+    pub(super) fn strip_quads(&self) -> usize {
+        self.quads().next_power_of_two().min(WIDEST_STRIP)
+    }
+
+    pub(super) fn strips(&self) -> usize {
+        self.quads().div_ceil(self.strip_quads())
+    }
+
     /// The 2×2 windows down and across, with or without those that an odd edge cuts.
     pub(super) fn windows(&self, only_whole: bool) -> [usize; 2] {
         self.size().map(|side| if only_whole { side / 2 } else { side.div_ceil(2) })
@@ -60,6 +76,7 @@ impl Map {
 
     pub(super) fn check_made_from(&self, input: Self, pools: bool) -> Result<()> {
         expect_multiple("stride of an output", CHANNEL_PAD, self.stride)?;
+        expect_at_least("pixels of an output", 1, self.pixels())?;
         expect_eq("size of an output", if pools { input.windows(true) } else { input.size() }, self.size())
     }
 }
@@ -82,6 +99,11 @@ impl Pixel {
     /// With this as a window's number down and across: one of its four corners, in reading order.
     pub fn corner(&self, corner: usize) -> Pixel {
         Pixel { sample: self.sample, y: 2 * self.y + corner / 2, x: 2 * self.x + corner % 2 }
+    }
+
+    /// The nearest pixel that is in the map.
+    pub fn clamped(&self, #[comptime] map: Map) -> Pixel {
+        Pixel { sample: self.sample, y: self.y.min(map.height - 1), x: self.x.min(map.width - 1) }
     }
 
     pub fn is_in(&self, #[comptime] map: Map) -> bool {

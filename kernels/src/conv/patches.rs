@@ -14,12 +14,19 @@ const COLUMN_BITS: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Patches {
+    /// What the patches are taken from.
     pub map: Map,
     pub kernel: usize,
+    pub padding: usize,
     pub copies: Copies,
 }
 
 impl Patches {
+    /// The patches down and across one sample.
+    fn size(&self) -> [usize; 2] {
+        self.map.size().map(|side| side + 2 * self.padding + 1 - self.kernel)
+    }
+
     fn vector(&self) -> usize {
         self.copies.layout.vector
     }
@@ -32,13 +39,13 @@ impl Patches {
 /// The mask of the kernel's rows and columns that fall within the image.
 #[cube]
 fn inside(pixel: &Pixel, #[comptime] patches: Patches) -> u32 {
-    let (map, reach) = comptime![(patches.map, patches.kernel / 2)];
+    let (map, padding) = comptime![(patches.map, patches.padding)];
     let mut mask = 0u32;
     #[unroll]
     for i in 0..patches.kernel {
         // Before the image, the difference wraps round to a large number.
-        mask |= select(pixel.y + i - reach < map.height, comptime![1u32 << i], 0u32);
-        mask |= select(pixel.x + i - reach < map.width, comptime![1u32 << COLUMN_BITS << i], 0u32);
+        mask |= select(pixel.y + i - padding < map.height, comptime![1u32 << i], 0u32);
+        mask |= select(pixel.x + i - padding < map.width, comptime![1u32 << COLUMN_BITS << i], 0u32);
     }
     mask
 }
@@ -58,7 +65,8 @@ impl Tap {
         let (kernel, width, each) = comptime![(patches.kernel, patches.map.width, patches.pixel_vectors())];
         let (row, col) = (vector / each / kernel, vector / each % kernel);
         Tap {
-            offset: (row * width + col) * each + vector % each - comptime![kernel / 2 * (width + 1) * each],
+            offset: (row * width + col) * each + vector % each
+                - comptime![patches.padding * (width + 1) * each],
             mask: (1u32 << row.min(kernel) as u32) | (1u32 << (COLUMN_BITS + col as u32)),
         }
     }
@@ -80,8 +88,10 @@ pub struct PatchRows {
 
 #[cube]
 impl PatchRows {
-    /// From row `first` of `rows`. `by_windows` makes each four rows a window, and leaves out an odd edge.
+    /// From row `first` of a model's `rows`, whose samples begin at `first_sample`. `by_windows` makes each
+    /// four rows a window, and leaves out an odd edge.
     pub fn new(
+        first_sample: usize,
         first: usize,
         rows: usize,
         #[comptime] patches: Patches,
@@ -95,11 +105,12 @@ impl PatchRows {
         for copy in 0..comptime![copies.count()] {
             let row = (first + line + comptime![copy * copies.lines()]).min(rows - 1);
             let pixel = if by_windows {
-                Pixel::nth(row / 4, comptime![map.windows(true)]).corner(row % 4)
+                Pixel::nth(row / 4, comptime![patches.size().map(|side| side / 2)]).corner(row % 4)
             } else {
-                Pixel::nth(row, comptime![map.size()])
+                Pixel::nth(row, comptime![patches.size()])
             };
-            places[copy] = pixel.place(map, comptime![patches.vector()]);
+            places[copy] = first_sample * comptime![map.pitch / patches.vector()]
+                + pixel.place(map, comptime![patches.vector()]);
             insides[copy] = inside(&pixel, patches);
         }
         PatchRows { places, insides, vector, patches }
@@ -122,7 +133,8 @@ impl Strip for PatchRows {
 #[derive(CubeType)]
 pub struct PatchColumns {
     tap: Tap,
-    line: usize,
+    /// This unit's sample in the first k-tile.
+    sample: usize,
     first_k_tile: usize,
     #[cube(comptime)]
     patches: Patches,
@@ -130,12 +142,12 @@ pub struct PatchColumns {
 
 #[cube]
 impl PatchColumns {
-    /// From column `first`.
-    pub fn new(first: usize, first_k_tile: usize, #[comptime] patches: Patches) -> Self {
+    /// From column `first`, for a model whose samples begin at `first_sample`.
+    pub fn new(first_sample: usize, first: usize, first_k_tile: usize, #[comptime] patches: Patches) -> Self {
         let (line, vector) = own_vector(comptime![patches.copies]);
         PatchColumns {
             tap: Tap::of(first / comptime![patches.vector()] + vector, patches),
-            line,
+            sample: first_sample + line,
             first_k_tile,
             patches,
         }
@@ -146,9 +158,9 @@ impl PatchColumns {
 impl Strip for PatchColumns {
     fn locate(&self, k_tile: usize, #[comptime] copy: usize) -> usize {
         let (patches, copies) = comptime![(self.patches, self.patches.copies)];
-        let at = Pixel::nth(self.first_k_tile + k_tile, comptime![patches.map.size()]);
+        let at = Pixel::nth(self.first_k_tile + k_tile, comptime![patches.size()]);
         let sample =
-            at.sample * comptime![copies.layout.lines] + self.line + comptime![copy * copies.lines()];
+            at.sample * comptime![copies.layout.lines] + self.sample + comptime![copy * copies.lines()];
         let pixel = Pixel { sample, y: at.y, x: at.x };
         self.tap
             .locate(pixel.place(comptime![patches.map], comptime![patches.vector()]), inside(&at, patches))

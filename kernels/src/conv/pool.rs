@@ -1,89 +1,20 @@
 //! The 2×2 maximum, and the way back through it.
 //!
-//! A convolution pools in its epilogue, so the forward kernel here serves only a pool that follows another.
-//! Each maximum takes its pixel's derivative along. To the layer above, a pooled layer then looks like any other.
+//! A convolution or a batch norm pools as it writes, so the forward kernel here serves only a pool that
+//! follows another.
 
 use cubecl::prelude::*;
 
-use super::Features;
+use super::features::{Features, Written, WrittenLaunch, share_of};
 use super::map::{Map, Pixel};
-use crate::Recorder;
-use crate::activation::Activation;
 use crate::dependent_launch::wait_for_launch_before;
 use crate::error::{Result, expect_eq};
-use crate::narrow::narrow;
 use crate::{Buffer, Gpu, Quad};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Pool {
     pub input: Map,
     pub output: Map,
-    /// The activation of the convolution below.
-    pub activation: Activation,
-}
-
-/// [`Features`] for a kernel to write, without the buffers that it has no use for.
-#[derive(CubeLaunch, CubeType)]
-pub(super) struct Written<E: Float> {
-    values: Box<[Quad<E>]>,
-    derivatives: Sequence<Box<[Quad<E>]>>,
-    argmaxes: Sequence<Box<[u32]>>,
-}
-
-impl<E: Float> WrittenLaunch<E, Recorder> {
-    pub(super) fn of(features: &Features, activation: Activation, pools: bool) -> Self {
-        let derivatives = (activation != Activation::Relu).then(|| features.delta.arg());
-        let argmaxes = pools.then(|| features.argmaxes.arg());
-        Self::new(features.values.arg(), derivatives.into_iter().collect(), argmaxes.into_iter().collect())
-    }
-}
-
-#[cube]
-impl<E: Float> Written<E> {
-    pub fn write(&mut self, at: usize, value: Quad<f32>, derivative: Quad<f32>) {
-        self.values[at] = narrow::<E, Const<4>>(value);
-        #[unroll]
-        for nth in 0..self.derivatives.len() {
-            self.derivatives.index_mut(nth)[at] = narrow::<E, Const<4>>(derivative);
-        }
-    }
-
-    /// Writes the largest of a window's four values. A tie goes to the first, as in Burn and PyTorch.
-    pub fn write_largest(&mut self, at: usize, values: &Array<Quad<f32>>, derivatives: &Array<Quad<f32>>) {
-        let mut largest = Quad::<f32>::empty();
-        let mut its_derivative = Quad::<f32>::empty();
-        let mut argmaxes = 0u32;
-        #[unroll]
-        for lane in 0..4usize {
-            let mut value = values[0].extract(lane);
-            let mut derivative = derivatives[0].extract(lane);
-            let mut argmax = 0u32;
-            #[unroll]
-            for corner in 1..4usize {
-                let wins = values[corner].extract(lane) > value;
-                value = select(wins, values[corner].extract(lane), value);
-                derivative = select(wins, derivatives[corner].extract(lane), derivative);
-                argmax = select(wins, comptime![(corner as u32) << (2 * lane)], argmax);
-            }
-            largest.insert(lane, value);
-            its_derivative.insert(lane, derivative);
-            argmaxes |= argmax;
-        }
-        self.write(at, largest, its_derivative);
-        self.argmaxes.index_mut(0usize)[at] = argmaxes;
-    }
-}
-
-/// A corner's share of its window's delta: all where it won, and else nothing.
-#[cube]
-pub(super) fn share_of(delta: Quad<f32>, argmaxes: u32, #[comptime] corner: usize) -> Quad<f32> {
-    let mut share = Quad::<f32>::empty();
-    #[unroll]
-    for lane in 0..4usize {
-        let has_won = (argmaxes >> comptime![2 * lane as u32]) & 3 == comptime![corner as u32];
-        share.insert(lane, select(has_won, delta.extract(lane), 0.0f32));
-    }
-    share
 }
 
 #[cube(launch_unchecked)]
@@ -150,7 +81,7 @@ impl Pool {
         let (grid, cube) = gpu.one_unit_each(samples * self.output.pixels() * self.output.quads());
         let (values, derivatives) = (input.values.arg(), input.delta.arg());
         let (written, element) =
-            (WrittenLaunch::of(output, self.activation, true), output.values.element().storage());
+            (WrittenLaunch::of(output, input.activation, true), output.values.element().storage());
         // SAFETY: the buffers were checked against the maps, and the maps against each other.
         unsafe {
             pool_kernel::launch_unchecked(

@@ -3,7 +3,7 @@
 use cubecl::prelude::*;
 
 use crate::Recorder;
-use crate::activation::{Activation, positive};
+use crate::activation::{Activation, Derivative, derivative_at};
 use crate::dependent_launch::wait_for_launch_before;
 use crate::error::Result;
 use crate::gpu::units;
@@ -34,7 +34,7 @@ pub(crate) struct Chain<E: Float> {
     model_quads: usize,
     pub step: Step,
     #[cube(comptime)]
-    relu: bool,
+    derivative: Derivative,
 }
 
 #[cube]
@@ -44,11 +44,12 @@ impl<E: Float> Epilogue for Chain<E> {
         let mut derivatives = Array::<Quad<f32>>::new(count);
         #[unroll]
         for i in 0..count {
-            derivatives[i] = if comptime![self.relu] {
-                positive(Quad::cast_from(self.output[at.index(i)])) * kept
-            } else {
-                Quad::<f32>::cast_from(self.delta[at.index(i)])
-            };
+            derivatives[i] =
+                derivative_at::<E>(&self.output, &self.delta, at.index(i), comptime![self.derivative]);
+            // A stored derivative includes dropout's factor.
+            if comptime![self.derivative == Derivative::FromOutput] {
+                derivatives[i] *= kept;
+            }
         }
         #[unroll]
         for i in 0..count {
@@ -65,8 +66,13 @@ impl Slopes<'_> {
         [output, delta]
             .iter()
             .try_for_each(|matrix| matrix.expect("output and delta", output.element(), shape))?;
-        let (step, relu) = (self.step.arg(models)?, self.activation == Activation::Relu);
-        Ok(ChainLaunch::new(output.arg(), delta.arg(), rows * cols / 4, step, relu))
+        Ok(ChainLaunch::new(
+            output.arg(),
+            delta.arg(),
+            rows * cols / 4,
+            self.step.arg(models)?,
+            self.activation.derivative(),
+        ))
     }
 }
 

@@ -44,7 +44,7 @@ struct Activate<E: Float> {
     bias: Box<[Quad<f32>]>,
     bias_stride: usize,
     output: Box<[Quad<E>]>,
-    /// One buffer, or for ReLU none: on wgpu each costs the host time.
+    /// One buffer, or none if the derivative need not be stored.
     derivatives: Sequence<Box<[Quad<E>]>>,
     step: Step,
     layer: u32,
@@ -89,7 +89,7 @@ impl<E: Float> Epilogue for Activate<E> {
         #[unroll]
         for i in 0..count {
             self.output[at.index(i)] = narrow::<E, Const<4>>(values[i]);
-            if comptime![self.activation != Activation::Relu] {
+            if comptime![self.activation.stores_derivative()] {
                 self.derivatives.index_mut(0usize)[at.index(i)] = narrow::<E, Const<4>>(derivatives[i]);
             }
         }
@@ -130,7 +130,7 @@ impl Forward<'_> {
             bias.arg(),
             weights.stride(),
             output.arg(),
-            (self.activation != Activation::Relu).then(|| delta.arg()).into_iter().collect(),
+            self.activation.stores_derivative().then(|| delta.arg()).into_iter().collect(),
             step.arg(output.count())?,
             layer as u32,
             first_row,

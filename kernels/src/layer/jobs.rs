@@ -105,7 +105,8 @@ pub(super) fn list(
                 }
             }
             let bias = Job { m: 0, n: m, output: (model * parameters + layer.bias) as u32, ..first };
-            bias_jobs.extend((0..live_m).step_by(COLUMN_STRIP).map(|col| Job { col, ..bias }));
+            let strips = (0..live_m).step_by(COLUMN_STRIP).filter(|_| layer.has_bias);
+            bias_jobs.extend(strips.map(|col| Job { col, ..bias }));
         }
     }
     // Otherwise the short jobs go beside the first wave of tiles. The tiles that follow them then run
@@ -130,6 +131,7 @@ mod tests {
             delta: 0,
             weights: 0,
             bias: 61_440,
+            has_bias: true,
         },
         LayerPlaces {
             inputs: 192,
@@ -139,6 +141,7 @@ mod tests {
             delta: 1 << 19,
             weights: 61_632,
             bias: 73_920,
+            has_bias: true,
         },
     ];
     const PARAMETERS: usize = 73_984;

@@ -37,4 +37,6 @@ pub struct LayerPlaces {
     /// In a model's parameters.
     pub weights: usize,
     pub bias: usize,
+    /// Without one, the bias has its place all the same, and stays zero.
+    pub has_bias: bool,
 }

@@ -98,6 +98,7 @@ impl Tile {
     /// Row by row, of one model's product whose operands are not matrices. Its epilogue gets rows in fours.
     pub fn nth(
         index: usize,
+        model: usize,
         m: usize,
         n: usize,
         k: usize,
@@ -117,7 +118,7 @@ impl Tile {
             rhs_start: 0usize,
             output_start,
             product: 0usize,
-            model: 0usize,
+            model,
             in_fours: true,
         }
     }

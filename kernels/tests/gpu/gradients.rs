@@ -20,6 +20,7 @@ const PLACES: [LayerPlaces; 2] = [
         delta: 0,
         weights: 0,
         bias: 128 * 192,
+        has_bias: true,
     },
     LayerPlaces {
         inputs: 128,
@@ -29,6 +30,7 @@ const PLACES: [LayerPlaces; 2] = [
         delta: 2 * ROWS * 128,
         weights: 128 * 193,
         bias: 128 * 193 + 64 * 128,
+        has_bias: true,
     },
 ];
 
@@ -142,7 +144,7 @@ pub fn ordered(gpu: &Gpu, element: Element) {
         if sliced {
             let sums = gpu.upload(Element::F32, &vec![0.0; 3 * len]).unwrap();
             network.sum_into(gpu, tiling, 3, Sink::Ordered(&sums));
-            optimizer.apply(gpu, &sums, slot(&steps)).unwrap();
+            optimizer.apply(gpu, 0..PARAMETERS, &sums, PARAMETERS, slot(&steps)).unwrap();
             assert!(gpu.download(&sums).unwrap().iter().all(|&sum| sum == 0.0));
         } else {
             network.sum_into(gpu, tiling, 1, Sink::Step(&optimizer, slot(&steps)));

@@ -39,6 +39,7 @@ pub fn slot(buffer: &Buffer) -> Slot<'_> {
 pub fn activate(activation: Activation, x: f64) -> (f64, f64) {
     let density = |t: f64| (-t * t / 2.0).exp() / std::f64::consts::TAU.sqrt();
     match activation {
+        Activation::Identity => (x, 1.0),
         Activation::Relu => (x.max(0.0), f64::from(x > 0.0)),
         Activation::Tanh => (x.tanh(), x.cosh().powi(-2)),
         Activation::Sigmoid => ((1.0 + (x / 2.0).tanh()) / 2.0, (x / 2.0).cosh().powi(-2) / 4.0),

@@ -8,6 +8,8 @@ mod convolutions;
 mod device;
 mod gradients;
 mod layers;
+mod maps;
+mod norms;
 mod products;
 mod recordings;
 mod sums;
@@ -98,7 +100,7 @@ fn trials(gpu: Result<Gpu, &'static str>) -> Vec<Trial> {
         ("counters_histograms_and_tickets", &[], sums::demonstrations),
         ("dropout_masks", &[], batches::masks),
     ];
-    let typed: [Typed; 11] = [
+    let typed: [Typed; 12] = [
         ("tiled_products", &[], products::tiled),
         ("stacked_products", &[], products::stacked),
         ("first_weights", &[], gradients::first_weights),
@@ -109,6 +111,7 @@ fn trials(gpu: Result<Gpu, &'static str>) -> Vec<Trial> {
         ("first_convolutions", &[], convolutions::first_layers),
         ("implicit_convolutions", &[], convolutions::implicit_products),
         ("pools", &[], convolutions::pools),
+        ("batch_norms", &[], norms::batch_norms),
         ("gathering", &[], batches::gathering),
     ];
     let mut trials: Vec<_> =

@@ -6,28 +6,35 @@
 mod feed;
 mod operations;
 mod optimizer;
+mod training;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use burn::tensor::Tensor;
-use mnist_gpu_kernels::random::host::draw;
 use rayon::prelude::*;
 
 use super::sets::Uploads;
 use super::{Accumulation, Engine, Plan, Predictor, Sets, Start, State, Strategy, Tally, moment_names};
-use crate::data::Dataset;
+use crate::config::Norm;
+use crate::data::{Dataset, Normalisation};
 use crate::device::{Device, Mode};
-use crate::network::{BurnModel, Model, Pair, Tensors};
+use crate::network::{BurnModel, Matrices, Model, Network, Tensors};
 use crate::{Error, Result};
 use feed::{Feed, feed};
 use operations::Operations;
 use optimizer::{Moments, Optimizer};
+use training::Training;
 
 /// Each slice has gradients of its own, and together they stay within this many numbers.
 const MOST_GRADIENT_VALUES: usize = 128 << 20;
 
 /// The number of slices of a batch that the CPU works on at once.
 pub fn cpu_slices(plan: &Plan) -> usize {
+    // A batch norm needs the whole batch in one graph.
+    if plan.network.norm() == Norm::Batch {
+        return 1;
+    }
     super::cpu::slices(plan).min(MOST_GRADIENT_VALUES / plan.network.parameter_count()).max(1)
 }
 
@@ -41,8 +48,9 @@ fn accustom_allocator() {
 #[derive(Default)]
 struct Outcome {
     logits: Vec<Tensor<2>>,
-    /// The gradients of each layer's weight and bias.
-    gradients: Vec<Pair>,
+    /// These two are by the index of the tensor that they are for.
+    gradients: BTreeMap<usize, Tensor<2>>,
+    running_statistics: BTreeMap<usize, Tensor<2>>,
 }
 
 pub struct Burn {
@@ -51,10 +59,10 @@ pub struct Burn {
     plan: Plan,
     slices: usize,
     optimizer: Optimizer,
-    module: BurnModel,
-    moments: Vec<(Moments<2>, Moments<1>)>,
+    weights: Matrices,
+    moments: Vec<Moments>,
     /// Tensors are immutable, so a clone is a snapshot.
-    best: Option<BurnModel>,
+    best: Option<Matrices>,
     steps_taken: usize,
     class_weights: Option<Tensor<1>>,
     sets: Sets,
@@ -79,7 +87,7 @@ impl Burn {
             plan: plan.clone(),
             slices: if on_cpu { cpu_slices(plan) } else { 1 },
             optimizer: Optimizer::new(plan, on_cpu),
-            module: BurnModel::new(&plan.network, plan.normalisation, []),
+            weights: Matrices::default(),
             moments: Vec::new(),
             best: None,
             steps_taken: 0,
@@ -116,19 +124,19 @@ impl Burn {
             slices => (0..slices).into_par_iter().map(slice).collect::<Result<_>>()?,
         };
 
-        let (mut logits, mut gradients) = (Vec::new(), vec![(Vec::new(), Vec::new()); self.moments.len()]);
+        let (mut logits, mut gradients) = (Vec::new(), vec![Vec::new(); self.moments.len()]);
         for outcome in outcomes {
             logits.extend(outcome.logits);
-            gradients.iter_mut().zip(outcome.gradients).for_each(|(all, own)| all.extend([own]));
+            outcome.gradients.into_iter().for_each(|(index, gradient)| gradients[index].push(gradient));
+            outcome.running_statistics.into_iter().for_each(|(index, new)| self.weights.0[index] = new);
         }
-        let (optimizer, rate) = (&self.optimizer, self.plan.rate(step));
-        let layers = self.module.take_pairs().into_iter().zip(gradients).zip(&mut self.moments);
-        self.module = self.module.with(layers.map(|(((weight, bias), gradients), moments)| {
-            (
-                optimizer.step(rate, weight, gradients.0, &mut moments.0),
-                optimizer.step(rate, bias, gradients.1, &mut moments.1),
-            )
-        }));
+        // With no other reference to a tensor, Burn can update it in place.
+        let tensors = std::mem::take(&mut self.weights.0).into_iter().zip(gradients).zip(&mut self.moments);
+        let stepped = tensors.map(|((tensor, gradients), moments)| match gradients.is_empty() {
+            true => tensor,
+            false => self.optimizer.step(self.plan.rate(step), tensor, gradients, moments),
+        });
+        self.weights = Matrices(stepped.collect());
         self.steps_taken = step + 1;
         Ok(logits)
     }
@@ -138,25 +146,19 @@ impl Burn {
         let (plan, operations) = (&self.plan, self.operations);
         let (recipe, update, config) = (plan.recipe(plan.epoch_of(step)), plan.positions(step), &plan.config);
         // Leaves of its own keep this slice's graph apart from the others'.
-        let leaves = self.module.pairs().map(|(weight, bias)| {
-            (Tensor::from_inner(weight).require_grad(), Tensor::from_inner(bias).require_grad())
-        });
-        let (leaves, mut outcome) = (leaves.collect::<Vec<Pair>>(), Outcome::default());
+        let are_trained: Vec<bool> = plan.network.tensors().map(|(_, tensor)| tensor.is_trained).collect();
+        let leaf = |(tensor, &is_trained): (&Tensor<2>, _)| {
+            Tensor::from_inner(tensor.clone()).set_require_grad(is_trained)
+        };
+        let leaves = Matrices(self.weights.0.iter().zip(&are_trained).map(leaf).collect());
+        let mut outcome = Outcome::default();
         let at_once = plan.batch.div_ceil(self.slices);
         for rows in slice.clone().step_by(at_once).map(|first| first..slice.end.min(first + at_once)) {
-            let dropout = |layer: usize, x: Tensor<2>| -> Result<Tensor<2>> {
-                if config.dropout == 0.0 {
-                    return Ok(x);
-                }
-                let key = draw(plan.dropout_key(step), layer as u32);
-                let mask = self.train.mask(key, rows.clone(), x.dims()[1], config.dropout as f32)?;
-                Ok(x * Tensor::from_inner(mask))
-            };
             let (inputs, labels) =
                 self.train.batch(&recipe, update.start + rows.start..update.start + rows.end)?;
-            let linear = |x, w, b| operations.linear(x, w, b);
-            let logits =
-                self.module.with(leaves.clone()).forward_with(Tensor::from_inner(inputs), linear, dropout)?;
+            let (feed, running) = (self.train.as_ref(), &mut outcome.running_statistics);
+            let mut pass = Training { operations, plan, feed, step, rows: rows.clone(), running };
+            let logits = leaves.forward(&plan.network, Tensor::from_inner(inputs), &mut pass)?;
             outcome.logits.push(logits.clone().inner());
             let mut loss = operations.loss(
                 logits,
@@ -169,21 +171,13 @@ impl Burn {
             }
 
             let mut gradients = loss.backward();
-            let found = leaves.iter().map(|(weight, bias)| {
-                weight.grad_remove(&mut gradients).zip(bias.grad_remove(&mut gradients))
-            });
-            let found: Vec<_> =
-                found.collect::<Option<_>>().ok_or_else(|| Error::new("a parameter got no gradient"))?;
-            outcome.gradients = if outcome.gradients.is_empty() {
-                found
-            } else {
-                outcome
-                    .gradients
-                    .into_iter()
-                    .zip(found)
-                    .map(|(sum, new)| (sum.0 + new.0, sum.1 + new.1))
-                    .collect()
-            };
+            for (index, leaf) in leaves.0.iter().enumerate().filter(|&(index, _)| are_trained[index]) {
+                let new = leaf
+                    .grad_remove(&mut gradients)
+                    .ok_or_else(|| Error::new("a parameter got no gradient"))?;
+                let sum = outcome.gradients.remove(&index).into_iter().fold(new, |new, sum| sum + new);
+                outcome.gradients.insert(index, sum);
+            }
         }
         Ok(outcome)
     }
@@ -192,18 +186,15 @@ impl Burn {
 impl Engine for Burn {
     fn reset(&mut self, start: Start) -> Result<()> {
         let (on, plan, state) = (self.device.burn(), &start.plans()[0], start.state());
-        let module =
-            |tensors| BurnModel::new(&plan.network, plan.normalisation, BurnModel::upload(tensors, &on));
-        (self.module, self.best) = (module(&state.weights), state.best.as_ref().map(module));
+        let upload = |tensors| Matrices::upload(tensors, &on);
+        (self.weights, self.best) = (upload(&state.weights), state.best.as_ref().map(upload));
         self.optimizer = Optimizer::new(plan, self.device.capabilities().is_none());
-        let moments: Vec<Vec<Pair>> =
-            state.moments.iter().map(|moment| BurnModel::upload(moment, &on).collect()).collect();
-        let of_layer = |layer: usize| {
-            let (weights, biases): (Vec<_>, Vec<_>) =
-                moments.iter().map(|pairs| pairs[layer].clone()).unzip();
-            (self.optimizer.moments(state.step, &weights), self.optimizer.moments(state.step, &biases))
+        let moments: Vec<Matrices> = state.moments.iter().map(upload).collect();
+        let of_tensor = |index: usize| {
+            let own: Vec<_> = moments.iter().map(|moment| moment.0[index].clone()).collect();
+            self.optimizer.moments(state.step, &own)
         };
-        self.moments = (0..state.weights.layers().len()).map(of_layer).collect();
+        self.moments = (0..self.weights.0.len()).map(of_tensor).collect();
         (self.plan, self.steps_taken) = (plan.clone(), state.step);
         Ok(())
     }
@@ -230,13 +221,19 @@ impl Engine for Burn {
 
     fn validate(&mut self) -> Result<Option<Vec<Tally>>> {
         let (Some(feed), Some(set)) = (&self.validation, &self.sets.validation) else { return Ok(None) };
-        let logits = self.operations.logits(&self.device, &self.module, feed.as_ref(), set.len())?;
+        let logits = self.operations.logits(
+            &self.device,
+            (&self.plan.network, self.plan.normalisation),
+            &self.weights,
+            feed.as_ref(),
+            set.len(),
+        )?;
         Ok(Some(vec![Tally::of_logits(&logits, &set.labels)]))
     }
 
     fn keep_best(&mut self, models: &[usize]) -> Result<()> {
         if !models.is_empty() {
-            self.best = Some(self.module.clone());
+            self.best = Some(self.weights.clone());
         }
         Ok(())
     }
@@ -246,29 +243,33 @@ impl Engine for Burn {
     }
 
     fn module(&self, _: usize) -> Result<BurnModel> {
-        Ok(self.module.clone())
+        Ok(BurnModel::new(&self.plan.network, self.plan.normalisation, &self.weights))
     }
 
     fn weights(&self, _: usize) -> Result<Tensors> {
-        self.module.download(&self.device)
+        self.weights.download(&self.plan.network, &self.device)
     }
 
     fn result(&self, _: usize) -> Result<Tensors> {
-        self.best.as_ref().unwrap_or(&self.module).download(&self.device)
+        self.best.as_ref().unwrap_or(&self.weights).download(&self.plan.network, &self.device)
     }
 
     fn state(&self, _: usize) -> Result<State> {
         let moment = |index: usize| {
-            let pairs = self.moments.iter().map(|(weight, bias)| (weight.tensor(index), bias.tensor(index)));
-            self.module.with(pairs).download(&self.device)
+            Matrices(self.moments.iter().map(|moments| moments.tensor(index)).collect())
+                .download(&self.plan.network, &self.device)
         };
         Ok(State {
             step: self.steps_taken,
-            weights: self.module.download(&self.device)?,
+            weights: self.weights.download(&self.plan.network, &self.device)?,
             moments: (0..moment_names(self.plan.config.optimizer).len())
                 .map(moment)
                 .collect::<Result<_>>()?,
-            best: self.best.as_ref().map(|best| best.download(&self.device)).transpose()?,
+            best: self
+                .best
+                .as_ref()
+                .map(|best| best.download(&self.plan.network, &self.device))
+                .transpose()?,
         })
     }
 
@@ -286,24 +287,29 @@ impl Engine for Burn {
 pub struct Scorer {
     device: Device,
     operations: Operations,
-    module: BurnModel,
+    network: Network,
+    normalisation: Normalisation,
+    weights: Matrices,
 }
 
 impl Scorer {
     pub fn new(device: &Device, mode: Mode, model: &Model) -> Self {
         accustom_allocator();
-        let module = BurnModel::new(
-            &model.network,
-            model.normalisation,
-            BurnModel::upload(&model.weights, &device.burn()),
-        );
-        Self { device: device.clone(), operations: Operations(mode), module }
+        let (network, normalisation) = (model.network.clone(), model.normalisation);
+        let weights = Matrices::upload(&model.weights, &device.burn());
+        Self { device: device.clone(), operations: Operations(mode), network, normalisation, weights }
     }
 }
 
 impl Predictor for Scorer {
     fn logits(&self, samples: &Dataset) -> Result<Vec<f32>> {
         let feed = feed(&self.device, &mut Uploads::default(), samples)?;
-        self.operations.logits(&self.device, &self.module, feed.as_ref(), samples.len())
+        self.operations.logits(
+            &self.device,
+            (&self.network, self.normalisation),
+            &self.weights,
+            feed.as_ref(),
+            samples.len(),
+        )
     }
 }

@@ -6,11 +6,12 @@ use rayon::prelude::*;
 
 use super::feed::Feed;
 use crate::config::{Engine as Kind, Precision};
+use crate::data::Normalisation;
 use crate::device::{Device, Mode};
 use crate::engine::scoring_rows;
 use crate::engine::sets::plain;
-use crate::network::BurnModel;
-use crate::{Result, ops};
+use crate::network::{Matrices, Network, Pass};
+use crate::{Error, Result, ops};
 
 /// Samples that one thread of the CPU scores at once.
 const CPU_SCORING_ROWS: usize = 320;
@@ -18,15 +19,21 @@ const CPU_SCORING_ROWS: usize = 320;
 #[derive(Clone, Copy)]
 pub struct Operations(pub Mode);
 
-impl Operations {
-    pub fn linear(self, input: Tensor<2>, weight: Tensor<2>, bias: Tensor<1>) -> Result<Tensor<2>> {
-        match self.0 {
-            Mode { engine: Kind::Stock, .. } => Ok(module::linear(input, weight, Some(bias))),
-            Mode { element: Element::F32, .. } => ops::linear(input, weight, bias, Precision::F32),
-            Mode { .. } => ops::linear(input, weight, bias, Precision::Mixed),
-        }
-    }
+impl Pass for Operations {
+    type Error = Error;
 
+    fn linear(&self, input: Tensor<2>, weight: Tensor<2>, bias: Option<Tensor<1>>) -> Result<Tensor<2>> {
+        let precision = match self.0 {
+            Mode { engine: Kind::Stock, .. } => return Ok(module::linear(input, weight, bias)),
+            Mode { element: Element::F32, .. } => Precision::F32,
+            Mode { .. } => Precision::Mixed,
+        };
+        let bias = bias.unwrap_or_else(|| Tensor::zeros([weight.dims()[1]], &weight.device()));
+        ops::linear(input, weight, bias, precision)
+    }
+}
+
+impl Operations {
     /// The mean loss. `class_weights` need only show in its gradient.
     pub fn loss(
         self,
@@ -51,17 +58,17 @@ impl Operations {
     pub fn logits(
         self,
         device: &Device,
-        module: &BurnModel,
+        (network, normalisation): (&Network, Normalisation),
+        weights: &Matrices,
         feed: &dyn Feed,
         samples: usize,
     ) -> Result<Vec<f32>> {
         let on_cpu = device.capabilities().is_none();
-        let rows =
-            scoring_rows(module.network(), samples).min(if on_cpu { CPU_SCORING_ROWS } else { usize::MAX });
+        let rows = scoring_rows(network, samples).min(if on_cpu { CPU_SCORING_ROWS } else { usize::MAX });
         let score = |batch: usize| {
             let (inputs, _) =
-                feed.batch(&plain(module.normalisation()), batch * rows..samples.min((batch + 1) * rows))?;
-            let logits = module.forward_with(inputs, |x, w, b| self.linear(x, w, b), |_, x| Ok(x))?;
+                feed.batch(&plain(normalisation), batch * rows..samples.min((batch + 1) * rows))?;
+            let logits = weights.forward(network, inputs, &mut { self })?;
             Ok(device.read([logits])?.concat())
         };
         let batches = 0..samples.div_ceil(rows);

@@ -27,22 +27,22 @@ enum Rule {
 
 /// One tensor's moments, in blocks of its rows.
 #[derive(Clone)]
-pub struct Moments<const D: usize>(Vec<Block<D>>);
+pub struct Moments(Vec<Block>);
 
 #[derive(Clone)]
-struct Block<const D: usize> {
+struct Block {
     first_row: usize,
-    shape: [usize; D],
+    shape: [usize; 2],
     device: Device,
-    state: State<D>,
+    state: State,
 }
 
 /// Moments in the form that their optimizer takes.
 #[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "all blocks of a run are of one kind")]
-enum State<const D: usize> {
-    AdamW(Option<AdamWState<D>>),
-    Sgd(Option<SgdState<D>>),
+enum State {
+    AdamW(Option<AdamWState<2>>),
+    Sgd(Option<SgdState<2>>),
 }
 
 impl Optimizer {
@@ -68,9 +68,8 @@ impl Optimizer {
     }
 
     /// One tensor's state after `time` steps, from the moments that the rule keeps.
-    pub fn moments<const D: usize>(&self, time: usize, moments: &[Tensor<D>]) -> Moments<D> {
-        let dims = moments[0].dims();
-        let (rows, row_values) = (dims[0], dims[1..].iter().product::<usize>());
+    pub fn moments(&self, time: usize, moments: &[Tensor<2>]) -> Moments {
+        let [rows, row_values] = moments[0].dims();
         let block_rows = (self.block_values / row_values).clamp(1, rows);
         let block = |first_row: usize| {
             let moment = |index: usize| rows_of(&moments[index], first_row, block_rows.min(rows - first_row));
@@ -89,30 +88,30 @@ impl Optimizer {
     }
 
     /// Updates `tensor` by the sum of `gradients`.
-    pub fn step<const D: usize>(
+    pub fn step(
         &self,
         rate: f64,
-        tensor: Tensor<D>,
-        gradients: Vec<Tensor<D>>,
-        Moments(blocks): &mut Moments<D>,
-    ) -> Tensor<D> {
+        tensor: Tensor<2>,
+        gradients: Vec<Tensor<2>>,
+        Moments(blocks): &mut Moments,
+    ) -> Tensor<2> {
         if let [whole] = &mut blocks[..] {
             return self.step_block(rate, tensor, gradients.into_iter(), &mut whole.state);
         }
         let stepped = blocks.par_iter_mut().map(|Block { first_row, shape, state, .. }| {
-            let part = |whole: &Tensor<D>| rows_of(whole, *first_row, shape[0]);
+            let part = |whole: &Tensor<2>| rows_of(whole, *first_row, shape[0]);
             self.step_block(rate, part(&tensor), gradients.iter().map(part), state)
         });
         Tensor::cat(stepped.collect(), 0)
     }
 
-    fn step_block<const D: usize>(
+    fn step_block(
         &self,
         rate: f64,
-        tensor: Tensor<D>,
-        gradients: impl Iterator<Item = Tensor<D>>,
-        state: &mut State<D>,
-    ) -> Tensor<D> {
+        tensor: Tensor<2>,
+        gradients: impl Iterator<Item = Tensor<2>>,
+        state: &mut State,
+    ) -> Tensor<2> {
         let gradient = gradients.reduce(Tensor::add).unwrap_or_else(|| tensor.zeros_like());
         let stepped;
         match (&self.rule, state) {
@@ -130,20 +129,20 @@ impl Optimizer {
     }
 }
 
-fn rows_of<const D: usize>(tensor: &Tensor<D>, first: usize, count: usize) -> Tensor<D> {
+fn rows_of(tensor: &Tensor<2>, first: usize, count: usize) -> Tensor<2> {
     if count == tensor.dims()[0] { tensor.clone() } else { tensor.clone().narrow(0, first, count) }
 }
 
-impl<const D: usize> Moments<D> {
+impl Moments {
     /// One of the moments that the rule keeps.
-    pub fn tensor(&self, index: usize) -> Tensor<D> {
+    pub fn tensor(&self, index: usize) -> Tensor<2> {
         let mut parts: Vec<_> = self.0.iter().map(|block| block.tensor(index)).collect();
         if parts.len() == 1 { parts.remove(0) } else { Tensor::cat(parts, 0) }
     }
 }
 
-impl<const D: usize> Block<D> {
-    fn tensor(&self, index: usize) -> Tensor<D> {
+impl Block {
+    fn tensor(&self, index: usize) -> Tensor<2> {
         let zeros = || Tensor::zeros(self.shape, &self.device);
         match (self.state.clone(), index) {
             (State::AdamW(Some(state)), 0) => state.momentum.moment_1,

@@ -1,14 +1,18 @@
 //! The fused engine on the CPU.
 //!
-//! A batch is cut into slices, and each thread takes one forward and backward. Then the threads share out the
+//! A batch is cut into slices, and each thread takes one forward and backward. The threads meet
+//! only at a batch norm. Then the threads share out the
 //! parameters, to compute their gradients and update them. Between the matrix products, each buffer is passed
 //! over once.
 
 mod activation;
 mod matmul;
+mod norm;
 mod slice;
 mod spatial;
 mod update;
+
+pub use slice::run_layer;
 
 use std::ops::Range;
 
@@ -18,8 +22,8 @@ use super::sets::plain;
 use super::{Accumulation, Engine, Plan, Predictor, Sets, Start, State, Strategy, Tally, scoring_rows};
 use crate::Result;
 use crate::data::{Dataset, Normalisation};
-use crate::network::{BurnModel, Model, Network, Tensors};
-use slice::{Dropout, Slice};
+use crate::network::{BurnModel, Kind, Layer, Matrices, Model, Network, Tensors};
+use slice::{Dropout, Parameters, Slice};
 
 /// A thinner slice would spend its time reading the weights.
 const THINNEST_SLICE: usize = 32;
@@ -56,31 +60,71 @@ impl Cpu {
     }
 
     fn step(&mut self, step: usize) -> Tally {
-        let Self { plan, sets, state, gradients, slices } = self;
-        let (recipe, update) = (plan.recipe(plan.epoch_of(step)), plan.positions(step));
-        let mut tally = Tally::default();
-        for batch in pieces(update.clone(), plan.batch) {
-            let rows = batch.len().div_ceil(slices.len());
-            let work = slices.par_iter_mut().zip(pieces(batch, rows));
-            let tallies: Vec<Tally> = work
-                .map(|(slice, positions)| {
-                    let dropout = Dropout {
-                        rate: plan.config.dropout as f32,
-                        step_key: plan.dropout_key(step),
-                        first_row: positions.start - update.start,
-                    };
-                    slice.gather(&sets.train, &recipe, positions);
-                    slice.forward(&plan.network, &state.weights, (dropout.rate > 0.0).then_some(dropout));
-                    slice.backward(plan, &state.weights, update.len());
-                    Tally::of_logits(slice.logits(), &slice.labels)
-                })
-                .collect();
-            update::accumulate(&plan.network, &slices[..tallies.len()], gradients);
-            tally += tallies.into_iter().sum();
-        }
-        state.step = step;
-        update::step(plan, state, gradients);
+        let batches = pieces(self.plan.positions(step), self.plan.batch);
+        let tally = batches.into_iter().map(|batch| self.add_gradients(step, batch)).sum();
+        self.state.step = step;
+        update::step(&self.plan, &mut self.state, &mut self.gradients);
         tally
+    }
+
+    /// Takes one micro-batch forward and backward.
+    fn add_gradients(&mut self, step: usize, batch: Range<usize>) -> Tally {
+        let Self { plan, sets, state: State { weights, .. }, gradients, slices } = self;
+        let (network, recipe, update) =
+            (&plan.network, plan.recipe(plan.epoch_of(step)), plan.positions(step));
+        let positions = pieces(batch.clone(), batch.len().div_ceil(slices.len()));
+        let (slices, layers) = (&mut slices[..positions.len()], network.tensor_ranges());
+        let norms: Vec<usize> =
+            (0..layers.len()).filter(|&index| layers[index].0.kind == Kind::BatchNorm).collect();
+        let mut statistics = vec![Vec::new(); layers.len()];
+
+        // Each part runs up to the next norm, whose statistics are then known.
+        let mut start = 0;
+        for end in norms.iter().copied().chain([layers.len()]) {
+            let parameters = Parameters { network, weights, statistics: &statistics };
+            slices.par_iter_mut().zip(&positions).for_each(|(slice, positions)| {
+                let (rate, first_row) = (plan.config.dropout as f32, positions.start - update.start);
+                let dropout =
+                    (rate > 0.0).then_some(Dropout { rate, step_key: plan.dropout_key(step), first_row });
+                if start == 0 {
+                    slice.gather(&sets.train, &recipe, positions.clone());
+                }
+                slice.forward(parameters, start..end, dropout);
+            });
+            if let Some((layer, own)) = layers.get(end) {
+                let inputs: Vec<&[f32]> = slices.iter().map(|slice| &slice.stages[end].values[..]).collect();
+                statistics[end] = norm::batch_statistics(layer.input, &inputs, &mut weights.0[own.clone()]);
+            }
+            start = end;
+        }
+
+        // Each part runs down to just above the next norm, which needs the sums of all slices' deltas.
+        let mut end = layers.len();
+        for start in norms.iter().rev().map(|norm| norm + 1).chain([0]) {
+            let parameters = Parameters { network, weights, statistics: &statistics };
+            slices.par_iter_mut().for_each(|slice| {
+                if end == layers.len() {
+                    slice.differentiate_loss(plan, update.len());
+                }
+                slice.backward(parameters, start..end);
+            });
+            if let Some(index) = start.checked_sub(1) {
+                let (layer, own) = layers[index].clone();
+                let terms =
+                    slices.iter().map(|slice| [&slice.stages[start].deltas[..], &slice.stages[index].values]);
+                norm::sum_deltas(
+                    layer.input,
+                    &terms.collect::<Vec<_>>(),
+                    &mut statistics[index],
+                    &mut gradients.0[own],
+                );
+            }
+            end = start;
+        }
+        update::accumulate(network, slices, gradients);
+        let tallies: Vec<Tally> =
+            slices.par_iter().map(|slice| Tally::of_logits(slice.logits(), &slice.labels)).collect();
+        tallies.into_iter().sum()
     }
 }
 
@@ -90,9 +134,18 @@ fn pieces(range: Range<usize>, length: usize) -> Vec<Range<usize>> {
 }
 
 fn logits(network: &Network, weights: &Tensors, normalisation: Normalisation, set: &Dataset) -> Vec<f32> {
+    let running = |(layer, own): (Layer, Range<usize>)| match layer.kind {
+        Kind::BatchNorm => norm::running_statistics(&weights.0[own]),
+        _ => Vec::new(),
+    };
+    let statistics: Vec<_> = network.tensor_ranges().into_iter().map(running).collect();
     let score = |slice: &mut Slice, positions: Range<usize>| {
         slice.gather(set, &plain(normalisation), positions);
-        slice.forward(network, weights, None);
+        slice.forward(
+            Parameters { network, weights, statistics: &statistics },
+            0..network.layers.len(),
+            None,
+        );
         slice.logits().to_vec()
     };
     let batches = pieces(0..set.len(), scoring_rows(network, SCORING_ROWS));
@@ -136,8 +189,11 @@ impl Engine for Cpu {
 
     fn module(&self, _: usize) -> Result<BurnModel> {
         let device = burn::tensor::Device::flex();
-        let pairs = BurnModel::upload(&self.state.weights, &device);
-        Ok(BurnModel::new(&self.plan.network, self.plan.normalisation, pairs))
+        Ok(BurnModel::new(
+            &self.plan.network,
+            self.plan.normalisation,
+            &Matrices::upload(&self.state.weights, &device),
+        ))
     }
 
     fn state(&self, _: usize) -> Result<State> {

@@ -7,11 +7,12 @@ use mnist_gpu_kernels::random::host::{draw, dropout_factor};
 
 use super::activation::activate;
 use super::matmul::{Matrix, multiply, multiply_add};
+use super::norm::{self, Channel};
 use super::spatial::{for_each_argmax, for_each_im2col_run};
 use crate::data::Dataset;
 use crate::engine::Plan;
 use crate::engine::sample::write_input;
-use crate::network::{Layer, NamedTensor, Network, Tensors, log_softmax};
+use crate::network::{Kind, Layer, NamedTensor, Network, Tensors, log_softmax};
 
 /// The dropout masks of some rows of a step.
 #[derive(Clone, Copy)]
@@ -43,14 +44,13 @@ pub struct Stage {
     pub filter_gradient: Vec<f32>,
 }
 
-/// Each layer with its weight and bias. A pool has none.
-fn with_parameters<'a>(network: &Network, weights: &'a Tensors) -> Vec<(Layer, [&'a [f32]; 2])> {
-    let mut pairs = weights.layers().iter();
-    let values = |pair: &'a [NamedTensor; 2]| pair.each_ref().map(|tensor| tensor.values.as_slice());
-    let layers = network.layers.iter();
-    layers
-        .map(|&layer| (layer, layer.shapes().and_then(|_| pairs.next()).map(values).unwrap_or_default()))
-        .collect()
+/// A network with all that its layers need.
+#[derive(Clone, Copy)]
+pub struct Parameters<'a> {
+    pub network: &'a Network,
+    pub weights: &'a Tensors,
+    /// For each layer: its channels' statistics if it is a batch norm, and else nothing.
+    pub statistics: &'a [Vec<Channel>],
 }
 
 impl Slice {
@@ -67,14 +67,15 @@ impl Slice {
         }
     }
 
-    pub fn forward(&mut self, network: &Network, weights: &Tensors, dropout: Option<Dropout>) {
+    /// Runs some of the layers, whose input must be there.
+    pub fn forward(&mut self, parameters: Parameters, layers: Range<usize>, dropout: Option<Dropout>) {
+        let Parameters { network, weights, statistics } = parameters;
         self.stages.resize_with(network.layers.len() + 1, Stage::default);
-        let first_dense = network.conv().len();
-        for (index, (layer, parameters)) in with_parameters(network, weights).into_iter().enumerate() {
+        for (index, (layer, own)) in layers.clone().zip(network.tensor_ranges().drain(layers)) {
             let (below, above) = self.stages.split_at_mut(index + 1);
-            above[0].forward(layer, parameters, &below[index].values, self.labels.len());
-            if let (Layer::Dense { outputs, activation: Some(_), .. }, Some(dropout)) = (layer, dropout) {
-                above[0].drop_out(outputs, index - first_dense, dropout);
+            above[0].forward(layer, &weights.0[own], &statistics[index], &below[index].values);
+            if let Some((number, dropout)) = network.dropout_number(index).zip(dropout) {
+                above[0].drop_out(layer.output().channels, number, dropout);
             }
         }
     }
@@ -83,8 +84,8 @@ impl Slice {
         &self.stages[self.stages.len() - 1].values
     }
 
-    /// Computes every layer's deltas, for a loss that is the mean over `update_samples` samples.
-    pub fn backward(&mut self, plan: &Plan, weights: &Tensors, update_samples: usize) {
+    /// Computes the last layer's deltas, for a loss that is the mean over `update_samples` samples.
+    pub fn differentiate_loss(&mut self, plan: &Plan, update_samples: usize) {
         let (classes, smoothing) = (plan.network.classes(), plan.config.label_smoothing);
         let Stage { values: logits, deltas, .. } = &mut self.stages[plan.network.layers.len()];
         deltas.clear();
@@ -97,46 +98,62 @@ impl Slice {
                 (log_probability(class).exp() - target) as f32 * class_weight / update_samples as f32
             }));
         }
+    }
 
-        for (index, (layer, [weight, _])) in
-            with_parameters(&plan.network, weights).into_iter().enumerate().rev()
-        {
+    /// Carries the deltas back through some of the layers.
+    pub fn backward(
+        &mut self,
+        Parameters { network, weights, statistics }: Parameters,
+        layers: Range<usize>,
+    ) {
+        for (index, (layer, own)) in layers.clone().zip(network.tensor_ranges().drain(layers)).rev() {
             let (below, above) = self.stages.split_at_mut(index + 1);
             above[0].sum_filter_gradient(layer, &below[index].values);
             if index > 0 {
-                above[0].backward(layer, weight, &mut below[index]);
+                above[0].backward(layer, &weights.0[own], &statistics[index], &mut below[index]);
             }
         }
     }
 }
 
+/// The outputs of one layer that is not a batch norm, for inputs that are a row for each sample.
+pub fn run_layer(layer: Layer, tensors: &[NamedTensor], inputs: &[f32]) -> Vec<f32> {
+    let mut stage = Stage::default();
+    stage.forward(layer, tensors, &[], inputs);
+    stage.values
+}
+
 impl Stage {
-    fn forward(&mut self, layer: Layer, [weight, bias]: [&[f32]; 2], inputs: &[f32], samples: usize) {
-        let width = layer.outputs();
-        self.values.resize(samples * width, 0.0);
-        self.derivatives.resize(samples * width, 1.0);
-        let rows = self.values.chunks_mut(width).zip(inputs.chunks(inputs.len() / samples));
+    fn forward(&mut self, layer: Layer, tensors: &[NamedTensor], statistics: &[Channel], inputs: &[f32]) {
+        let (depth, output) = (layer.input.values(), layer.output());
+        let len = inputs.len() / depth * output.values();
+        self.values.resize(len, 0.0);
+        self.derivatives.resize(len, 1.0);
+        let rows = self.values.chunks_mut(output.values()).zip(inputs.chunks(depth));
         // The products are added to the bias.
-        match layer {
-            Layer::Dense { inputs: depth, .. } => {
+        let zeros = vec![0.0; output.channels];
+        let bias = tensors.get(1).map_or(&zeros, |bias| &bias.values);
+        match layer.kind {
+            Kind::Dense { .. } => {
                 rows.for_each(|(sums, _)| sums.copy_from_slice(bias));
-                let weight = Matrix::row_major(weight, depth).transposed();
+                let weight = Matrix::row_major(&tensors[0].values, depth).transposed();
                 multiply_add(Matrix::row_major(inputs, depth), weight, &mut self.values);
             }
-            Layer::Conv { size, kernel, .. } => {
+            Kind::Conv { filters, kernel, padding, .. } => {
+                let weight = Matrix::row_major(&tensors[0].values, tensors[0].values.len() / filters);
                 for (sums, image) in rows {
-                    sums.chunks_mut(size[0] * size[1]).zip(bias).for_each(|(map, &bias)| map.fill(bias));
-                    let columns = im2col(image, size, kernel, &mut self.columns);
-                    multiply_add(Matrix::row_major(weight, weight.len() / bias.len()), columns, sums);
+                    sums.chunks_mut(output.pixels()).zip(bias).for_each(|(map, &bias)| map.fill(bias));
+                    multiply_add(weight, im2col(image, layer, kernel, padding, &mut self.columns), sums);
                 }
             }
-            Layer::Pool { size, .. } => {
+            Kind::MaxPool => {
                 for (maxima, image) in rows {
-                    for_each_argmax(image, size, |at, argmax| maxima[at] = image[argmax]);
+                    for_each_argmax(image, layer.input.size, |at, argmax| maxima[at] = image[argmax]);
                 }
             }
+            Kind::BatchNorm => norm::forward(output, statistics, tensors, inputs, &mut self.values),
         }
-        if let Some(kind) = layer.activation() {
+        if let Some(kind) = layer.activation {
             activate(kind, &mut self.values, &mut self.derivatives);
         }
     }
@@ -154,28 +171,38 @@ impl Stage {
     }
 
     /// Computes the deltas of the stage below from this one's.
-    fn backward(&mut self, layer: Layer, weight: &[f32], below: &mut Stage) {
-        let width = below.values.len() / (self.deltas.len() / layer.outputs());
+    fn backward(&mut self, layer: Layer, tensors: &[NamedTensor], statistics: &[Channel], below: &mut Stage) {
+        let (width, output) = (layer.input.values(), layer.output());
         below.deltas.resize(below.values.len(), 0.0);
-        let samples = below.deltas.chunks_mut(width).zip(self.deltas.chunks(layer.outputs()));
-        match layer {
-            Layer::Dense { inputs, outputs, .. } => {
+        let samples = below.deltas.chunks_mut(width).zip(self.deltas.chunks(output.values()));
+        match layer.kind {
+            Kind::Dense { outputs, .. } => {
                 let deltas = Matrix::row_major(&self.deltas, outputs);
-                multiply(deltas, Matrix::row_major(weight, inputs), &mut below.deltas);
+                multiply(deltas, Matrix::row_major(&tensors[0].values, width), &mut below.deltas);
             }
-            Layer::Pool { size, .. } => {
+            Kind::MaxPool => {
                 for ((wanted, deltas), inputs) in samples.zip(below.values.chunks(width)) {
                     wanted.fill(0.0);
-                    for_each_argmax(inputs, size, |at, argmax| wanted[argmax] = deltas[at]);
+                    for_each_argmax(inputs, layer.input.size, |at, argmax| wanted[argmax] = deltas[at]);
                 }
             }
-            Layer::Conv { size, inputs, outputs, kernel, .. } => {
-                let weight = Matrix::row_major(weight, weight.len() / outputs).transposed();
+            Kind::BatchNorm => {
+                norm::backward(
+                    output,
+                    statistics,
+                    &tensors[0].values,
+                    [&self.deltas, &below.values],
+                    &mut below.deltas,
+                );
+            }
+            Kind::Conv { filters, kernel, padding, .. } => {
+                let weight =
+                    Matrix::row_major(&tensors[0].values, tensors[0].values.len() / filters).transposed();
                 let mut columns = vec![0.0; self.columns.len()];
                 for (wanted, deltas) in samples {
-                    multiply(weight, Matrix::row_major(deltas, size[0] * size[1]), &mut columns);
+                    multiply(weight, Matrix::row_major(deltas, output.pixels()), &mut columns);
                     wanted.fill(0.0);
-                    for_each_im2col_run(inputs, size, kernel, |in_image, in_matrix| {
+                    for_each_im2col_run(layer, kernel, padding, |in_image, in_matrix| {
                         wanted[in_image]
                             .iter_mut()
                             .zip(&columns[in_matrix])
@@ -188,22 +215,32 @@ impl Stage {
     }
 
     fn sum_filter_gradient(&mut self, layer: Layer, inputs: &[f32]) {
-        let Layer::Conv { size, inputs: channels, outputs, kernel, .. } = layer else { return };
-        let pixels = size[0] * size[1];
-        self.filter_gradient = vec![0.0; outputs * channels * kernel * kernel];
-        for (inputs, deltas) in inputs.chunks(channels * pixels).zip(self.deltas.chunks(outputs * pixels)) {
-            let columns = im2col(inputs, size, kernel, &mut self.columns);
-            multiply_add(Matrix::row_major(deltas, pixels), columns.transposed(), &mut self.filter_gradient);
+        let Kind::Conv { filters, kernel, padding, .. } = layer.kind else { return };
+        let output = layer.output();
+        self.filter_gradient = vec![0.0; filters * layer.input.channels * kernel * kernel];
+        for (inputs, deltas) in inputs.chunks(layer.input.values()).zip(self.deltas.chunks(output.values())) {
+            let columns = im2col(inputs, layer, kernel, padding, &mut self.columns);
+            multiply_add(
+                Matrix::row_major(deltas, output.pixels()),
+                columns.transposed(),
+                &mut self.filter_gradient,
+            );
         }
     }
 }
 
 /// The padding in `columns` is never written, so it stays zero from one sample to the next.
-fn im2col<'a>(image: &[f32], size: [usize; 2], kernel: usize, columns: &'a mut Vec<f32>) -> Matrix<'a> {
-    let pixels = size[0] * size[1];
-    columns.resize(image.len() * kernel * kernel, 0.0);
-    for_each_im2col_run(image.len() / pixels, size, kernel, |in_image, in_matrix| {
-        columns[in_matrix].copy_from_slice(&image[in_image]);
+fn im2col<'a>(
+    image: &[f32],
+    layer: Layer,
+    kernel: usize,
+    padding: usize,
+    columns: &'a mut Vec<f32>,
+) -> Matrix<'a> {
+    let pixels = layer.output().pixels();
+    columns.resize(layer.input.channels * kernel * kernel * pixels, 0.0);
+    for_each_im2col_run(layer, kernel, padding, |in_image, in_matrix| {
+        columns[in_matrix].copy_from_slice(&image[in_image])
     });
     Matrix::row_major(columns, pixels)
 }

@@ -2,24 +2,27 @@
 
 use std::ops::Range;
 
+use crate::network::{Layer, Shape};
+
 /// A convolution is a product with the im2col matrix, which has a row for each weight of a filter and a column
 /// for each output pixel. This calls `visit` for each run of pixels that the matrix copies, with the run's range
 /// in the image and its range in the matrix. The rest of the matrix is padding.
 pub fn for_each_im2col_run(
-    channels: usize,
-    [height, width]: [usize; 2],
+    layer: Layer,
     kernel: usize,
+    padding: usize,
     mut visit: impl FnMut(Range<usize>, Range<usize>),
 ) {
-    let padding = kernel / 2;
-    let unpadded =
-        |tap: usize, side: usize| padding.saturating_sub(tap)..side.min((side + padding).saturating_sub(tap));
+    let (Shape { channels, size: [height, width] }, [rows, columns]) = (layer.input, layer.output().size);
+    let unpadded = |tap: usize, side: usize, outputs: usize| {
+        padding.saturating_sub(tap)..outputs.min((side + padding).saturating_sub(tap))
+    };
     for row in 0..channels * kernel * kernel {
         let (channel, down, right) = (row / (kernel * kernel), row / kernel % kernel, row % kernel);
-        let xs = unpadded(right, width);
-        for y in unpadded(down, height).filter(|_| !xs.is_empty()) {
+        let xs = unpadded(right, width, columns);
+        for y in unpadded(down, height, rows).filter(|_| !xs.is_empty()) {
             let source = (channel * height + y + down - padding) * width + xs.start + right - padding;
-            let target = (row * height + y) * width + xs.start;
+            let target = (row * rows + y) * columns + xs.start;
             visit(source..source + xs.len(), target..target + xs.len());
         }
     }

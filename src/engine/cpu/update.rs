@@ -6,43 +6,50 @@ use super::matmul::{Matrix, multiply_add};
 use super::slice::Slice;
 use crate::config::Optimizer;
 use crate::engine::{Plan, State};
-use crate::network::{Layer, Network, Tensors};
+use crate::network::{Kind, Network, Tensors};
 
 /// A thread updates this many parameters at a time.
 const BLOCK: usize = 16 << 10;
 
 /// Adds the gradients of these slices, in their order.
 pub fn accumulate(network: &Network, slices: &[Slice], gradients: &mut Tensors) {
-    let trained = network.layers.iter().enumerate().filter(|(_, layer)| layer.shapes().is_some());
-    for ((index, &layer), [weight, bias]) in trained.zip(gradients.layers_mut()) {
+    for (index, (layer, own)) in network.tensor_ranges().into_iter().enumerate() {
         let stages = || slices.iter().map(|slice| (&slice.stages[index], &slice.stages[index + 1]));
-        match layer {
-            Layer::Dense { inputs, outputs, .. } => {
+        let (inputs, output) = (layer.input.values(), layer.output());
+        let [weight, rest @ ..] = &mut gradients.0[own] else { continue };
+        match layer.kind {
+            Kind::Dense { outputs, .. } => {
                 let neurons = outputs.div_ceil(slices.len());
-                let blocks =
-                    weight.values.par_chunks_mut(neurons * inputs).zip(bias.values.par_chunks_mut(neurons));
-                blocks.enumerate().for_each(|(block, (weight, bias))| {
-                    let own = block * neurons..block * neurons + bias.len();
+                weight.values.par_chunks_mut(neurons * inputs).enumerate().for_each(|(block, weight)| {
+                    let own = block * neurons..block * neurons + weight.len() / inputs;
                     for (below, stage) in stages() {
                         let deltas =
                             Matrix::row_major(&stage.deltas, outputs).transposed().with_rows(own.clone());
                         multiply_add(deltas, Matrix::row_major(&below.values, inputs), weight);
-                        stage.deltas.chunks(outputs).for_each(|deltas| add(bias, &deltas[own.start..]));
                     }
                 });
+                for bias in rest {
+                    bias.values.par_chunks_mut(neurons).enumerate().for_each(|(block, bias)| {
+                        let rows = stages().flat_map(|(_, stage)| stage.deltas.chunks(outputs));
+                        rows.for_each(|deltas| add(bias, &deltas[block * neurons..]));
+                    });
+                }
             }
-            Layer::Conv { size: [height, width], outputs, .. } => {
+            Kind::Conv { filters, .. } => {
                 stages().for_each(|(_, stage)| add(&mut weight.values, &stage.filter_gradient));
-                bias.values.par_iter_mut().enumerate().for_each(|(filter, bias)| {
-                    let mut map = vec![0.0; height * width];
-                    for (_, stage) in stages() {
-                        let maps = stage.deltas.chunks(height * width).skip(filter).step_by(outputs);
-                        maps.for_each(|deltas| add(&mut map, deltas));
-                    }
-                    *bias += map.iter().sum::<f32>();
-                });
+                for bias in rest {
+                    bias.values.par_iter_mut().enumerate().for_each(|(filter, bias)| {
+                        let mut map = vec![0.0; output.pixels()];
+                        for (_, stage) in stages() {
+                            let maps = stage.deltas.chunks(output.pixels()).skip(filter).step_by(filters);
+                            maps.for_each(|deltas| add(&mut map, deltas));
+                        }
+                        *bias += map.iter().sum::<f32>();
+                    });
+                }
             }
-            Layer::Pool { .. } => {}
+            // A batch norm's gradients are added during the backward pass, which needs them.
+            Kind::BatchNorm | Kind::MaxPool => {}
         }
     }
 }
@@ -58,7 +65,8 @@ pub fn step(plan: &Plan, state: &mut State, gradients: &mut Tensors) {
     let [correction1, correction2] =
         plan.betas.map(|beta| (1.0 / (1.0 - f64::from(beta).powf(state.step as f64 + 1.0))) as f32);
     let (first_moments, others) = state.moments.split_at_mut(1);
-    for (index, (weights, gradients)) in state.weights.0.iter_mut().zip(&mut gradients.0).enumerate() {
+    let tensors = state.weights.0.iter_mut().zip(&mut gradients.0).enumerate().zip(plan.network.tensors());
+    for ((index, (weights, gradients)), _) in tensors.filter(|(_, (_, tensor))| tensor.is_trained) {
         let blocks = weights.values.par_chunks_mut(BLOCK).zip(gradients.values.par_chunks_mut(BLOCK));
         let blocks = blocks.zip(first_moments[0].0[index].values.par_chunks_mut(BLOCK));
         match plan.config.optimizer {

@@ -98,7 +98,7 @@ impl Chunks {
     pub fn initialise(&self, plans: &[Plan]) -> Result<()> {
         let (Step { optimizer, passes, .. }, gpu) = (&self.step, &self.gpu);
         let keys: Vec<u32> = plans.iter().map(Plan::weights_key).collect();
-        Ok(gpu.run(|| layer::initialise(gpu, optimizer, &passes.layout.places, &keys))?)
+        Ok(gpu.run(|| layer::initialise(gpu, optimizer, &passes.layout.dense_layers(), &keys))?)
     }
 
     pub fn advance(&self, plans: &[Plan], steps: Range<usize>) -> Result<Vec<Tally>> {

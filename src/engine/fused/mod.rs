@@ -4,8 +4,9 @@
 //! updates the module without Burn's knowing.
 
 mod chunks;
-mod convolutions;
 mod layout;
+mod lowering;
+mod operations;
 mod passes;
 mod scorer;
 mod step;
@@ -15,6 +16,7 @@ use std::ops::Range;
 
 use mnist_gpu_kernels::layer::Group;
 use mnist_gpu_kernels::{Buffer, Capabilities, Element, KernelError, Replay, copy, reduce};
+use rayon::prelude::*;
 
 pub use chunks::Chunks;
 pub use passes::f16_gradient_scale;
@@ -26,7 +28,6 @@ use crate::Result;
 use crate::device::{Accelerator, BurnRuntime, Mode};
 use crate::network::{BurnModel, Tensors};
 use layout::Layout;
-use passes::Passes;
 use step::Step;
 
 /// Each model's numbers are summed in so many parts, to see whether they are finite.
@@ -48,7 +49,7 @@ pub struct Fused<R: BurnRuntime> {
 fn buffer_bytes(mode: Mode, plan: &Plan, models: usize, validation: usize) -> [u64; 3] {
     let layout = chunks::training_layout(plan, Group { models, batches: models }, validation);
     let element = mode.element.bytes();
-    let maps = layout.stages.iter().map(|stage| layout.rows * stage.largest_map());
+    let maps = layout.nodes.iter().map(|placed| models * layout.rows * placed.node.largest_map());
     [
         models * layout.parameters * 4,
         maps.fold(layout.activations, usize::max) * element,
@@ -72,9 +73,13 @@ pub fn check_fit(capabilities: &Capabilities, mode: Mode, plan: &Plan) -> Result
 /// Whether a group keeps within the device's limit, and within `room` bytes in all.
 pub fn fits(capabilities: &Capabilities, mode: Mode, plan: &Plan, models: usize, room: u64) -> bool {
     let all @ [parameters, activations, deltas] = buffer_bytes(mode, plan, models, usize::MAX);
+    // Each feature map has its values, its delta and its argmaxes.
+    let rows = models * chunks::training_layout(plan, Group { models, batches: models }, usize::MAX).rows;
+    let maps = lowering::lower(&plan.network).into_iter().filter(|node| !node.is_dense());
+    let maps = (rows * maps.map(|node| 3 * node.largest_map()).sum::<usize>() * mode.element.bytes()) as u64;
     // Weights, two moments, the best weights, gradients and operands. Logits are no larger than two deltas.
     all.iter().all(|&bytes| 2 * bytes <= capabilities.max_buffer_bytes)
-        && 6 * parameters + activations + 3 * deltas <= room
+        && 6 * parameters + activations + 3 * deltas + maps <= room
 }
 
 impl<R: BurnRuntime> Fused<R> {
@@ -118,20 +123,26 @@ impl<R: BurnRuntime> Fused<R> {
 
     /// The room for the best weights, which the caller fills.
     fn best(&mut self) -> Result<Buffer> {
-        let len = self.chunks.step.passes.weights.len();
+        let len = self.chunks.step.optimizer.weights.len();
         let room = self.best.take().map_or_else(|| self.on.gpu.empty(Element::F32, len), Ok)?;
         Ok(self.best.insert(room).clone())
     }
 
-    fn load(&mut self, state: &State) -> Result<()> {
-        let best = state.best.as_ref().map(|weights| self.best().map(|room| (room, weights))).transpose()?;
-        (self.has_best, self.steps_taken) = (vec![best.is_some()], state.step);
+    /// Takes a state for each model. Only one that trains alone can have best weights already.
+    fn load(&mut self, states: &[&State]) -> Result<()> {
+        let best =
+            states[0].best.as_ref().map(|weights| self.best().map(|room| (room, weights))).transpose()?;
+        (self.has_best, self.steps_taken) = (vec![best.is_some(); states.len()], states[0].step);
         let (gpu, Step { passes, optimizer, .. }) = (&self.on.gpu, &self.chunks.step);
-        passes.load(gpu, &state.weights)?;
-        for (buffer, tensors) in optimizer.moments.iter().cloned().zip(&state.moments).chain(best) {
-            gpu.overwrite(&buffer, &passes.layout.flatten(tensors))?;
+        passes.load(gpu, states.iter().map(|state| &state.weights))?;
+        for (index, buffer) in optimizer.moments.iter().enumerate() {
+            let moments: Vec<_> =
+                states.iter().map(|state| passes.layout.flatten(&state.moments[index])).collect();
+            gpu.overwrite(buffer, &moments.concat())?;
         }
-        Ok(())
+        Ok(best
+            .into_iter()
+            .try_for_each(|(room, weights)| gpu.overwrite(&room, &passes.layout.flatten(weights)))?)
     }
 
     fn read(&self, all: &Buffer, model: usize) -> Result<Tensors> {
@@ -151,7 +162,11 @@ impl<R: BurnRuntime> Engine for Fused<R> {
                 self.chunks.initialise(plans)?;
                 (self.has_best, self.steps_taken) = (vec![false; plans.len()], 0);
             }
-            _ => self.load(&start.state())?,
+            Start::Afresh(plans) => {
+                let states: Vec<State> = plans.par_iter().map(Plan::initial_state).collect();
+                self.load(&Vec::from_iter(&states))?;
+            }
+            Start::From(_, state) => self.load(&[state])?,
         }
         Ok(self.on.gpu.sync()?)
     }
@@ -176,7 +191,7 @@ impl<R: BurnRuntime> Engine for Fused<R> {
         }
         models.iter().for_each(|&model| self.has_best[model] = true);
         let (best, gpu) = (self.best()?, &self.on.gpu);
-        let Passes { weights, layout, .. } = &self.chunks.step.passes;
+        let (weights, layout) = (&self.chunks.step.optimizer.weights, self.layout());
         let keep = |neighbours: &[usize]| {
             let share = layout.share(&best, neighbours[0]..neighbours[0] + neighbours.len())?;
             Ok(copy::copy(gpu, weights, neighbours[0] * layout.parameters, &share)?)
@@ -200,9 +215,10 @@ impl<R: BurnRuntime> Engine for Fused<R> {
     }
 
     fn module(&self, model: usize) -> Result<BurnModel> {
-        let (Passes { weights, layout, .. }, plan) = (&self.chunks.step.passes, &self.plans[model]);
+        let (weights, layout, plan) =
+            (&self.chunks.step.optimizer.weights, self.layout(), &self.plans[model]);
         let views = layout.views(&self.on, &layout.share(weights, model..model + 1)?)?;
-        Ok(BurnModel::new(&plan.network, plan.normalisation, views))
+        Ok(BurnModel::new(&plan.network, plan.normalisation, &views))
     }
 
     fn state(&self, model: usize) -> Result<State> {
@@ -216,11 +232,11 @@ impl<R: BurnRuntime> Engine for Fused<R> {
     }
 
     fn weights(&self, model: usize) -> Result<Tensors> {
-        self.read(&self.chunks.step.passes.weights, model)
+        self.read(&self.chunks.step.optimizer.weights, model)
     }
 
     fn result(&self, model: usize) -> Result<Tensors> {
-        self.read(self.best_of(model).unwrap_or(&self.chunks.step.passes.weights), model)
+        self.read(self.best_of(model).unwrap_or(&self.chunks.step.optimizer.weights), model)
     }
 
     fn strategy(&self) -> Strategy {

@@ -14,7 +14,7 @@ use crate::network::{Model, Network};
 
 fn score_a_blank(gpu: &Gpu, passes: &Passes) -> Result<()> {
     let network = &passes.layout.network;
-    let blank = Samples::upload(gpu, &vec![0; network.pixels()], &[0], network.image_size)?;
+    let blank = Samples::upload(gpu, &vec![0; network.pixels()], &[0], network.image_size())?;
     Ok(passes.score(gpu, &blank, &plain(Normalisation { mean: 0.0, std: 1.0 }), |_, _| Ok(()))?)
 }
 
@@ -35,7 +35,7 @@ impl Scorer {
         let Model { network, weights, normalisation, .. } = model;
         let rows = padded(scoring_rows(network, samples));
         let passes = Passes::new(gpu, element, Layout::new(network, Group::ONE, rows, 0), [1, rows], 0)?;
-        passes.load(gpu, weights)?;
+        passes.load(gpu, [weights])?;
         // A dry run compiles the kernels side by side.
         gpu.record(|| score_a_blank(gpu, &passes))?;
         Ok(Self { gpu: gpu.clone(), passes, normalisation: *normalisation })

@@ -41,7 +41,13 @@ impl Strided {
     pub fn view<R: BurnRuntime>(&self, on: &Accelerator<R>, flat: &Buffer) -> Result<Tensor<2>> {
         let Self { start, shape, strides } = *self;
         let last: usize = shape.iter().zip(strides).map(|(side, stride)| (side - 1) * stride).sum();
-        let memory = flat.slice(start, (last + 1).next_multiple_of(8))?;
+        // A norm's second row may begin where wgpu cannot bind a buffer, so it is cut out of a larger view.
+        let skipped = start % 64;
+        let memory = flat.slice(start - skipped, (skipped + last + 1).next_multiple_of(8))?;
+        if skipped > 0 {
+            let len = skipped + shape[2];
+            return Ok(R::floats(tensor_over(on, &memory, &[1, len], &[len, 1])).narrow(1, skipped, shape[2]));
+        }
         Ok(match shape {
             [outputs, 1, len] => {
                 R::floats(tensor_over(on, &memory, &[outputs, len], &[strides[0], strides[2]]))
