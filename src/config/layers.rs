@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 pub enum ConvLayer {
     /// A 2×2 maximum, which drops an odd edge.
     Pool,
+    /// A 2×2 average, which does the same.
+    AvgPool,
     /// A convolution with so many filters that keeps the size, and then the activation.
     Filters(usize),
     /// A convolution with a kernel size or a padding of its own, and then the activation.
@@ -37,7 +39,7 @@ impl ConvLayer {
     /// The convolution that this is, if it is one. `usual_kernel` is `--kernel`.
     pub(crate) fn filters(self, usual_kernel: usize) -> Option<Filters> {
         let (count, kernel, padding) = match self {
-            Self::Pool => return None,
+            Self::Pool | Self::AvgPool => return None,
             Self::Filters(count) => (count, usual_kernel, None),
             Self::Conv { filters, kernel, padding } => (filters, kernel.unwrap_or(usual_kernel), padding),
         };
@@ -60,6 +62,7 @@ impl fmt::Display for ConvLayer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Pool => write!(f, "pool"),
+            Self::AvgPool => write!(f, "avgpool"),
             Self::Filters(filters) => write!(f, "{filters}"),
             Self::Conv { filters, kernel, padding } => {
                 write!(f, "{filters}")?;
@@ -70,7 +73,7 @@ impl fmt::Display for ConvLayer {
     }
 }
 
-const CONV_SYNTAX: &str = "give numbers of filters and the word pool, such as 32,pool,64,pool, or none; \
+const CONV_SYNTAX: &str = "give numbers of filters and the word pool or avgpool, such as 32,pool,64,pool, or none; \
     16k5p0 is 16 filters of 5×5 with a padding of 0";
 
 impl FromStr for ConvLayer {
@@ -82,8 +85,10 @@ impl FromStr for ConvLayer {
             let Some((rest, number)) = text.split_once(letter) else { return Ok((text, None)) };
             Ok((rest, Some(number.parse().or(Err(CONV_SYNTAX))?)))
         }
-        if text == "pool" {
-            return Ok(Self::Pool);
+        match text {
+            "pool" => return Ok(Self::Pool),
+            "avgpool" => return Ok(Self::AvgPool),
+            _ => {}
         }
         let (text, padding) = option(text, 'p')?;
         let (text, kernel) = option(text, 'k')?;

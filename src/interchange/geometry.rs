@@ -139,8 +139,20 @@ impl Geometry {
                 }));
             }
         }
+        let averaging: Vec<Self> = all
+            .iter()
+            .map(Self::with_averages)
+            .filter(|way| way.conv().contains(&ConvLayer::AvgPool))
+            .collect();
+        all.extend(averaging);
         keep_commonest(&mut all);
         all
+    }
+
+    fn with_averages(&self) -> Self {
+        let mut other = Self { rarity: self.rarity + 1, ..self.clone() };
+        other.blocks.iter_mut().for_each(|block| block.pools.fill(ConvLayer::AvgPool));
+        other
     }
 
     fn then(&self, block: &Block, room: Option<u32>) -> Self {
@@ -193,7 +205,9 @@ impl Geometry {
                         Kind::Conv { filters, .. },
                         Some(Block { filters: Filters { kernel, padding, .. }, stride, pools }),
                     ) => {
-                        waiting.extend(pools.iter().map(|_| Module::MaxPool));
+                        waiting.extend(pools.iter().map(|&pool| {
+                            if pool == ConvLayer::AvgPool { Module::AvgPool } else { Module::MaxPool }
+                        }));
                         waiting.extend(
                             (self.ends_in_average && blocks.len() == 0).then_some(Module::GlobalAverage),
                         );

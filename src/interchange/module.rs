@@ -22,6 +22,7 @@ pub enum Module {
     /// The model's one kind of activation.
     Activation,
     MaxPool,
+    AvgPool,
     /// It multiplies the input by the first number, which is positive, and adds the second.
     Rescale(f32, f32),
     /// No engine runs these two. They are tried so that a model that has one is not taken for another.
@@ -116,6 +117,7 @@ pub fn assemble(
                 drafts.push(Draft { norm: Some(norm.clone()), ..Draft::of(Kind::BatchNorm, None) })
             }
             (Module::MaxPool, _) => drafts.push(Draft::of(Kind::MaxPool, None)),
+            (Module::AvgPool, _) => drafts.push(Draft::of(Kind::AvgPool, None)),
             (Module::Activation, _) => activate(&mut drafts, activation),
             (Module::GlobalAverage | Module::Resize(_), _) => {}
         }

@@ -126,6 +126,7 @@ impl Runnable {
                     Some(own),
                 )),
                 Module::MaxPool => steps.push(layer(&mut shape, Kind::MaxPool, None)),
+                Module::AvgPool => steps.push(layer(&mut shape, Kind::AvgPool, None)),
                 Module::Norm(norm) => {
                     let channels =
                         norm.scales_and_shifts().map(|(scale, shift)| (scale as f32, shift as f32));

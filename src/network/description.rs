@@ -28,12 +28,13 @@ impl Network {
             (_, Some(Filters { count, kernel, padding })) => {
                 Kind::Conv { filters: count, kernel, padding, bias }
             }
-            (_, None) => Kind::MaxPool,
+            (ConvLayer::AvgPool, _) => Kind::AvgPool,
+            (ConvLayer::Pool | ConvLayer::Filters(_) | ConvLayer::Conv { .. }, None) => Kind::MaxPool,
         });
         let mut kinds = Vec::new();
         for kind in spatial.chain(config.hidden.iter().map(|&outputs| Kind::Dense { outputs, bias })) {
             match (kind, config.norm) {
-                (Kind::MaxPool | Kind::BatchNorm, _) => kinds.push((kind, None)),
+                (Kind::MaxPool | Kind::AvgPool | Kind::BatchNorm, _) => kinds.push((kind, None)),
                 (Kind::Conv { .. } | Kind::Dense { .. }, Norm::None) => kinds.push((kind, activation)),
                 (Kind::Conv { .. } | Kind::Dense { .. }, Norm::Batch) => {
                     kinds.extend([(kind, None), (Kind::BatchNorm, activation)]);
@@ -126,6 +127,7 @@ impl Network {
                 Some(Filters { count: filters, kernel, padding }.into())
             }
             Kind::MaxPool => Some(ConvLayer::Pool),
+            Kind::AvgPool => Some(ConvLayer::AvgPool),
             Kind::BatchNorm | Kind::Dense { .. } => None,
         };
         self.layers.iter().filter_map(named).collect()
@@ -207,6 +209,7 @@ impl fmt::Display for Network {
             }
             Kind::Conv { filters, kernel, padding, .. } => write!(f, "-{filters}c{kernel}p{padding}"),
             Kind::MaxPool => write!(f, "-pool"),
+            Kind::AvgPool => write!(f, "-avgpool"),
             Kind::BatchNorm => write!(f, "-bn"),
             Kind::Dense { outputs, .. } => write!(f, "-{outputs}"),
         })

@@ -104,6 +104,7 @@ impl Matrices {
                         module::conv2d(maps, weight, bias.then(|| self.vector(own.start + 1)), options)
                     }
                     Kind::MaxPool => module::max_pool2d(maps, [2; 2], [2; 2], [0; 2], [1; 2], false),
+                    Kind::AvgPool => module::avg_pool2d(maps, [2; 2], [2; 2], [0; 2], true, false),
                     Kind::BatchNorm => self.normalise(own.start, maps, pass),
                     Kind::Dense { .. } => unreachable!("it comes after the layers that work on feature maps"),
                 };

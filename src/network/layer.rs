@@ -41,6 +41,8 @@ pub enum Kind {
     },
     /// A 2×2 maximum, which drops an odd edge.
     MaxPool,
+    /// A 2×2 average, which does the same.
+    AvgPool,
     BatchNorm,
     /// It reads its input channel by channel, as PyTorch's `Flatten` orders it.
     Dense {
@@ -91,7 +93,7 @@ impl Layer {
                 let side = |side: usize| side.saturating_add(2 * padding + 1).saturating_sub(kernel);
                 Shape { channels: filters, size: self.input.size.map(side) }
             }
-            Kind::MaxPool => self.input.halved(),
+            Kind::MaxPool | Kind::AvgPool => self.input.halved(),
             Kind::BatchNorm => self.input,
             Kind::Dense { outputs, .. } => Shape::of_neurons(outputs),
         }
@@ -102,7 +104,7 @@ impl Layer {
         let (shape, has_bias) = match self.kind {
             Kind::Conv { kernel, bias, .. } => (vec![channels, self.input.channels, kernel, kernel], bias),
             Kind::Dense { bias, .. } => (vec![channels, self.input.values()], bias),
-            Kind::MaxPool => return Vec::new(),
+            Kind::MaxPool | Kind::AvgPool => return Vec::new(),
             Kind::BatchNorm => {
                 let all =
                     TENSOR_NAMES.into_iter().zip([(1.0, true), (0.0, true), (0.0, false), (1.0, false)]);
@@ -127,7 +129,7 @@ impl Layer {
         match self.kind {
             Kind::Conv { kernel, .. } => self.output().values() * self.input.channels * kernel * kernel,
             Kind::Dense { outputs, .. } => self.input.values() * outputs,
-            Kind::MaxPool | Kind::BatchNorm => 0,
+            Kind::MaxPool | Kind::AvgPool | Kind::BatchNorm => 0,
         }
     }
 

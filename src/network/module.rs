@@ -64,7 +64,7 @@ impl BurnModel {
                     groups: 1,
                     padding: PaddingConfig2d::Explicit(padding, padding, padding, padding),
                 }),
-                Kind::MaxPool => {}
+                Kind::MaxPool | Kind::AvgPool => {}
                 Kind::BatchNorm => norms.push(BatchNorm {
                     gamma: parameter(vector(0)),
                     beta: parameter(vector(1)),
@@ -99,7 +99,7 @@ impl BurnModel {
         });
         let own = self.network.layers.iter().filter_map(|layer| match layer.kind {
             Kind::Conv { .. } => convolutions.next(),
-            Kind::MaxPool => None,
+            Kind::MaxPool | Kind::AvgPool => None,
             Kind::BatchNorm => norms.next(),
             Kind::Dense { .. } => layers.next(),
         });

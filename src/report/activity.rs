@@ -15,6 +15,7 @@ pub fn picture(layer: Layer, outputs: &[f32]) -> Captioned {
     let name = match layer.kind {
         Kind::Conv { .. } => "Convolution",
         Kind::MaxPool => "Pool",
+        Kind::AvgPool => "Average pool",
         Kind::BatchNorm => "Batch norm",
         Kind::Dense { .. } => "Dense",
     };

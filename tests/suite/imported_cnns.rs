@@ -1,11 +1,14 @@
 //! CNNs that PyTorch trained and saved. `tests/fixtures/pytorch/make_cnns.py` wrote the files.
 
+use mnist_gpu::Model;
 use serde_json::Value;
 
+use crate::imports::{renamed, saved};
 use crate::support::{Sandbox, patterns};
 
 crate::tests! {
-    Nothing: they_give_pytorchs_scores, they_are_fine_tuned_and_exported, what_cannot_be_run_is_named, without_evidence_the_possible_layers_are_listed;
+    Nothing: they_give_pytorchs_scores, they_are_fine_tuned_and_exported, what_cannot_be_run_is_named, without_evidence_the_possible_layers_are_listed,
+        averages_are_told_from_maxima;
 }
 
 fn sandbox() -> Sandbox {
@@ -66,4 +69,12 @@ fn without_evidence_the_possible_layers_are_listed() {
     sandbox.write_idx("other/t10k", &patterns(100, [28, 28], 10));
     let wrong = "--activation sigmoid --input-mean 40 --input-std 1 --data other --backend cpu";
     sandbox.fails(&format!("eval cnn.pth {wrong}"), 2, &["padding", "--conv 4k5p0,pool,6k3p1,pool or "]);
+}
+
+fn averages_are_told_from_maxima() {
+    let sandbox = Sandbox::new();
+    sandbox.succeeds("train --conv 4k5p0,avgpool,6k5p0,avgpool --hidden none --activation tanh --limit 20000 --epochs 1 --batch-size 64 --backend cpu --out run");
+    let model = Model::load(sandbox.path("run")).unwrap();
+    sandbox.write("theirs", saved(&renamed(&model, &["conv1", "conv2", "fc"])));
+    assert_eq!(Model::load(sandbox.path("theirs")).unwrap().conv(), model.conv());
 }

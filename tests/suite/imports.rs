@@ -16,7 +16,7 @@ crate::tests! {
 
 type Tensor = (String, Vec<usize>, Vec<f32>);
 
-fn saved(tensors: &[Tensor]) -> Vec<u8> {
+pub fn saved(tensors: &[Tensor]) -> Vec<u8> {
     let views = tensors.iter().map(|(name, shape, values)| {
         (name, TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values)).unwrap())
     });
@@ -24,7 +24,7 @@ fn saved(tensors: &[Tensor]) -> Vec<u8> {
 }
 
 /// A model's tensors under the names of some modules.
-fn renamed(model: &Model, modules: &[&str]) -> Vec<Tensor> {
+pub fn renamed(model: &Model, modules: &[&str]) -> Vec<Tensor> {
     let names = modules.iter().flat_map(|module| ["weight", "bias"].map(|part| format!("{module}.{part}")));
     names
         .zip(model.tensors())

@@ -161,7 +161,7 @@ fn onnx_runtime_gives_our_logits() {
     let others = [
         ("linear", "none"),
         ("cnn", "9 --conv 5,pool,3"),
-        ("normed", "9 --conv 5k2p0,pool,3p2 --norm batch"),
+        ("normed", "9 --conv 5k2p0,avgpool,3p2 --norm batch"),
         ("wide-filters", "none --conv 3,4,pool,pool --kernel 5 --activation gelu"),
     ];
     let mlps = ACTIVATIONS.map(|name| (name, format!("19,6 --activation {name}")));

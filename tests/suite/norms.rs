@@ -29,6 +29,7 @@ fn set() -> Dataset {
 fn fused_matches_stock_on(device: &Device) {
     let check = |config: Config| assert_matches_the_cpu_on(device, &config, &set());
     check(config("5k4p0,pool,7k2p1", Norm::None, |_| ()));
+    check(config("5,avgpool,3,pool,avgpool", Norm::None, |_| ()));
     check(config("", Norm::Batch, |c| {
         (c.hidden, c.dropout, c.activation) = (vec![37, 19], 0.2, Activation::Relu)
     }));

@@ -16,10 +16,11 @@
 //!
 //! Read `map.rs`, `patches.rs` and `forward.rs` first. The layer that reads the images has one channel, too
 //! few for a vector, and has direct kernels in `first_layer.rs`.
-//! `norm.rs` and `pool.rs` have the other layers that work on feature maps.
+//! `norm/`, `pool.rs` and `average.rs` have the other layers that work on feature maps.
 
 mod accumulated;
 mod activate;
+mod average;
 mod backward;
 mod batch;
 mod features;
@@ -33,6 +34,7 @@ mod pool;
 mod shape;
 
 pub use accumulated::Accumulated;
+pub use average::AveragePool;
 pub use batch::Batch;
 pub use features::Features;
 pub use map::Map;

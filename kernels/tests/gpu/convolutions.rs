@@ -1,5 +1,5 @@
 use mnist_gpu_kernels::activation::Activation;
-use mnist_gpu_kernels::conv::{Accumulated, Convolution, Features, Map, Pool};
+use mnist_gpu_kernels::conv::{Accumulated, AveragePool, Convolution, Features, Map, Pool};
 use mnist_gpu_kernels::matmul::Tiling;
 use mnist_gpu_kernels::{Element, Gpu};
 
@@ -182,4 +182,40 @@ pub fn pools(gpu: &Gpu, element: Element) {
     elements(output).for_each(|at| wanted[source(at)] = derivatives[source(at)]);
     pool.backward(gpu, SAMPLES, &pooled, &delta).unwrap();
     assert_map(gpu, &delta, input, &wanted, "delta");
+}
+
+pub fn average_pools(gpu: &Gpu, element: Element) {
+    let (input, output) = (Map::new([7, 5], 19), Map::new([3, 2], 19).as_rows());
+    let (values, stored) = (random_map(1, element, input, false), random_map(2, element, input, false));
+    let mean = |[sample, y, x, channel]: At| {
+        (0..4)
+            .map(|corner| {
+                values[place(input, [sample, 2 * y + corner / 2, 2 * x + corner % 2, channel])] / 4.0
+            })
+            .sum()
+    };
+    let (pool, above) = (AveragePool { input, output }, random_map(3, element, output, false));
+    for activation in [Activation::Relu, Activation::Tanh] {
+        let pooled = poisoned_features(gpu, element, output, Activation::Identity);
+        let below = Features {
+            values: upload(gpu, element, &values),
+            delta: upload(gpu, element, &stored),
+            activation,
+            ..pooled.clone()
+        };
+        pool.forward(gpu, SAMPLES, &below, &pooled).unwrap();
+        assert_map(gpu, &pooled.values, output, &filled(output, mean), "means");
+
+        pool.backward(gpu, SAMPLES, &below, &Features { delta: upload(gpu, element, &above), ..pooled })
+            .unwrap();
+        let derivative =
+            |at: usize| if activation == Activation::Relu { f64::from(values[at] > 0.0) } else { stored[at] };
+        let delta = |at @ [sample, y, x, channel]: At| match y / 2 < output.height && x / 2 < output.width {
+            true => {
+                above[place(output, [sample, y / 2, x / 2, channel])] / 4.0 * derivative(place(input, at))
+            }
+            false => 0.0,
+        };
+        assert_map(gpu, &below.delta, input, &filled(input, delta), "delta");
+    }
 }

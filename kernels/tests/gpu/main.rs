@@ -100,7 +100,7 @@ fn trials(gpu: Result<Gpu, &'static str>) -> Vec<Trial> {
         ("counters_histograms_and_tickets", &[], sums::demonstrations),
         ("dropout_masks", &[], batches::masks),
     ];
-    let typed: [Typed; 12] = [
+    let typed: [Typed; 13] = [
         ("tiled_products", &[], products::tiled),
         ("stacked_products", &[], products::stacked),
         ("first_weights", &[], gradients::first_weights),
@@ -111,6 +111,7 @@ fn trials(gpu: Result<Gpu, &'static str>) -> Vec<Trial> {
         ("first_convolutions", &[], convolutions::first_layers),
         ("implicit_convolutions", &[], convolutions::implicit_products),
         ("pools", &[], convolutions::pools),
+        ("average_pools", &[], convolutions::average_pools),
         ("batch_norms", &[], norms::batch_norms),
         ("gathering", &[], batches::gathering),
     ];

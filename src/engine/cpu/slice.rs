@@ -8,7 +8,7 @@ use mnist_gpu_kernels::random::host::{draw, dropout_factor};
 use super::activation::activate;
 use super::matmul::{Matrix, multiply, multiply_add};
 use super::norm::{self, Channel};
-use super::spatial::{for_each_argmax, for_each_im2col_run};
+use super::spatial::{for_each_argmax, for_each_im2col_run, for_each_window};
 use crate::data::Dataset;
 use crate::engine::Plan;
 use crate::engine::sample::write_input;
@@ -151,6 +151,13 @@ impl Stage {
                     for_each_argmax(image, layer.input.size, |at, argmax| maxima[at] = image[argmax]);
                 }
             }
+            Kind::AvgPool => {
+                for (means, image) in rows {
+                    for_each_window(depth, layer.input.size, |at, corners| {
+                        means[at] = corners.map(|corner| image[corner]).iter().sum::<f32>() / 4.0
+                    });
+                }
+            }
             Kind::BatchNorm => norm::forward(output, statistics, tensors, inputs, &mut self.values),
         }
         if let Some(kind) = layer.activation {
@@ -184,6 +191,14 @@ impl Stage {
                 for ((wanted, deltas), inputs) in samples.zip(below.values.chunks(width)) {
                     wanted.fill(0.0);
                     for_each_argmax(inputs, layer.input.size, |at, argmax| wanted[argmax] = deltas[at]);
+                }
+            }
+            Kind::AvgPool => {
+                for (wanted, deltas) in samples {
+                    wanted.fill(0.0);
+                    for_each_window(width, layer.input.size, |at, corners| {
+                        corners.iter().for_each(|&corner| wanted[corner] = deltas[at] / 4.0)
+                    });
                 }
             }
             Kind::BatchNorm => {

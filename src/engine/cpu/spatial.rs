@@ -28,17 +28,21 @@ pub fn for_each_im2col_run(
     }
 }
 
-/// Calls `visit` with the index of each output of a 2×2 pool and the index of its argmax. A tie goes to the first.
-pub fn for_each_argmax(inputs: &[f32], [height, width]: [usize; 2], mut visit: impl FnMut(usize, usize)) {
+/// Calls `visit` with the index of each output of a 2×2 pool and the indices of its four inputs.
+pub fn for_each_window(inputs: usize, [height, width]: [usize; 2], mut visit: impl FnMut(usize, [usize; 4])) {
     let mut output = 0;
-    for channel in (0..inputs.len()).step_by(height * width) {
+    for channel in (0..inputs).step_by(height * width) {
         for y in 0..height / 2 {
             for corner in (0..width / 2).map(|x| channel + 2 * (y * width + x)) {
-                let larger =
-                    |best: usize, other: usize| if inputs[other] > inputs[best] { other } else { best };
-                visit(output, larger(larger(corner, corner + 1), larger(corner + width, corner + width + 1)));
+                visit(output, [corner, corner + 1, corner + width, corner + width + 1]);
                 output += 1;
             }
         }
     }
+}
+
+/// Calls `visit` with the index of each output of a 2×2 pool and the index of its argmax. A tie goes to the first.
+pub fn for_each_argmax(inputs: &[f32], size: [usize; 2], mut visit: impl FnMut(usize, usize)) {
+    let larger = |best: usize, other: usize| if inputs[other] > inputs[best] { other } else { best };
+    for_each_window(inputs.len(), size, |at, [a, b, c, d]| visit(at, larger(larger(a, b), larger(c, d))));
 }

@@ -49,7 +49,7 @@ pub fn accumulate(network: &Network, slices: &[Slice], gradients: &mut Tensors) 
                 }
             }
             // A batch norm's gradients are added during the backward pass, which needs them.
-            Kind::BatchNorm | Kind::MaxPool => {}
+            Kind::BatchNorm | Kind::MaxPool | Kind::AvgPool => {}
         }
     }
 }

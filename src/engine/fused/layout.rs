@@ -85,7 +85,7 @@ impl Layout {
             match placed.node.op {
                 Op::Convolution(conv) => placed.parameters = take(&mut parameters, conv.parameters()),
                 Op::Norm(norm) => placed.parameters = take(&mut parameters, norm.parameters()),
-                Op::MaxPool(_) | Op::Dense { .. } => {}
+                Op::MaxPool(_) | Op::AvgPool(_) | Op::Dense { .. } => {}
             }
         }
         let trained_parameters = parameters;
@@ -142,7 +142,7 @@ impl Layout {
                         .map(row)
                         .into();
                 }
-                (Op::MaxPool(_) | Op::Dense { .. }, _) => return Vec::new(),
+                (Op::MaxPool(_) | Op::AvgPool(_) | Op::Dense { .. }, _) => return Vec::new(),
             };
             [weight].into_iter().chain(bias.map(row)).collect()
         })

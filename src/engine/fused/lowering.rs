@@ -1,7 +1,7 @@
 //! From a network's layers to the operations that the kernels have. A maximum is fused into the layer before it.
 
 use mnist_gpu_kernels::activation::Activation;
-use mnist_gpu_kernels::conv::{BatchNorm, Convolution, Map, Pool};
+use mnist_gpu_kernels::conv::{AveragePool, BatchNorm, Convolution, Map, Pool};
 
 use crate::config;
 use crate::network::{Kind, Network};
@@ -11,6 +11,7 @@ pub enum Op {
     Convolution(Convolution),
     Norm(BatchNorm),
     MaxPool(Pool),
+    AvgPool(AveragePool),
     Dense { has_bias: bool },
 }
 
@@ -35,7 +36,7 @@ impl Node {
         match self.op {
             Op::Convolution(Convolution { pools, .. }) | Op::Norm(BatchNorm { pools, .. }) => pools,
             Op::MaxPool(_) => true,
-            Op::Dense { .. } => false,
+            Op::AvgPool(_) | Op::Dense { .. } => false,
         }
     }
 
@@ -80,6 +81,7 @@ pub fn lower(network: &Network) -> Vec<Node> {
                 activation = nodes.last().map_or(activation, |below| below.activation);
                 Op::MaxPool(Pool { input, output })
             }
+            Kind::AvgPool => Op::AvgPool(AveragePool { input, output }),
             Kind::Dense { bias: has_bias, .. } => Op::Dense { has_bias },
         };
         nodes.push(Node { op, input, output, activation, dropout_number: network.dropout_number(index) });

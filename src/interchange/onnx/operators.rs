@@ -238,6 +238,7 @@ impl Walk {
             "BatchNormalization" => self.norm(node)?,
             "Add" | "Sub" | "Mul" | "Div" => self.arithmetic(node)?,
             "MaxPool" => pool(node, Module::MaxPool)?,
+            "AveragePool" => pool(node, Module::AvgPool)?,
             other => return Err(format!("uses the operator {other}, which cannot be run here")),
         };
         self.modules.push(module);

@@ -55,6 +55,7 @@ pub fn graph(model: &Model) -> Graph {
                 &[Attribute::ints("kernel_shape", &[kernel; 2]), Attribute::ints("pads", &[padding; 4])],
             ),
             Kind::MaxPool => graph.apply("MaxPool", &inputs, &window),
+            Kind::AvgPool => graph.apply("AveragePool", &inputs, &window),
             // Its default epsilon is ours.
             Kind::BatchNorm => graph.apply("BatchNormalization", &inputs, &[]),
             Kind::Dense { .. } => graph.apply("Gemm", &inputs, &[Attribute::int("transB", 1)]),

@@ -24,6 +24,7 @@ pub fn build(gpu: &Gpu, layout: &Layout, shared: &Shared) -> Result<Vec<Box<dyn 
             Op::Convolution(conv) => Box::new(convolution::Convolve::new(wiring, conv)?),
             Op::Norm(norm) => Box::new(norm::Normalise::new(wiring, norm)?),
             Op::MaxPool(pool) => Box::new(pool::MaxPool::new(wiring, pool)?),
+            Op::AvgPool(pool) => Box::new(pool::AvgPool::new(wiring, pool)?),
             Op::Dense { .. } => Box::new(dense::Dense::new(wiring, index + 1 == layout.nodes.len())?),
         });
         below = Some((placed.node, output));
