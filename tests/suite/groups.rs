@@ -76,7 +76,9 @@ fn assert_as_alone(plans: &[Plan], sets: &Sets, stride: usize, tolerance: f64) {
             "{what}"
         );
         if setting != DIVERGING {
-            assert!(setting != IMPATIENT || together.losses.len() == 4, "{what}");
+            // Running statistics go on improving a model whose rate is nearly zero.
+            let has_norms = plans[model].config.norm == Norm::Batch;
+            assert!(setting != IMPATIENT || has_norms || together.losses.len() == 4, "{what}");
             assert_close(&together.losses, &alone.losses, tolerance, &what);
             assert_close(&together.weights, &alone.weights, tolerance, &what);
         }
