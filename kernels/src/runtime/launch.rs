@@ -1,5 +1,8 @@
 //! One launch, as the recorder receives it.
 
+use std::fmt::Display;
+use std::sync::{PoisonError, RwLock};
+
 use cubecl::ir::StorageType;
 use cubecl::prelude::*;
 use cubecl::server::KernelArguments;
@@ -30,10 +33,21 @@ impl Launch {
         compiler: &mut C,
         options: &C::CompilationOptions,
     ) -> Result<C::Representation> {
+        let _shared = TEMPORARIES.read().unwrap_or_else(PoisonError::into_inner);
         compiler
             .compile(self.kernel.define(), options, self.mode, self.kernel.address_type())
             .map_err(KernelError::device)
     }
+}
+
+/// CubeCL's compiler to C++ numbers temporary variables from one global counter while it prints a kernel, and resets
+/// that when it has generated one. A kernel that is printed just then would have a name twice.
+static TEMPORARIES: RwLock<()> = RwLock::new(());
+
+/// The source of a kernel that [`Launch::generate`] gave.
+pub fn print(kernel: &impl Display) -> String {
+    let _alone = TEMPORARIES.write().unwrap_or_else(PoisonError::into_inner);
+    kernel.to_string()
 }
 
 /// A task as a kernel again, so that CubeCL can pair it with another compiler.

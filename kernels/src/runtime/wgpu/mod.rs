@@ -18,7 +18,7 @@ use cubecl_environment::stream::StreamId;
 use wgpu::BufferUsages;
 
 use super::compile::Kernels;
-use super::launch::Launch;
+use super::launch::{Launch, print};
 use super::server::ServerOf;
 use super::{Driver, Language, Prepared};
 use crate::error::{KernelError, Result};
@@ -116,7 +116,7 @@ impl Driver for Wgpu {
     }
 
     fn source(&self, launch: &Launch) -> Result<String> {
-        Ok(self.kernels.target.generate(launch)?.to_string())
+        Ok(print(&self.kernels.target.generate(launch)?))
     }
 
     fn follow_cubecl(&self) -> Result<()> {

@@ -12,7 +12,7 @@ use wgpu::{ComputePipeline, ErrorFilter, ShaderModule};
 use crate::error::{KernelError, Result};
 use crate::runtime::Language;
 use crate::runtime::compile::Target;
-use crate::runtime::launch::Launch;
+use crate::runtime::launch::{Launch, print};
 
 const READS_SPIRV: bool = cfg!(all(feature = "spirv", not(target_vendor = "apple")));
 
@@ -122,7 +122,7 @@ impl Target for Pipelines {
             spirv.immediate_size.ok_or(KernelError::Unsupported("room for so many buffers' addresses"))?;
             return Ok(bytemuck::cast_slice(&spirv.assembled_module).to_vec());
         }
-        Ok(generated.to_string().into_bytes())
+        Ok(print(&generated).into_bytes())
     }
 
     fn load(&self, launch: &Launch, name: &str, compiled: &[u8]) -> Result<ComputePipeline> {
