@@ -20,21 +20,26 @@ use crate::{Buffer, Gpu, Quad};
 
 const UNITS: usize = 256;
 
-/// The pixels that a window's patches cover in an image, row by row, with zeros outside it.
+/// The pixels that a window's patches cover in an image, row by row, with zeros outside it. These are for so many
+/// `rows` of the taps, from `first_row` on.
 #[cube]
 fn surroundings<E: Float>(
     images: &[E],
     image: usize,
     window: &Pixel,
+    first_row: usize,
+    #[comptime] rows: usize,
     #[comptime] conv: Convolution,
 ) -> Array<f32> {
     let (side, padding, map) = comptime![(conv.kernel + 1, conv.padding, conv.input)];
-    let mut pixels = Array::<f32>::new(comptime![side * side]);
+    let mut pixels = Array::<f32>::new(comptime![(rows + 1) * side]);
     #[unroll]
-    for i in 0..comptime![side * side] {
+    for i in 0..comptime![(rows + 1) * side] {
         // Before the image, the differences wrap round to large numbers.
-        let (y, x) =
-            (2 * window.y + comptime![i / side] - padding, 2 * window.x + comptime![i % side] - padding);
+        let (y, x) = (
+            2 * window.y + first_row + comptime![i / side] - padding,
+            2 * window.x + comptime![i % side] - padding,
+        );
         let pixel = Pixel { sample: image, y, x };
         pixels[i] = 0.0f32;
         if pixel.is_in(map) {
@@ -63,7 +68,7 @@ fn first_convolution_kernel<E: Float>(
     let model = window.sample / layer.models.samples;
     if model < layer.models.count {
         let image = layer.models.first_input(model) + window.sample - model * layer.models.samples;
-        let pixels = surroundings::<E>(images, image, &window, conv);
+        let pixels = surroundings::<E>(images, image, &window, 0usize, conv.kernel, conv);
         let mut sums = Array::<Quad<f32>>::new(4usize);
         #[unroll]
         for corner in 0..4usize {
@@ -93,6 +98,16 @@ fn first_convolution_kernel<E: Float>(
     }
 }
 
+/// The rows of taps whose gradients a cube sums. It ends with a reduction for each tap, so large filters are shared out.
+fn rows_a_cube(conv: Convolution) -> usize {
+    if conv.kernel <= 3 { conv.kernel } else { 1 }
+}
+
+/// A slice has a cube for each strip of the filters and each part of the taps.
+fn cubes_a_slice(conv: Convolution) -> usize {
+    conv.output.strips() * conv.kernel / rows_a_cube(conv)
+}
+
 #[cube(launch_unchecked)]
 fn first_gradients_kernel<E: Float>(
     images: &[E],
@@ -105,9 +120,12 @@ fn first_gradients_kernel<E: Float>(
     wait_for_launch_before();
     let (across, strips, quads) =
         comptime![(conv.output.strip_quads(), conv.output.strips(), conv.output.quads())];
-    let (taps, windows, down) = comptime![(conv.depth(), conv.sums().windows(conv.pools), UNITS / across)];
+    let (rows, cubes) = comptime![(rows_a_cube(conv), cubes_a_slice(conv))];
+    let first_row = if comptime![rows < conv.kernel] { CUBE_POS % cubes / strips } else { 0usize.runtime() };
+    let (taps, windows, down) =
+        comptime![(rows * conv.kernel, conv.sums().windows(conv.pools), UNITS / across)];
     let unit = UNIT_POS_X as usize;
-    let (model, slice) = (CUBE_POS / strips / sliced.slices, CUBE_POS / strips % sliced.slices);
+    let (model, slice) = (CUBE_POS / cubes / sliced.slices, CUBE_POS / cubes % sliced.slices);
     let first_image = models.first_input(model);
     let quad = CUBE_POS % strips * across + unit % across;
     let is_live = quad < quads && model < models.count;
@@ -123,7 +141,7 @@ fn first_gradients_kernel<E: Float>(
     while next < end {
         let own = Pixel::nth(next, windows);
         let window = Pixel { sample: model * models.samples + own.sample, y: own.y, x: own.x };
-        let pixels = surroundings::<E>(images, first_image + own.sample, &window, conv);
+        let pixels = surroundings::<E>(images, first_image + own.sample, &window, first_row, rows, conv);
         let corners = deltas.of_corners(&window, quad, comptime![conv.output]);
         #[unroll]
         for corner in 0..4usize {
@@ -148,11 +166,12 @@ fn first_gradients_kernel<E: Float>(
     }
     for tap in 0..comptime![taps + usize::from(conv.has_bias)] {
         let sum = tree(finished[tap], UNITS, across, Operation::Sum);
-        if is_live && unit < across {
+        if is_live && unit < across && (tap < taps || first_row == 0) {
             sliced.add(
                 model,
                 slice,
-                select(tap < taps, tap * quads * 4, comptime![conv.bias_start()]) + quad * 4,
+                select(tap < taps, (first_row * conv.kernel + tap) * quads * 4, comptime![conv.bias_start()])
+                    + quad * 4,
                 sum,
             );
         }
@@ -196,10 +215,10 @@ pub(super) fn gradients(
     output: &Features,
     to: Accumulated,
 ) -> Result<()> {
-    let slices = to.slices(gpu, batch, conv.sums().pixels(), conv.output.strips());
+    let slices = to.slices(gpu, batch, conv.sums().pixels(), cubes_a_slice(conv));
     let (sliced, models) = (to.arg(gpu, batch, conv.parameters(), slices)?, batch.arg()?);
     let (deltas, element) = (DeltasLaunch::of(output, conv.pools), images.element().storage());
-    let (grid, cube) = (gpu.grid(batch.group.models * slices * conv.output.strips()), units(UNITS));
+    let (grid, cube) = (gpu.grid(batch.group.models * slices * cubes_a_slice(conv)), units(UNITS));
     // SAFETY: pixels outside an image are not read, and spare cubes add nothing.
     unsafe {
         first_gradients_kernel::launch_unchecked(
