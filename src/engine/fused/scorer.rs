@@ -12,6 +12,9 @@ use crate::engine::sets::{plain, upload};
 use crate::engine::{Predictor, scoring_rows};
 use crate::network::{Model, Network};
 
+/// Tiles are chosen as for so many rows at most. The largest take longer to compile than they save in scoring.
+const TUNED_ROWS: usize = 1024;
+
 fn score_a_blank(gpu: &Gpu, passes: &Passes) -> Result<()> {
     let network = &passes.layout.network;
     let blank = Samples::upload(gpu, &vec![0; network.pixels()], &[0], network.image_size())?;
@@ -21,7 +24,7 @@ fn score_a_blank(gpu: &Gpu, passes: &Passes) -> Result<()> {
 /// Launches the kernels with which a [`Scorer`] would score so many samples in f32, but on one sample.
 pub fn dry_run_scoring(gpu: &Gpu, network: &Network, samples: usize) -> Result<()> {
     let (layout, rows) = (Layout::new(network, Group::ONE, 1, 0), padded(scoring_rows(network, samples)));
-    score_a_blank(gpu, &Passes::new(gpu, Element::F32, layout, [1, rows], 0)?)
+    score_a_blank(gpu, &Passes::new(gpu, Element::F32, layout, [1, rows.min(TUNED_ROWS)], 0)?)
 }
 
 pub struct Scorer {
@@ -34,7 +37,13 @@ impl Scorer {
     pub fn new(gpu: &Gpu, element: Element, model: &Model, samples: usize) -> Result<Self> {
         let Model { network, weights, normalisation, .. } = model;
         let rows = padded(scoring_rows(network, samples));
-        let passes = Passes::new(gpu, element, Layout::new(network, Group::ONE, rows, 0), [1, rows], 0)?;
+        let passes = Passes::new(
+            gpu,
+            element,
+            Layout::new(network, Group::ONE, rows, 0),
+            [1, rows.min(TUNED_ROWS)],
+            0,
+        )?;
         passes.load(gpu, [weights])?;
         // A dry run compiles the kernels side by side.
         gpu.record(|| score_a_blank(gpu, &passes))?;
