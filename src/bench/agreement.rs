@@ -4,7 +4,7 @@ use mnist_gpu_kernels::relative_error;
 use serde::Serialize;
 
 use crate::Result;
-use crate::config::{Activation, Arithmetic, Config, ConvLayer, Engine as Kind, Optimizer, Schedule};
+use crate::config::{Activation, Arithmetic, Config, ConvLayer, Engine as Kind, Norm, Optimizer, Schedule};
 use crate::device::{Device, Mode};
 use crate::engine::{self, Engine, Plan, Sets, Start, State, Tally};
 use crate::network::{Network, Tensors};
@@ -20,6 +20,10 @@ const SMALL: usize = 32;
 /// moves past its neighbour takes a pool's. Gradients may differ this much, but only if they agree in a like
 /// network that has no such kinks.
 pub const FLIPPED_RELU_TOLERANCE: f64 = 0.15;
+
+/// A batch norm subtracts nearly equal numbers, which magnifies their rounding to 16 bits. With only that rounding
+/// added, PyTorch's own gradients of a CNN with six norms move by 0.19, and by 0.033 without the kinks.
+const NORM_ALLOWANCE: f64 = 2.5;
 
 /// What an engine computes from a plan's initial weights.
 #[derive(Clone, Debug)]
@@ -97,6 +101,8 @@ pub struct Agreement {
     pub tolerance: f64,
     pub logit_error: f64,
     pub gradient_error: f64,
+    /// The factor by which both bounds on the gradients are widened.
+    pub gradient_allowance: f64,
     /// With GELU and without pools, measured only when `gradient_error` is over the tolerance.
     pub smooth_gradient_error: Option<f64>,
     pub loss_error: f64,
@@ -115,18 +121,28 @@ impl Agreement {
             tolerance,
             logit_error: relative_error(&got.logits, &reference.logits),
             gradient_error: gradient_error(&got.gradients, &reference.gradients),
+            gradient_allowance: 1.0,
             smooth_gradient_error: None,
             loss_error: relative_error(&got.losses, &reference.losses),
         }
     }
 
     pub fn holds(&self) -> bool {
-        let flipped = self.smooth_gradient_error.is_some_and(|smooth| smooth <= self.tolerance)
-            && self.gradient_error <= FLIPPED_RELU_TOLERANCE;
+        let [strict, loose] =
+            [self.tolerance, FLIPPED_RELU_TOLERANCE].map(|bound| bound * self.gradient_allowance);
+        let flipped =
+            self.smooth_gradient_error.is_some_and(|smooth| smooth <= strict) && self.gradient_error <= loose;
         self.logit_error <= self.tolerance
             && self.loss_error <= self.tolerance
-            && (self.gradient_error <= self.tolerance || flipped)
+            && (self.gradient_error <= strict || flipped)
     }
+}
+
+/// Stock Burn cannot slice a batch that has a norm, so it would take minutes on one core for a large one. Our
+/// own CPU engine stands in there, which the tests hold against Burn.
+fn reference_mode(plan: &Plan) -> Result<Mode> {
+    let is_slow = plan.network.norm() == Norm::Batch && plan.network.multiply_adds() * plan.batch > 1 << 30;
+    Device::cpu().scoring_mode(Some(if is_slow { Kind::Fused } else { Kind::Stock }))
 }
 
 /// The CPU backend's results for one plan.
@@ -143,7 +159,7 @@ impl<'a> Reference<'a> {
         Ok(Self {
             plan,
             sets,
-            evidence: Evidence::gather(&cpu, cpu.scoring_mode(Some(Kind::Stock))?, plan, sets)?,
+            evidence: Evidence::gather(&cpu, reference_mode(plan)?, plan, sets)?,
             smooth: None,
         })
     }
@@ -151,12 +167,14 @@ impl<'a> Reference<'a> {
     pub fn check(&mut self, device: &Device, mode: Mode) -> Result<Agreement> {
         let got = Evidence::gather(device, mode, self.plan, self.sets)?;
         let mut agreement = Agreement::between(&got, &self.evidence, tolerance(mode.precision));
+        if self.plan.network.norm() == Norm::Batch && mode.precision != Arithmetic::F32 {
+            agreement.gradient_allowance = NORM_ALLOWANCE;
+        }
         if agreement.gradient_error > agreement.tolerance
             && (self.plan.network.activation() == Some(Activation::Relu) || has_pools(&self.plan.network))
         {
             let cpu = Device::cpu();
-            let on_cpu =
-                || smooth_gradients(&cpu, cpu.scoring_mode(Some(Kind::Stock))?, self.plan, self.sets);
+            let on_cpu = || smooth_gradients(&cpu, reference_mode(self.plan)?, self.plan, self.sets);
             let wanted = self.smooth.take().map_or_else(on_cpu, Ok)?;
             let got = smooth_gradients(device, mode, self.plan, self.sets)?;
             agreement.smooth_gradient_error = Some(gradient_error(&got, self.smooth.insert(wanted)));
