@@ -58,6 +58,8 @@ pub struct Capabilities {
     pub mma: bool,
     /// Whether they take Hopper's `wgmma`, which later cards dropped.
     pub wgmma: bool,
+    /// Whether a cluster of cubes can keep a small model on the chip. That is tested on Hopper only.
+    pub clusters: bool,
     pub float_atomics: bool,
     /// Whether one atomic instruction adds four floats.
     pub vector_atomics: bool,
@@ -117,6 +119,7 @@ impl Capabilities {
             cp_async: false,
             tma: features.tma.contains(Tma::Base),
             wgmma: false,
+            clusters: false,
             graphs: true,
             dependent_launches: false,
             clock_drops_when_idle: false,
@@ -143,6 +146,7 @@ impl Capabilities {
         self.cp_async = architecture >= 80;
         self.vector_atomics = architecture >= 90;
         self.wgmma = architecture == 90;
+        self.clusters = architecture == 90;
         self.dependent_launches = architecture >= dependent_launch::FIRST_ARCHITECTURE;
         // CubeCL stages a transfer in pinned pages of up to 32 times its size, which are slow to get.
         self.transfer_bytes = 512 << 10;
@@ -202,6 +206,7 @@ impl Capabilities {
             cp_async: false,
             tma: false,
             wgmma: false,
+            clusters: false,
             graphs: true,
             dependent_launches: false,
             clock_drops_when_idle: false,

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use crate::{Capabilities, TensorCores};
 
 pub const VARIABLE: &str = "MNIST_GPU_DISABLE";
-pub const FEATURES: [&str; 12] = [
+pub const FEATURES: [&str; 13] = [
     "atomics",
     "planes",
     "tensor-cores",
@@ -14,6 +14,7 @@ pub const FEATURES: [&str; 12] = [
     "async-copies",
     "bulk-copies",
     "wgmma",
+    "clusters",
     "graphs",
     "dependent-launches",
     "spirv",
@@ -51,6 +52,7 @@ pub(crate) fn hide(capabilities: &mut Capabilities) {
     // Hiding TMA is the way to use an old toolkit, and those do not know this instruction either.
     capabilities.vector_atomics &= !hides_tma();
     capabilities.wgmma &= capabilities.tma && !contains("wgmma");
+    capabilities.clusters &= capabilities.tma && !contains("clusters");
     capabilities.mma &= !contains("mma");
     capabilities.graphs &= !contains("graphs");
     capabilities.dependent_launches &= capabilities.graphs && !contains("dependent-launches");

@@ -26,6 +26,7 @@ pub mod ladder;
 pub mod layer;
 pub mod matmul;
 mod narrow;
+pub mod on_chip;
 pub mod optimizer;
 mod ptx;
 pub mod random;

@@ -18,10 +18,10 @@
 //! Shared memory is named by its 32-bit address, from [`shared_address`].
 
 use cubecl::intrinsic;
-use cubecl::ir::{NonSemantic, Scope, Value};
+use cubecl::ir::{Instruction, Memory, NonSemantic, Scope, Type, Value};
 use cubecl::prelude::*;
 
-use crate::Element;
+use crate::{Element, Quad};
 
 /// The bytes of an `mbarrier`, and of a tensor map.
 pub const MBARRIER_BYTES: u32 = 8;
@@ -35,11 +35,19 @@ fn statement(scope: &Scope, text: &str, operands: Vec<Value>) {
     scope.register(NonSemantic::Comment { content: "*/\n#undef printf\n/*".into() });
 }
 
+/// A mutable variable is a pointer in the source, so its value must be loaded first.
+fn value_of(scope: &Scope, variable: Value) -> Value {
+    let Type::Pointer(pointee, _) = variable.ty else { return variable };
+    let value = scope.create_value(*pointee);
+    scope.register(Instruction::new(Memory::Load(variable), value));
+    value
+}
+
 /// Emits PTX whose operands %0, %1 and so on are 32-bit words.
 fn asm(scope: &Scope, ptx: &str, words: &[&NativeExpand<u32>]) {
     let inputs: Vec<_> = (0..words.len()).map(|index| format!("\"r\"(a{index})")).collect();
     let text = format!("asm volatile({ptx:?} :: {} : \"memory\")", inputs.join(", "));
-    statement(scope, &text, words.iter().map(|word| word.expand).collect());
+    statement(scope, &text, words.iter().map(|word| value_of(scope, word.expand)).collect());
 }
 
 /// The C++ pointer to a slice's first element.
@@ -195,6 +203,113 @@ pub fn mbarrier_arrive_in(mbarrier: u32, cube: u32) {
 #[cube]
 pub fn sync_cluster() {
     intrinsic!(|scope| asm(scope, "barrier.cluster.arrive; barrier.cluster.wait;", &[]))
+}
+
+/// Reads 8 bytes at this address in one cube of the cluster.
+#[cube]
+pub fn load_from_cube<E: Float>(address: u32, #[comptime] cube: usize) -> Quad<E> {
+    let ptx = comptime![format!(
+        "{{ .reg .b32 there; mapa.shared::cluster.u32 there, %2, {cube}; ld.shared::cluster.v2.u32 {{%0, %1}}, [there]; }}"
+    )];
+    result_of::<Quad<E>, u32>(address, comptime![Operands { results: (2, 'r'), inputs: (1, 'r') }], ptx)
+}
+
+/// Copies `bytes` from element `from` of `global` to the address `to` in each of a cluster's `cubes`, and counts
+/// them off each one's `mbarrier`.
+#[cube]
+#[allow(unused_variables)]
+pub fn multicast<T: CubePrimitive>(
+    global: &[T],
+    from: usize,
+    to: u32,
+    mbarrier: u32,
+    #[comptime] bytes: usize,
+    #[comptime] cubes: usize,
+) {
+    intrinsic!(|scope| {
+        let ptx = format!(
+            "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%1], [%0], {bytes}, [%2], %3;"
+        );
+        let inputs = format!(r#""l"(a0 + a1), "r"(a2), "r"(a3), "h"((unsigned short){})"#, (1 << cubes) - 1);
+        let text = format!("asm volatile({ptx:?} :: {inputs} : \"memory\")");
+        statement(scope, &text, vec![pointer!(scope, global), from.expand, to.expand, mbarrier.expand])
+    })
+}
+
+/// How many registers an instruction writes and reads, and whether they hold words (`r`) or floats (`f`).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+struct Operands {
+    results: (usize, char),
+    inputs: (usize, char),
+}
+
+fn registers_of(pointer: &str, mark: &str, (count, kind): (usize, char)) -> String {
+    let name = if kind == 'f' { "float" } else { "unsigned" };
+    (0..count)
+        .map(|index| format!("\"{mark}{kind}\"((({name}*){pointer})[{index}])"))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+#[cube]
+#[allow(unused_variables)]
+fn write_result<T: CubePrimitive, U: CubePrimitive>(
+    result: &mut [T],
+    input: U,
+    #[comptime] operands: Operands,
+    #[comptime] ptx: String,
+) {
+    intrinsic!(|scope| {
+        let (results, inputs) =
+            (registers_of("a0", "=", operands.results), registers_of("&input", "", operands.inputs));
+        let text = format!("{{ auto input = a1; asm volatile({ptx:?} : {results} : {inputs}); }}");
+        statement(scope, &text, vec![pointer!(scope, result), value_of(scope, input.expand)])
+    })
+}
+
+/// Emits PTX whose operands are the registers of its result, and then those of `input`. It stays in order with
+/// all other PTX, and is never merged with an equal one.
+#[cube]
+fn result_of<T: CubePrimitive, U: CubePrimitive>(
+    input: U,
+    #[comptime] operands: Operands,
+    #[comptime] ptx: String,
+) -> T {
+    let mut result = Array::<T>::new(1usize);
+    write_result::<T, U>(result.as_mut_slice(), input, operands, ptx);
+    result[0]
+}
+
+/// Rounds to bf16 or f16, two numbers at a time.
+#[cube]
+pub fn round_pairs<E: Float>(values: Quad<f32>) -> Quad<E> {
+    let target = type_of::<E>();
+    let kind = comptime![if target.storage_type() == Element::Bf16.storage() { "bf16" } else { "f16" }];
+    let ptx = comptime![format!("cvt.rn.{kind}x2.f32 %0, %3, %2; cvt.rn.{kind}x2.f32 %1, %5, %4;")];
+    result_of::<Quad<E>, Quad<f32>>(values, comptime![Operands { results: (2, 'r'), inputs: (4, 'f') }], ptx)
+}
+
+/// Transposes each of two 8×8 matrices of 16-bit numbers. A lane has a pair of each.
+#[cube]
+pub fn transpose<E: Float>(pairs: Quad<E>) -> Quad<E> {
+    let ptx = comptime![
+        ["%0, %2", "%1, %3"]
+            .map(|operands| format!("movmatrix.sync.aligned.m8n8.trans.b16 {operands};"))
+            .concat()
+    ];
+    result_of::<Quad<E>, Quad<E>>(pairs, comptime![Operands { results: (2, 'r'), inputs: (2, 'r') }], ptx)
+}
+
+/// For each number, one instruction of the special function unit, with no slow path: `sqrt`, `rcp`, `ex2` or `lg2`.
+#[cube]
+pub fn approximate(values: Quad<f32>, #[comptime] function: &str) -> Quad<f32> {
+    let ptx =
+        comptime![[0, 1, 2, 3].map(|i| format!("{function}.approx.ftz.f32 %{i}, %{};", i + 4)).concat()];
+    result_of::<Quad<f32>, Quad<f32>>(
+        values,
+        comptime![Operands { results: (4, 'f'), inputs: (4, 'f') }],
+        ptx,
+    )
 }
 
 /// A tensor map in a buffer, as an operand. The buffer and the map's number are a0 and a1.

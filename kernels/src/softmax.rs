@@ -60,7 +60,12 @@ pub(crate) struct Wanted {
 #[cube]
 impl Target {
     pub(crate) fn wanted(&self, row: usize, smoothing: f32) -> Wanted {
-        let label = self.labels[row % self.label_rows];
+        self.wanted_at(row % self.label_rows, smoothing)
+    }
+
+    /// For the label with this index.
+    pub(crate) fn wanted_at(&self, index: usize, smoothing: f32) -> Wanted {
+        let label = self.labels[index];
         #[comptime]
         let weight = match &self.class_weights {
             ComptimeOption::Some(weights) => weights[(label as usize).min(self.classes - 1)] * self.scale,
@@ -154,6 +159,28 @@ fn softmax_kernel<E: Float>(
                 sums.extract(2usize),
             );
         }
+    }
+}
+
+impl TargetLaunch<Recorder> {
+    /// For a kernel that has no logits in memory, and works out its rows itself.
+    pub(crate) fn of_rows(
+        labels: &Buffer,
+        class_weights: Option<&Buffer>,
+        outcomes: &Buffer,
+        classes: usize,
+    ) -> Self {
+        Self::new(
+            labels.arg(),
+            class_weights.map(Buffer::arg).into(),
+            outcomes.arg(),
+            classes,
+            0,
+            0,
+            0,
+            0,
+            1.0,
+        )
     }
 }
 

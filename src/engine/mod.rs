@@ -57,6 +57,9 @@ pub struct Strategy {
     /// Whether a replayed kernel can start before the one that it follows has ended.
     #[serde(default)]
     pub overlapped: bool,
+    /// Whether the weights and moments stay in registers for many steps.
+    #[serde(default)]
+    pub on_chip: bool,
 }
 
 /// It trains a group of models in step. They are numbered as their plans are.

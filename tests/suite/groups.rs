@@ -44,7 +44,7 @@ const DIVERGING: usize = 2;
 const IMPATIENT: usize = 3;
 
 /// Five settings, each with `seeds` seeds. Those of one seed see the same samples, unless `distorted`.
-fn plans(base: &Plan, seeds: u32, distorted: bool) -> Vec<Plan> {
+pub fn plans(base: &Plan, seeds: u32, distorted: bool) -> Vec<Plan> {
     let changes: [Change; 5] = [
         |_| (),
         |c| (c.lr, c.dropout, c.weight_decay, c.label_smoothing, c.momentum) = (0.004, 0.3, 0.2, 0.0, 0.5),
@@ -65,7 +65,7 @@ fn plans(base: &Plan, seeds: u32, distorted: bool) -> Vec<Plan> {
 }
 
 /// Holds every `stride`th model against itself alone. A tolerance of 0 asks for the same bits.
-fn assert_as_alone(plans: &[Plan], sets: &Sets, stride: usize, tolerance: f64) {
+pub fn assert_as_alone(plans: &[Plan], sets: &Sets, stride: usize, tolerance: f64) {
     let device = gpu().unwrap();
     for (model, together) in train(&device, plans, sets).iter().enumerate().step_by(stride) {
         let (setting, what) = (model * 5 / plans.len(), format!("model {model}, {:?}", plans[model].config));

@@ -21,6 +21,7 @@ mod library;
 mod losses;
 mod machines;
 mod norms;
+mod on_chip;
 mod ops;
 mod pages;
 mod pictures;
@@ -58,6 +59,7 @@ fn main() -> std::process::ExitCode {
         norms::TESTS,
         resident::TESTS,
         groups::TESTS,
+        on_chip::TESTS,
         ops::TESTS,
         library::TESTS,
         training::TESTS,

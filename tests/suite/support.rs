@@ -41,6 +41,7 @@ pub enum Needs {
     TensorCores,
     F16,
     Graphs,
+    Clusters,
     /// A GPU that is not a software adapter.
     Hardware,
 }
@@ -96,6 +97,7 @@ impl Needs {
             Self::TensorCores => lacking(capabilities.mixed_element().is_some(), "tensor cores"),
             Self::F16 => lacking(capabilities.tensor_cores.f16, "f16 tensor cores"),
             Self::Graphs => lacking(capabilities.graphs, "graph replay"),
+            Self::Clusters => lacking(capabilities.clusters, "clusters"),
             Self::Hardware => lacking(!device.software, "a hardware GPU"),
             _ => None,
         }

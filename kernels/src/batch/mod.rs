@@ -4,18 +4,21 @@
 //! so a step pays for no launch of its own here.
 
 mod distortion;
+mod order;
 mod recipe;
 
 use cubecl::prelude::*;
 
 pub use distortion::{Distortion, LATTICE};
+pub use order::Window;
 pub use recipe::{Recipe, Recipes};
 
 use crate::error::{Result, expect_at_least, expect_eq};
 use crate::gpu::units;
 use crate::narrow::narrow;
-use crate::{Buffer, Element, Gpu, Matrix, Quad, random};
+use crate::{Buffer, Element, Gpu, Matrix, Quad};
 use distortion::Distorter;
+use order::Order;
 use recipe::{Chosen, RecipeList};
 
 /// The label of a row that only pads a batch.
@@ -60,26 +63,6 @@ impl Samples {
     pub fn is_empty(&self) -> bool {
         self.count == 0
     }
-}
-
-/// Which samples go where: from position `first` of the epoch on, `batch` of them at the top of
-/// every `batch_rows` rows. Other rows, and those past the end of the epoch, are padding. With several
-/// recipes, each has its batch in turn before the epoch goes on.
-#[derive(Clone, Copy, Debug)]
-pub struct Window {
-    pub first: usize,
-    pub batch: usize,
-    pub batch_rows: usize,
-}
-
-#[derive(CubeLaunch, CubeType)]
-struct Order {
-    half_bits: u32,
-    count: usize,
-    first: usize,
-    batch: usize,
-    batch_rows: usize,
-    rows: usize,
 }
 
 #[derive(CubeLaunch, CubeType)]
@@ -197,16 +180,8 @@ fn gather_kernel<E: Float>(
     // branch and again after it.
     let unit = UNIT_POS_X as usize;
     if CUBE_POS < order.rows {
-        let (batch, place) = (CUBE_POS / order.batch_rows, CUBE_POS % order.batch_rows);
-        let position = order.first + batch / recipes.count * order.batch + place;
-        let recipe = recipes.get(batch % recipes.count);
-        if place < order.batch && position < order.count {
-            let mut sample = position;
-            if recipe.shuffles {
-                sample =
-                    random::shuffle(recipe.order_key, position as u32, order.count as u32, order.half_bits)
-                        as usize;
-            }
+        let (recipe, sample) = order.of_row(CUBE_POS, &recipes);
+        if sample < order.count {
             // Samples of other pieces are written by those pieces' launches.
             if sample >= piece.first && sample < piece.first + piece.len {
                 write_sample::<E>(&piece, sample, unit, &recipe, &mut inputs);
@@ -233,9 +208,7 @@ pub fn gather(
 ) -> Result<()> {
     let (rows, count) = (inputs.rows(), samples.count);
     expect_at_least("width of the inputs", samples.height * samples.width, inputs.cols())?;
-    expect_at_least("rows of a batch", window.batch.max(1), window.batch_rows)?;
     labels.expect("labels", Element::U32, rows)?;
-    let half_bits = random::host::half_bits(count as u32);
     for (index, words) in samples.pieces.iter().enumerate() {
         let piece = PieceLaunch::new(
             words.arg(),
@@ -245,7 +218,7 @@ pub fn gather(
             samples.height,
             samples.width,
         );
-        let order = OrderLaunch::new(half_bits, count, window.first, window.batch, window.batch_rows, rows);
+        let order = window.arg(count, rows)?;
         let target = InputsLaunch::new(inputs.arg(), labels.arg(), inputs.cols() / 4);
         // SAFETY: samples are below `count` and within their piece, pixels outside an image are
         // not read, and the outputs were checked against the rows.
@@ -262,5 +235,43 @@ pub fn gather(
             )
         };
     }
+    Ok(())
+}
+
+#[cube(launch_unchecked)]
+fn list_kernel(all_labels: &[u32], order: Order, recipes: RecipeList, rows: &mut [u32], labels: &mut [u32]) {
+    let row = ABSOLUTE_POS;
+    if row < order.rows {
+        let (_, sample) = order.of_row(row, &recipes);
+        rows[row] = sample.min(order.count - 1) as u32;
+        labels[row] = select(sample < order.count, all_labels[sample.min(order.count - 1)], NO_LABEL);
+    }
+}
+
+/// Like [`gather`], but it overwrites `rows` with the samples' numbers instead of copying them. A row of padding
+/// names the last sample.
+pub fn list(
+    gpu: &Gpu,
+    samples: &Samples,
+    recipes: &Recipes,
+    window: Window,
+    rows: &Buffer,
+    labels: &Buffer,
+) -> Result<()> {
+    [rows, labels].iter().try_for_each(|list| list.expect("rows and labels", Element::U32, rows.len()))?;
+    let ((grid, cube), order) = (gpu.one_unit_each(rows.len()), window.arg(samples.count, rows.len())?);
+    // SAFETY: samples are below `count`, and the outputs were checked against the rows.
+    unsafe {
+        list_kernel::launch_unchecked(
+            &gpu.client,
+            grid,
+            cube,
+            samples.labels.arg(),
+            order,
+            recipes.arg(),
+            rows.arg(),
+            labels.arg(),
+        )
+    };
     Ok(())
 }

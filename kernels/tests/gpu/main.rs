@@ -10,6 +10,7 @@ mod gradients;
 mod layers;
 mod maps;
 mod norms;
+mod on_chip;
 mod products;
 mod recordings;
 mod sums;
@@ -27,6 +28,8 @@ type Typed = (&'static str, &'static [Need], fn(&Gpu, Element));
 const ATOMICS: Need = ("float atomics", |capabilities| capabilities.float_atomics);
 const PLANES: Need = ("plane operations", |capabilities| capabilities.plane.is_some());
 const OVERLAP: Need = ("dependent launches", |capabilities| capabilities.dependent_launches);
+const CLUSTERS: Need = ("clusters", |capabilities| capabilities.clusters);
+const WHOLE_CARD: Need = ("132 multiprocessors", |capabilities| capabilities.processors >= 132);
 const HEAD: Need = ("ten buffers a kernel", |capabilities| Head::suits(capabilities, 1));
 
 /// A type of operands, and the paths that it takes once the device has hidden some features.
@@ -83,7 +86,7 @@ const VARIANTS: [Variant; 6] = [
 ];
 
 fn trials(gpu: Result<Gpu, &'static str>) -> Vec<Trial> {
-    let untyped: [Untyped; 15] = [
+    let untyped: [Untyped; 17] = [
         ("ladder", &[], products::ladder),
         ("launchers_refuse_misfits", &[], products::refusals),
         ("a_refused_launch_fails_the_next_read", &[], products::refused_launch),
@@ -92,6 +95,8 @@ fn trials(gpu: Result<Gpu, &'static str>) -> Vec<Trial> {
         ("our_launches_and_cubecls_take_turns", &[], recordings::taking_turns),
         ("the_self_check_finds_a_faulty_feature", &[PLANES], recordings::self_check),
         ("sums_with_planes_of_unknown_size", &[PLANES], sums::varying_planes),
+        ("steps_on_the_chip", &[CLUSTERS], on_chip::steps),
+        ("wide_layers_on_the_chip", &[CLUSTERS, WHOLE_CARD], on_chip::wide_clusters),
         ("copies", &[], products::packing),
         ("softmax", &[], layers::softmax),
         ("tree_sums", &[], sums::trees),

@@ -279,7 +279,13 @@ impl Engine for Burn {
         } else {
             Accumulation::None
         };
-        Strategy { accumulation, batch_slices: self.slices, graph_replay: false, overlapped: false }
+        Strategy {
+            accumulation,
+            batch_slices: self.slices,
+            graph_replay: false,
+            overlapped: false,
+            on_chip: false,
+        }
     }
 }
 

@@ -212,7 +212,7 @@ impl Engine for Cpu {
         let batch_slices = self.slices.len();
         let is_split = self.plan.micro_batches * batch_slices > 1;
         let accumulation = if is_split { Accumulation::Ordered } else { Accumulation::None };
-        Strategy { accumulation, batch_slices, graph_replay: false, overlapped: false }
+        Strategy { accumulation, batch_slices, graph_replay: false, overlapped: false, on_chip: false }
     }
 }
 

@@ -5,10 +5,12 @@ use std::ops::Range;
 
 use mnist_gpu_kernels::batch::{Recipes, Samples, Window};
 use mnist_gpu_kernels::layer::{self, Group};
+use mnist_gpu_kernels::on_chip::OnChip;
 use mnist_gpu_kernels::step::StepParameters;
 use mnist_gpu_kernels::{Buffer, Element, Gpu, Recording, Replay, copy, padded, reduce};
 
 use super::layout::Layout;
+use super::on_chip;
 use super::passes::Passes;
 use super::step::{Step, tuned_models};
 use crate::Result;
@@ -34,6 +36,8 @@ pub struct Chunks {
     /// The steps of a whole chunk. A shorter chunk replays the first of them.
     recording: Option<Recording>,
     pub replay: Option<Replay>,
+    /// If the steps run on the chip instead.
+    pub on_chip: Option<OnChip>,
 }
 
 /// Equal chunks, as long as they can be.
@@ -64,6 +68,7 @@ impl Chunks {
         let (plan, group) = (&start.plans()[0], start.group());
         let length = chunk_length(plan, group);
         let layout = training_layout(plan, group, sets.validation.as_ref().map_or(0, Dataset::len));
+        let on_chip = on_chip::lower(gpu, element, &layout, plan);
         let mut passes =
             Passes::new(gpu, element, layout, [tuned_models(plan, group), padded(plan.batch)], length)?;
         plan.class_weights.iter().try_for_each(|weights| passes.weigh_classes(gpu, weights))?;
@@ -75,13 +80,14 @@ impl Chunks {
             validation: sets.validation.as_ref().map(|set| uploads.of(gpu, set)).transpose()?,
             recording: None,
             replay: None,
+            on_chip,
         })
     }
 
     /// Records the steps, and makes graphs of a whole chunk and of an epoch's last one.
     pub fn record(&mut self, plan: &Plan) -> Result<()> {
         let gpu = &self.gpu;
-        if gpu.capabilities.graphs {
+        if gpu.capabilities.graphs && self.on_chip.is_none() {
             let recording = gpu.record(|| self.step.launch(gpu, self.length))?;
             for steps in [self.length, plan.steps_per_epoch() % self.length] {
                 if steps > 0 {
@@ -102,26 +108,21 @@ impl Chunks {
     }
 
     pub fn advance(&self, plans: &[Plan], steps: Range<usize>) -> Result<Vec<Tally>> {
-        self.gpu.run(|| self.launch(plans, steps))
+        self.gpu.run(|| {
+            let totals = match self.on_chip {
+                Some(network) => on_chip::launch(&self.gpu, network, &self.step, &self.train, plans, steps)?,
+                None => self.launch(plans, steps)?,
+            };
+            let tallies = self.read_tallies(&totals)?;
+            Ok(tallies
+                .chunks(plans[0].micro_batches * plans.len())
+                .flat_map(|step| by_model(step, plans.len()))
+                .collect())
+        })
     }
 
-    fn parameters(&self, plan: &Plan, step: usize) -> StepParameters {
-        let config = &plan.config;
-        StepParameters {
-            rate: plan.rate(step) as f32,
-            gradient_scale: 1.0 / (plan.positions(step).len() as f32 * self.step.passes.gradient_scale),
-            corrections: plan
-                .betas
-                .map(|beta| (1.0 - f64::from(beta).powf((step + 1) as f64)).recip() as f32),
-            betas: plan.betas,
-            epsilon: Plan::EPSILON,
-            weight_decay: config.weight_decay as f32,
-            smoothing: config.label_smoothing as f32,
-            ..StepParameters::scoring().with_dropout(plan.dropout_key(step), config.dropout as f32)
-        }
-    }
-
-    fn launch(&self, plans: &[Plan], steps: Range<usize>) -> Result<Vec<Tally>> {
+    /// Gives the buffer that gets each micro-batch's tallies.
+    fn launch(&self, plans: &[Plan], steps: Range<usize>) -> Result<Buffer> {
         let (gpu, passes, plan) = (&self.gpu, &self.step.passes, &plans[0]);
         let (Group { models, batches }, batch_rows) = (passes.layout.group, padded(plan.batch));
         let recipes: Vec<_> =
@@ -134,12 +135,7 @@ impl Chunks {
         let uploaded_steps = (UPLOAD_WORDS / words / self.length).max(1) * self.length;
         for first in steps.clone().step_by(uploaded_steps) {
             let uploaded = first..steps.end.min(first + uploaded_steps);
-            let parameters: Vec<_> = uploaded
-                .clone()
-                .flat_map(|step| plans.iter().map(move |plan| (plan, step)))
-                .map(|(plan, step)| self.parameters(plan, step))
-                .collect();
-            let parameters = gpu.upload_words(bytemuck::cast_slice(&parameters))?;
+            let parameters = self.step.upload_parameters(gpu, plans, uploaded.clone())?;
             for step in uploaded.clone().step_by(self.length) {
                 let (count, done) = (self.length.min(uploaded.end - step), step - steps.start);
                 let window = Window { first: plan.positions(step).start, batch: plan.batch, batch_rows };
@@ -164,7 +160,7 @@ impl Chunks {
                 )?;
             }
         }
-        Ok(self.read_tallies(&totals)?.chunks(tallies).flat_map(|step| by_model(step, models)).collect())
+        Ok(totals)
     }
 
     pub fn validate(&self, plan: &Plan) -> Result<Option<Vec<Tally>>> {

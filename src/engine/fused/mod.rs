@@ -6,6 +6,7 @@
 mod chunks;
 mod layout;
 mod lowering;
+mod on_chip;
 mod operations;
 mod passes;
 mod scorer;
@@ -177,8 +178,12 @@ impl<R: BurnRuntime> Engine for Fused<R> {
     }
 
     fn stride(&self) -> usize {
-        // Without graphs nothing is gained by whole chunks, and on a slow device they take long.
-        if matches!(self.chunks.replay, None | Some(Replay::OneByOne)) { 1 } else { self.chunks.length }
+        match (self.chunks.on_chip, self.chunks.replay) {
+            (Some(_), _) => on_chip::steps_a_launch(self.layout().group),
+            // Without graphs nothing is gained by whole chunks, and on a slow device they take long.
+            (None, None | Some(Replay::OneByOne)) => 1,
+            (None, Some(_)) => self.chunks.length,
+        }
     }
 
     fn validate(&mut self) -> Result<Option<Vec<Tally>>> {
@@ -245,6 +250,7 @@ impl<R: BurnRuntime> Engine for Fused<R> {
             batch_slices: self.chunks.step.gradients.slices(),
             graph_replay: self.chunks.replay.is_some(),
             overlapped: self.chunks.replay == Some(Replay::OverlappingGraph),
+            on_chip: self.chunks.on_chip.is_some(),
         }
     }
 }

@@ -30,7 +30,7 @@ pub struct Passes {
     pub outcomes: Buffer,
     /// The parameters of each prepared step, and last those of scoring; each for every model.
     pub steps: Buffer,
-    class_weights: Option<Buffer>,
+    pub class_weights: Option<Buffer>,
     /// The factor by which all gradients are too large until the optimizer takes them.
     pub gradient_scale: f32,
 }

@@ -6,7 +6,9 @@ use mnist_gpu_kernels::conv::Accumulated;
 use mnist_gpu_kernels::layer::{Gradients, Group, Sink};
 use mnist_gpu_kernels::matmul::Tiling;
 use mnist_gpu_kernels::optimizer::{Optimizer, Rule};
+use mnist_gpu_kernels::step::StepParameters;
 use mnist_gpu_kernels::{Buffer, Element, Gpu, Result, padded};
+use rayon::prelude::*;
 
 use super::passes::{Passes, Prepared};
 use crate::config;
@@ -18,6 +20,9 @@ const THINNEST_SLICE: usize = 512;
 /// Added in order, a convolution's gradients have a copy for each slice: so many, within so many numbers.
 const MOST_COPIES: usize = 64;
 const MOST_COPIED_VALUES: usize = 16 << 20;
+
+/// Fewer steps' parameters than this are worked out faster than another thread wakes.
+const PARAMETERS_A_THREAD: usize = 2048;
 
 pub struct Step {
     pub passes: Passes,
@@ -119,6 +124,33 @@ impl Step {
     /// How the convolutions accumulate their gradients, which are always sliced, or else how the dense layers do.
     pub fn loosest_accumulation(&self) -> Accumulation {
         if self.passes.layout.network.is_mlp() { self.dense.accumulation } else { self.others.accumulation }
+    }
+
+    fn parameters(&self, plan: &Plan, step: usize) -> StepParameters {
+        let config = &plan.config;
+        StepParameters {
+            rate: plan.rate(step) as f32,
+            gradient_scale: 1.0 / (plan.positions(step).len() as f32 * self.passes.gradient_scale),
+            corrections: plan
+                .betas
+                .map(|beta| (1.0 - f64::from(beta).powf((step + 1) as f64)).recip() as f32),
+            betas: plan.betas,
+            epsilon: Plan::EPSILON,
+            weight_decay: config.weight_decay as f32,
+            smoothing: config.label_smoothing as f32,
+            ..StepParameters::scoring().with_dropout(plan.dropout_key(step), config.dropout as f32)
+        }
+    }
+
+    /// The parameters of some steps, for each model.
+    pub fn upload_parameters(&self, gpu: &Gpu, plans: &[Plan], steps: Range<usize>) -> Result<Buffer> {
+        let of_slot =
+            |slot: usize| self.parameters(&plans[slot % plans.len()], steps.start + slot / plans.len());
+        // One model stays on this thread: a library's caller may have all of rayon's threads waiting for it.
+        let least = if plans.len() > 1 { PARAMETERS_A_THREAD } else { usize::MAX };
+        let all: Vec<_> =
+            (0..steps.len() * plans.len()).into_par_iter().with_min_len(least).map(of_slot).collect();
+        gpu.upload_words(bytemuck::cast_slice(&all))
     }
 
     /// Takes the first `count` prepared steps.

@@ -8,7 +8,7 @@ use crate::support::{Ran, Sandbox, TINY, patterns};
 crate::tests! {
     Toolkits: sm_61_compiles, sm_70_compiles, sm_75_compiles, sm_80_compiles, sm_86_compiles, sm_89_compiles, sm_90_compiles,
         sm_100_compiles, sm_120_compiles, a_toolkit_that_does_not_know_the_card_is_passed_over, source_without_a_driver_is_the_drivers,
-        kernels_are_compiled_ahead_and_once, hoppers_rungs_compile;
+        kernels_are_compiled_ahead_and_once, the_on_chip_kernel_compiles, hoppers_rungs_compile;
     StandIns: old_toolkits_and_missing_headers_are_passed_over, a_compilers_dump_goes_to_a_log, memory_that_others_hold_is_not_counted_on,
         turing_cards_without_tensor_cores_train_in_f32;
     Nothing: source_needs_no_driver, the_advice_for_an_old_toolkit_avoids_its_missing_instructions, inline_ptx_reaches_the_cuda_source;
@@ -81,7 +81,7 @@ fn compile_every_kernel(card: &'static str, major: u32) -> String {
         "--limit 2048",
         "--data data --conv 5,70,pool,pool --hidden 64 --batch-size 64",
         "--data many --hidden 2048,2048 --batch-size 1024 --accumulate 2 --activation gelu --augment elastic",
-        "--data data --hidden 64,64 --batch-size 64 --accumulate 2 --deterministic --optimizer sgd --activation tanh --precision f32",
+        "--data data --conv 3,avgpool --norm batch --hidden 64,64 --batch-size 64 --accumulate 2 --deterministic --optimizer sgd --activation tanh --precision f32",
     ] {
         // With no cache to put machine code in, kernels reach the driver as PTX.
         Ran::of(
@@ -96,14 +96,36 @@ fn compile_every_kernel(card: &'static str, major: u32) -> String {
         );
         std::fs::remove_dir_all(machine.sandbox.path("run")).unwrap();
     }
-    let files = machine.sandbox.path("kernels").read_dir().unwrap();
-    let ptx: String = files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect();
+    let ptx = loaded_ptx(&machine);
     for kernel in "gather copy forward head matmul softmax backward step atomic_gradients ordered_gradients optimizer tally \
-        first_convolution first_gradients convolution convolution_backward convolution_gradients pool unpool".split(' ') {
+        first_convolution first_gradients convolution convolution_backward convolution_gradients pool unpool \
+        average average_backward norm norm_backward norm_sums norm_statistics norm_gradients".split(' ') {
         assert!(ptx.contains(&format!(".entry {kernel}_kernel")), "{kernel}");
     }
     assert!(ptx.contains(&format!(".target sm_{}", card.split(',').next().unwrap())));
     ptx
+}
+
+/// With both toolkits, for one model and for a group that reads a list of rows.
+fn the_on_chip_kernel_compiles() {
+    let runs = [
+        (13, "train --preset quick --limit 2048"),
+        (
+            12,
+            "sweep --data data --hidden 200 --batch-size 50 --augment none --optimizer sgd --balance --seeds 2",
+        ),
+    ];
+    for (major, line) in runs {
+        let machine = Machine::new(H100, major);
+        let mut command = machine.command(&format!("{line} --backend cuda"));
+        Ran::of(command.env("MNIST_GPU_CACHE", "/dev/null")).expect(1, &["did not compute step 1"]);
+        assert!(loaded_ptx(&machine).contains(".entry on_chip_kernel"), "{line}");
+    }
+}
+
+fn loaded_ptx(machine: &Machine) -> String {
+    let files = machine.sandbox.path("kernels").read_dir().unwrap();
+    files.map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap()).collect()
 }
 
 /// Which of the fast paths some PTX takes.

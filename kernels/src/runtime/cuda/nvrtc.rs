@@ -9,7 +9,9 @@ use cubecl::ir::DeviceProperties;
 use cubecl::prelude::*;
 use cubecl_cpp::formatter::format_cpp;
 use cubecl_cpp::shared::{CompilationOptions, CppSupportedFeatures};
-use cudarc::driver::sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+use cudarc::driver::sys::CUfunction_attribute::{
+    CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+};
 use cudarc::driver::{CudaContext, DriverError, result as driver};
 use cudarc::nvrtc::{result as nvrtc, sys};
 
@@ -17,7 +19,7 @@ use crate::cuda_architecture;
 use crate::error::{KernelError, Result};
 use crate::ptx::GRID_DEPENDENCY_WAIT;
 use crate::runtime::compile::{Target, has_cache};
-use crate::runtime::launch::Launch;
+use crate::runtime::launch::{Launch, print};
 
 /// CubeCL's compiler to CUDA C++, set up for one architecture.
 pub struct Generator {
@@ -48,7 +50,7 @@ impl Generator {
     }
 
     pub fn readable_source(&self, launch: &Launch) -> Result<String> {
-        let source = self.generate(launch)?.to_string();
+        let source = print(&self.generate(launch)?);
         Ok(format_cpp(&source).unwrap_or(source))
     }
 }
@@ -74,6 +76,8 @@ pub struct Needs {
     pub shared_bytes: u32,
     /// 1 if the kernel waits for the launch before it, and so may start before that has ended.
     pub waits: u32,
+    /// 1 if it runs in clusters. Those of over 8 cubes need the driver's leave.
+    pub has_clusters: u32,
 }
 
 impl Target for Nvrtc {
@@ -88,10 +92,11 @@ impl Target for Nvrtc {
 
     fn compile(&self, launch: &Launch) -> Result<Vec<u8>> {
         let kernel = self.generator.generate(launch)?;
-        let source = kernel.to_string();
+        let source = print(&kernel);
         let needs = Needs {
             shared_bytes: kernel.shared_memory_size() as u32,
             waits: source.contains(GRID_DEPENDENCY_WAIT).into(),
+            has_clusters: source.contains("__cluster_dims__").into(),
         };
         let mut compiled = compile(&source, self.generator.architecture)
             .map_err(|log| KernelError::device(format!("[Compilation Error]\n{log}\n[Source]\n{source}")))?;
@@ -110,6 +115,13 @@ impl Target for Nvrtc {
                 driver::module::get_function(driver::module::load_data(code.as_ptr().cast())?, name)?;
             let attribute = CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
             driver::function::set_function_attribute(function, attribute, needs.shared_bytes as i32)?;
+            if needs.has_clusters == 1 && self.generator.architecture >= 90 {
+                driver::function::set_function_attribute(
+                    function,
+                    CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+                    1,
+                )?;
+            }
             Ok::<_, DriverError>(function as usize)
         };
         Ok(Kernel { function: load().map_err(KernelError::device)?, cube: launch.id().cube_dim, needs })
