@@ -9,7 +9,8 @@ code learns.
 A workload such as `small@256` trains that many models at once, by JAX's `vmap`. Each has its own
 weights and order, and a rate from 0.8 to 1.2 times the usual. The time is one model's share.
 
-A workload of your own is `[CONV:]HIDDEN:BATCH`, with the values of `train`'s flags.
+A workload of your own is `[CONV:]HIDDEN:BATCH`, with the values of `train`'s flags. `+norm` after a workload
+is `--norm batch`.
 """
 
 import argparse
@@ -17,6 +18,7 @@ import gzip
 import json
 import math
 import os
+import re
 import statistics
 import sys
 import time
@@ -39,7 +41,9 @@ WORKLOADS = {
     "huge": "4096,4096:4096",
     "small-cnn": "32,pool,64,pool:128:256",
     "deep-cnn": "32,32,pool,64,64,pool,128,128,pool:256:512",
+    "lenet": "6k5p2,avgpool,16k5p0,avgpool:120,84:256",
 }
+MOMENTUM, EPSILON = 0.1, 1e-5
 
 
 @dataclass
@@ -56,28 +60,46 @@ class Split:
         return Split(payload("images-idx3", 16).reshape(-1, 784), payload("labels-idx1", 8))
 
 
+def convolution(layer: str) -> tuple[int, int, int] | None:
+    """The filters, kernel and padding of an item of `--conv`, unless it is a pool."""
+    found = re.fullmatch(r"(\d+)(?:k(\d+))?(?:p(\d+))?", layer)
+    if not found:
+        return None
+    kernel = int(found[2] or 3)
+    return int(found[1]), kernel, int(found[3] or kernel // 2)
+
+
 @dataclass
 class Shape:
     conv: list[str]
     hidden: list[int]
     batch: int
     models: int
+    norm: bool
 
     @staticmethod
     def parse(workload: str) -> "Shape":
-        name, _, models = workload.partition("@")
+        name, _, models = workload.removesuffix("+norm").partition("@")
         *conv, hidden, batch = (part.split(",") for part in WORKLOADS.get(name, name).split(":"))
-        return Shape(conv[0] if conv else [], list(map(int, hidden)), int(batch[0]), int(models or 1))
+        widths, norm = list(map(int, hidden)), workload.endswith("+norm")
+        return Shape(conv[0] if conv else [], widths, int(batch[0]), int(models or 1), norm)
 
     @property
-    def channels(self) -> list[int]:
-        return [1, *(int(layer) for layer in self.conv if layer != "pool")]
+    def filters(self) -> list[tuple[int, int, int, int]]:
+        """Each convolution's input channels, filters, kernel and padding."""
+        layers = [sizes for sizes in map(convolution, self.conv) if sizes]
+        channels = [1, *(filters for filters, _, _ in layers)]
+        return [(inputs, *sizes) for inputs, sizes in zip(channels, layers, strict=False)]
 
     @property
     def widths(self) -> list[int]:
         """Of the dense layers, from their input to the classes."""
-        side = 28 >> self.conv.count("pool")
-        return [self.channels[-1] * side * side, *self.hidden, 10]
+        channels, side = 1, 28
+        for sizes in map(convolution, self.conv):
+            channels, side = (
+                (sizes[0], side + 2 * sizes[2] + 1 - sizes[1]) if sizes else (channels, side // 2)
+            )
+        return [channels * side * side, *self.hidden, 10]
 
 
 @dataclass
@@ -107,17 +129,23 @@ def torch_trainer(job: Job, *, graph: bool, compiled: bool, bf16: bool) -> Train
     torch.compiler.reset()
     images = torch.from_numpy(job.train.images).cuda()
     labels = torch.from_numpy(job.train.labels).long().cuda()
-    layers = [part for pair in pairwise(job.widths) for part in (torch.nn.Linear(*pair), torch.nn.ReLU())]
+    nn, layers = torch.nn, []
     if job.conv:
         torch.backends.cudnn.benchmark = True
-        features, channels = [torch.nn.Unflatten(1, (1, 28, 28))], pairwise(job.channels)
+        layers.append(nn.Unflatten(1, (1, 28, 28)))
+        convolutions = iter(job.filters)
         for layer in job.conv:
-            if layer == "pool":
-                features.append(torch.nn.MaxPool2d(2))
+            if layer.endswith("pool"):
+                layers.append(nn.MaxPool2d(2) if layer == "pool" else nn.AvgPool2d(2))
             else:
-                features += [torch.nn.Conv2d(*next(channels), 3, padding=1), torch.nn.ReLU()]
-        layers = [*features, torch.nn.Flatten(), *layers]
-    model = torch.nn.Sequential(*layers[:-1]).cuda().to(memory_format=torch.channels_last)
+                inputs, filters, kernel, padding = next(convolutions)
+                layers.append(nn.Conv2d(inputs, filters, kernel, padding=padding, bias=not job.norm))
+                layers += [*[nn.BatchNorm2d(filters)] * job.norm, nn.ReLU()]
+        layers.append(nn.Flatten())
+    for inputs, outputs in pairwise(job.widths[:-1]):
+        layers += [nn.Linear(inputs, outputs, not job.norm), *[nn.BatchNorm1d(outputs)] * job.norm, nn.ReLU()]
+    layers.append(nn.Linear(*job.widths[-2:]))
+    model = nn.Sequential(*layers).cuda().to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(model.parameters(), RATE, weight_decay=DECAY, fused=True, capturable=graph)
     order = torch.randperm(len(images), device="cuda")
 
@@ -161,7 +189,9 @@ def torch_trainer(job: Job, *, graph: bool, compiled: bool, bf16: bool) -> Train
 
     def predict() -> NDArray[np.int64]:
         with torch.no_grad():
-            return np.asarray(model(torch.from_numpy(job.test.images).cuda() / 255).argmax(1).cpu())
+            answers = model.eval()(torch.from_numpy(job.test.images).cuda() / 255).argmax(1)
+        model.train()
+        return np.asarray(answers.cpu())
 
     return Trainer(reset, epoch, predict, keep=take)
 
@@ -179,44 +209,64 @@ def jax_trainer(job: Job, *, bf16: bool, unroll: int = 4) -> Trainer:
     axis = (job.models,) if job.models > 1 else ()
     rates = jnp.linspace(0.8 * RATE, 1.2 * RATE, job.models) if axis else RATE
 
-    def layer(seed: Any, index: int, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    shapes = [*((k, k, inputs, filters) for inputs, filters, k, _ in job.filters), *pairwise(job.widths)]
+
+    def layer(seed: Any, index: int, shape: tuple[int, ...]) -> tuple[Any, ...]:
+        """A weight, a bias or the norm's shift, and the norm's scale if there is one."""
         key, bound = jax.random.fold_in(jax.random.key(seed), index), math.prod(shape[:-1]) ** -0.5
-        return jax.random.uniform(key, shape, minval=-bound, maxval=bound), jnp.zeros(shape[-1])
+        scale = [jnp.ones(shape[-1])] * (job.norm and index + 1 < len(shapes))
+        return jax.random.uniform(key, shape, minval=-bound, maxval=bound), jnp.zeros(shape[-1]), *scale
 
-    def pool(x: Any) -> Any:
+    def pool(x: Any, name: str) -> Any:
         samples, half, channels = len(x), x.shape[1] // 2, x.shape[3]
-        return x[:, : 2 * half, : 2 * half].reshape(samples, half, 2, half, 2, channels).max((2, 4))
+        windows = x[:, : 2 * half, : 2 * half].reshape(samples, half, 2, half, 2, channels)
+        return windows.max((2, 4)) if name == "pool" else windows.mean((2, 4))
 
-    def convolve(x: Any, weight: Any, bias: Any) -> Any:
-        orders = ("NHWC", "HWIO", "NHWC")
-        return jax.nn.relu(
-            jax.lax.conv_general_dilated(x, weight, (1, 1), "SAME", dimension_numbers=orders) + bias
-        )
+    def logits(layers: Any, pixels: Any, running: Any = None) -> Any:
+        """Also gives each norm's mean and variance, which are the batch's unless `running` has them."""
+        x, used = pixels.astype(dtype).reshape(-1, 28, 28, 1) / 255, list[Any]()
+        tensors = iter(jax.tree.map(lambda tensor: tensor.astype(dtype), layers))
 
-    def logits(layers: Any, pixels: Any) -> Any:
-        x = pixels.astype(dtype).reshape(-1, 28, 28, 1) / 255
-        pairs = iter(jax.tree.map(lambda tensor: tensor.astype(dtype), layers))
+        def shifted(sums: Any, bias: Any, scale: Any = None) -> Any:
+            if scale is None:
+                return sums + bias
+            wide, axes = sums.astype(jnp.float32), tuple(range(sums.ndim - 1))
+            mean = wide.mean(axes)
+            used.append(running[len(used)] if running else (mean, jnp.square(wide).mean(axes) - mean**2))
+            return ((wide - used[-1][0]) * jax.lax.rsqrt(used[-1][1] + EPSILON)).astype(dtype) * scale + bias
+
         for name in job.conv:
-            x = pool(x) if name == "pool" else convolve(x, *next(pairs))
+            if sizes := convolution(name):
+                (weight, *others), pads, orders = (
+                    next(tensors),
+                    [(sizes[2],) * 2] * 2,
+                    ("NHWC", "HWIO", "NHWC"),
+                )
+                sums = jax.lax.conv_general_dilated(x, weight, (1, 1), pads, dimension_numbers=orders)
+                x = jax.nn.relu(shifted(sums, *others))
+            else:
+                x = pool(x, name)
         x = x.reshape(len(x), -1)
-        for index, (weight, bias) in enumerate(pairs):
-            x = (jax.nn.relu(x) if index else x) @ weight + bias
-        return x.astype(jnp.float32)
+        for index, (weight, *others) in enumerate(tensors):
+            x = shifted((jax.nn.relu(x) if index else x) @ weight, *others)
+        return x.astype(jnp.float32), used
 
     def loss(layers: Any, pixels: Any, labels: Any) -> Any:
-        return optax.softmax_cross_entropy_with_integer_labels(logits(layers, pixels), labels).mean()
+        outputs, used = logits(layers, pixels)
+        return optax.softmax_cross_entropy_with_integer_labels(outputs, labels).mean(), used
 
     def start(seed: Any) -> Any:
-        shapes = [*((3, 3, *pair) for pair in pairwise(job.channels)), *pairwise(job.widths)]
         layers = [layer(seed, index, shape) for index, shape in enumerate(shapes)]
-        return layers, optax.adamw(RATE).init(layers)
+        running = [(jnp.zeros(shape[-1]), jnp.ones(shape[-1])) for shape in shapes[:-1] if job.norm]
+        return layers, optax.adamw(RATE).init(layers), running
 
     def scan(state: Any, order: Any, images: Any, labels: Any) -> Any:
         def step(state: Any, rows: Any, rate: Any) -> Any:
-            layers, moments = state
-            gradients = jax.grad(loss)(layers, images[rows], labels[rows])
+            layers, moments, running = state
+            gradients, used = jax.grad(loss, has_aux=True)(layers, images[rows], labels[rows])
             changes, moments = optax.adamw(rate, weight_decay=DECAY).update(gradients, moments, layers)
-            return optax.apply_updates(layers, changes), moments
+            running = optax.incremental_update(used, running, MOMENTUM)
+            return optax.apply_updates(layers, changes), moments, running
 
         return jax.lax.scan(
             lambda state, rows: (each(step)(state, rows, rates), None), state, order, unroll=unroll
@@ -245,10 +295,10 @@ def jax_trainer(job: Job, *, bf16: bool, unroll: int = 4) -> Trainer:
         state = jax.block_until_ready(compiled(state, orders.pop(), *data))
 
     # Scoring is not timed, and tuning its kernels would take as long as tuning the step's.
-    score = jax.jit(each(logits, (0, None)), compiler_options={"xla_gpu_autotune_level": 0})
+    score = jax.jit(each(logits, (0, None, 0)), compiler_options={"xla_gpu_autotune_level": 0})
 
     def predict() -> NDArray[np.int64]:
-        return np.asarray(np.asarray(score(state[0], job.test.images)).argmax(-1))
+        return np.asarray(np.asarray(score(state[0], job.test.images, state[2])[0]).argmax(-1))
 
     return Trainer(reset, epoch, predict)
 

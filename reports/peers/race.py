@@ -22,9 +22,9 @@ from python_peers import PEERS, POPULATION_PEERS, WORKLOADS, Shape
 
 HERE = Path(__file__).resolve().parent
 # Shapes that no tile size or rule was tuned on.
-UNTUNED = ["3000,3000,1200:3000", "1800,1800,1800,1800:1500", "24,pool,48,96,pool:200:384"]
-# Many models at once. The last was not tuned on.
-POPULATIONS = ["small@256", "medium@60", "300,100:128@100"]
+UNTUNED = ["192,96:96", "3000,3000,1200:3000", "24,pool,48,96,pool:200:384"]
+# Many models at once. The last two were not tuned on.
+POPULATIONS = ["small@256", "medium@60", "96:100@150", "300,100:128@100"]
 FASTEST = ["torch compile+graph bf16", "jax scan bf16"]
 # After six epochs at a constant rate, one seed's accuracy is too noisy to compare.
 SEEDS = 3
@@ -103,6 +103,7 @@ def time_ours(program: str, workload: str, backend: str) -> Row:
         f"--models={shape.models}" if shape.models > 1 else f"--seeds={SEEDS}",
         f"--backend={backend}",
         *([f"--conv={','.join(shape.conv)}"] if shape.conv else []),
+        *(["--norm=batch"] if shape.norm else []),
     ]
     (row,) = bench(program, "step", *flags)
     kept = {field: row[field] for field in ("us_per_step", "test_accuracy", "test_accuracies")}
@@ -223,7 +224,7 @@ def report(results: Row) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, *UNTUNED, *POPULATIONS])
+    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, "deep-cnn+norm", *UNTUNED, *POPULATIONS])
     parser.add_argument("--program", default=str(HERE.parents[1] / "target/release/mnist-gpu"))
     parser.add_argument("--fastest", action="store_true", help=f"of the peers, only {' and '.join(FASTEST)}")
     parser.add_argument("--redraw", action="store_true", help="time nothing, and report results.json")

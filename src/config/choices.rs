@@ -30,9 +30,11 @@ choice! {
         Default,
         /// A long run with elastic distortions, for a large GPU
         Record,
+        /// LeNet-5, with ReLU: 99%
+        Lenet,
         /// Two convolutions: 99.5%
         Cnn,
-        /// A long run with six convolutions, for a large GPU
+        /// Five convolutions with batch norm, for a large GPU
         #[value(name = "cnn-record")]
         #[serde(rename = "cnn-record")]
         CnnRecord,

@@ -186,7 +186,8 @@ impl Default for Config {
 impl Config {
     /// The settings of a preset.
     pub fn preset(preset: Preset) -> Self {
-        use ConvLayer::{Filters, Pool};
+        use ConvLayer::{AvgPool, Filters, Pool};
+        let five = |filters, padding| ConvLayer::Conv { filters, kernel: Some(5), padding: Some(padding) };
         let default = Self::default();
         match preset {
             Preset::Default => default,
@@ -205,6 +206,12 @@ impl Config {
                 validation: Some(0),
                 ..default
             },
+            Preset::Lenet => Self {
+                conv: vec![five(6, 2), AvgPool, five(16, 0), AvgPool],
+                hidden: vec![120, 84],
+                batch_size: 256,
+                ..default
+            },
             Preset::Cnn => Self {
                 conv: vec![Filters(32), Pool, Filters(64), Pool],
                 hidden: vec![128],
@@ -214,16 +221,12 @@ impl Config {
                 ..default
             },
             Preset::CnnRecord => Self {
-                conv: [32, 64, 128]
-                    .into_iter()
-                    .flat_map(|filters| [Filters(filters), Filters(filters), Pool])
-                    .collect(),
-                hidden: vec![256],
-                epochs: 200,
+                conv: [32, 48, 64, 80, 96].map(|filters| five(filters, 0)).into(),
+                hidden: Vec::new(),
+                norm: Norm::Batch,
+                epochs: 27,
                 weight_decay: 0.2,
-                dropout: 0.3,
                 augment_strength: 2.2,
-                lr: 2e-3,
                 validation: Some(0),
                 ..default
             },

@@ -135,7 +135,7 @@ fn mixed_precision_agrees() {
 }
 
 fn the_presets_agree_and_repeat_themselves() {
-    for preset in [Preset::Cnn, Preset::CnnRecord] {
+    for preset in [Preset::Lenet, Preset::Cnn, Preset::CnnRecord] {
         let (mut config, set) = (Config::preset(preset), MNIST.train.select(0..2000));
         assert_agrees(&config, &set);
         config.deterministic = true;

@@ -7,7 +7,8 @@ use crate::engines::{self, assert_agrees, assert_matches_the_cpu_on, train};
 use crate::support::{Sandbox, TINY, assert_close, gpu, patterns};
 
 crate::tests! {
-    Nothing: fused_matches_stock_on_the_cpu, the_cpu_takes_pytorchs_steps, every_command_takes_them, initialisers_have_their_bounds;
+    Nothing: fused_matches_stock_on_the_cpu, the_cpu_takes_pytorchs_steps, every_command_takes_them, initialisers_have_their_bounds,
+        lenet_has_its_parameters;
     Gpu: fused_matches_stock, burns_engines_match_the_cpu, the_gpu_takes_pytorchs_steps;
     TensorCores: mixed_precision_agrees;
 }
@@ -133,4 +134,9 @@ fn initialisers_have_their_bounds() {
             model.tensors()[0].values.iter().fold(0.0, |largest: f32, value| largest.max(value.abs()));
         assert!((0.95 * bound..=bound + 1e-6).contains(&largest), "{name}: {largest}");
     }
+}
+
+fn lenet_has_its_parameters() {
+    let summary = Sandbox::new().json("train --preset lenet --limit 300 --epochs 1 --backend cpu");
+    assert_eq!(summary["parameters"], 61_706);
 }

@@ -64,8 +64,9 @@ fn imports_point_down() {
 }
 
 fn the_documented_presets_are_the_real_ones() {
-    let presets = [Preset::Quick, Preset::Default, Preset::Record, Preset::Cnn, Preset::CnnRecord]
-        .map(|preset| toml::Table::try_from(Config::preset(preset)).unwrap());
+    let presets =
+        [Preset::Quick, Preset::Default, Preset::Record, Preset::Lenet, Preset::Cnn, Preset::CnnRecord]
+            .map(|preset| toml::Table::try_from(Config::preset(preset)).unwrap());
     let table = include_str!("../../docs/commands.md")
         .split("| | `quick` |")
         .nth(1)
@@ -75,7 +76,7 @@ fn the_documented_presets_are_the_real_ones() {
         .unwrap();
     for row in table.lines().skip(2) {
         let cells: Vec<&str> = row.split('|').map(|cell| cell.trim_matches([' ', '`'])).collect();
-        for (cell, preset) in cells[2..7].iter().zip(&presets) {
+        for (cell, preset) in cells[2..8].iter().zip(&presets) {
             let value = preset
                 .get(cells[1].trim_start_matches('-'))
                 .map_or(String::new(), |value| value.to_string().replace(['"', '[', ']', ' '], ""));
