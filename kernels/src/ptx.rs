@@ -205,6 +205,21 @@ pub fn sync_cluster() {
     intrinsic!(|scope| asm(scope, "barrier.cluster.arrive; barrier.cluster.wait;", &[]))
 }
 
+/// Like [`sync_cluster`], but only writes to shared memory are sure to be seen afterwards. That saves a round trip to
+/// L2. It came with CUDA 12.8, so older compilers get the whole barrier.
+#[cube]
+pub fn sync_cluster_shared() {
+    intrinsic!(|scope| {
+        let [light, whole] = [
+            "fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;",
+            "barrier.cluster.arrive;",
+        ]
+        .map(|arrival| format!(r#"asm volatile("{arrival} barrier.cluster.wait;" ::: "memory");"#));
+        let is_new = "__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208";
+        statement(scope, &format!("if ({is_new}) {{ {light} }} else {{ {whole} }}"), Vec::new())
+    })
+}
+
 /// Reads 8 bytes at this address in one cube of the cluster.
 #[cube]
 pub fn load_from_cube<E: Float>(address: u32, #[comptime] cube: usize) -> Quad<E> {
@@ -233,6 +248,17 @@ pub fn multicast<T: CubePrimitive>(
         let inputs = format!(r#""l"(a0 + a1), "r"(a2), "r"(a3), "h"((unsigned short){})"#, (1 << cubes) - 1);
         let text = format!("asm volatile({ptx:?} :: {inputs} : \"memory\")");
         statement(scope, &text, vec![pointer!(scope, global), from.expand, to.expand, mbarrier.expand])
+    })
+}
+
+/// Starts to bring `bytes` from element `from` of `global` into L2.
+#[cube]
+#[allow(unused_variables)]
+pub fn prefetch<T: CubePrimitive>(global: &[T], from: usize, #[comptime] bytes: usize) {
+    intrinsic!(|scope| {
+        let text =
+            format!(r#"asm volatile("cp.async.bulk.prefetch.L2.global [%0], {bytes};" :: "l"(a0 + a1))"#);
+        statement(scope, &text, vec![pointer!(scope, global), from.expand])
     })
 }
 

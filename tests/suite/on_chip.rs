@@ -57,9 +57,10 @@ fn each_feature_matches_stock() {
 /// More models than run at once, with and without distortions. One of their settings diverges.
 fn a_model_in_a_group_equals_itself_alone() {
     for distorted in [false, true] {
-        let base = config(|c| {
+        let mut base = config(|c| {
             (c.hidden, c.epochs, c.augment, c.deterministic) = (vec![128], 3, Augment::None, true)
         });
+        base.batch_size = 60;
         let (plan, sets) = prepare(&base, &MNIST.train.select(0..1030));
         assert_as_alone(&plans(&plan, 8, distorted), &sets, 7, 0.0);
     }
@@ -85,7 +86,7 @@ fn a_run_goes_on_by_either_path() {
 }
 
 fn only_what_fits_and_gains_takes_it() {
-    let summary = Sandbox::new().json("train --preset quick --backend GPU");
+    let summary = Sandbox::new().json("train --preset quick --batch-size 64 --backend GPU");
     assert!(summary["on_chip"] == true && summary["test_accuracy"].as_f64().unwrap() > 0.96, "{summary}");
     let others: [fn(&mut Config); 3] =
         [|c| c.hidden = vec![300], |c| c.batch_size = 512, |c| c.precision = Precision::F32];

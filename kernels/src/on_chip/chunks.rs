@@ -5,7 +5,7 @@ use half::bf16;
 
 use super::fragments::Unit;
 use super::memory::Memory;
-use super::shape::{CHUNK, LAYER_PLANES, Shape, TILE};
+use super::shape::{CHUNK, Shape, TILE};
 use crate::ptx;
 
 #[derive(CubeLaunch, CubeType)]
@@ -28,25 +28,23 @@ impl Chunks {
         (step * self.batches + unit.model % self.batches) * self.batch_rows
     }
 
-    /// Starts to fetch the chunk that begins at `first_row`, once all cubes are done with the one whose place it takes.
-    pub fn fetch(
-        &self,
-        memory: &Memory,
-        unit: &Unit,
-        turn: usize,
-        first_row: usize,
-        #[comptime] shape: Shape,
-    ) {
-        let row = unit.lane * shape.cubes + unit.cube;
-        let mut image = first_row + row.min(CHUNK - 1);
+    /// The image that this lane fetches of the chunk that begins at `first_row`. It is sent on its way to L2.
+    pub fn look_up(&self, unit: &Unit, first_row: usize, #[comptime] shape: Shape) -> usize {
+        let mut image = first_row + own_row(unit, shape).min(CHUNK - 1);
         if self.is_listed != 0 {
             image = self.rows[image] as usize;
         }
-        if turn >= 2 {
-            ptx::mbarrier_wait(memory.empty(), (turn - 2) as u32);
+        if own_row(unit, shape) < CHUNK {
+            ptx::prefetch::<bf16>(&self.images, image * self.image_pitch, comptime![row_bytes(shape)]);
         }
+        image
+    }
+
+    /// No cube may still be reading the chunk before last, whose place this one takes.
+    pub fn fetch(&self, memory: &Memory, unit: &Unit, turn: usize, image: usize, #[comptime] shape: Shape) {
+        let (mbarrier, row) = (memory.mbarrier(turn), own_row(unit, shape));
         if unit.lane == 0 {
-            ptx::mbarrier_expect(memory.full(turn), comptime![(CHUNK * row_bytes(shape)) as u32]);
+            ptx::mbarrier_expect(mbarrier, comptime![(CHUNK * row_bytes(shape)) as u32]);
         }
         if row < CHUNK {
             let to = memory.address(memory.images(turn) + row * comptime![shape.image_pitch()]);
@@ -54,7 +52,7 @@ impl Chunks {
                 &self.images,
                 image * self.image_pitch,
                 to,
-                memory.full(turn),
+                mbarrier,
                 comptime![row_bytes(shape)],
                 shape.cubes,
             );
@@ -66,26 +64,7 @@ fn row_bytes(shape: Shape) -> usize {
     2 * shape.tiles * TILE
 }
 
-/// One unit of each cube calls this, before the cluster's first barrier.
 #[cube]
-pub(super) fn prepare(memory: &Memory, #[comptime] shape: Shape) {
-    ptx::mbarrier_init(memory.full(0usize), 1u32);
-    ptx::mbarrier_init(memory.full(1usize), 1u32);
-    ptx::mbarrier_init(memory.empty(), comptime![(LAYER_PLANES * shape.cubes) as u32]);
-    ptx::fence_proxy_async();
-}
-
-#[cube]
-pub(super) fn wait(memory: &Memory, turn: usize) {
-    ptx::mbarrier_wait(memory.full(turn), (turn / 2) as u32);
-}
-
-/// Tells every cube that this plane has read its chunk for the last time.
-#[cube]
-pub(super) fn release(memory: &Memory, unit: &Unit, #[comptime] shape: Shape) {
-    ptx::fence_proxy_async();
-    sync_plane();
-    if unit.lane < shape.cubes {
-        ptx::mbarrier_arrive_in(memory.empty(), unit.lane as u32);
-    }
+fn own_row(unit: &Unit, #[comptime] shape: Shape) -> usize {
+    unit.lane * shape.cubes + unit.cube
 }

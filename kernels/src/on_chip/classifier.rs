@@ -55,7 +55,8 @@ pub(super) fn update(state: &mut State, memory: &mut Memory, unit: &Unit, factor
                 right = multiply(right, &ones, half_of(&columns, 1usize));
             }
         }
-        state.take(tile, left, right, factors, is_last);
+        state.take(tile, left, right, factors);
     }
+    state.finish(3usize, factors, is_last);
     publish(&*state, memory, unit);
 }

@@ -83,7 +83,8 @@ pub(super) fn update(
                 left = multiply(left, deltas.index(nth), half_of(&pixels, 0usize));
                 right = multiply(right, deltas.index(nth), half_of(&pixels, 1usize));
             }
-            state.take(tile, left, right, factors, is_last);
+            state.take(tile, left, right, factors);
         }
     }
+    state.finish(each, factors, is_last);
 }

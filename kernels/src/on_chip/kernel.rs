@@ -7,7 +7,7 @@ use super::fragments::Unit;
 use super::memory::Memory;
 use super::shape::{CHUNK, OnChip, PLANES, Shape};
 use super::state::{Factors, Parameters, ParametersLaunch, PlacesLaunch, State};
-use super::{chunks, classifier, first_layer, head};
+use super::{classifier, first_layer, head};
 use crate::error::{Result, expect_at_least, expect_eq, expect_multiple};
 use crate::gpu::units;
 use crate::layer::{Group, LayerPlaces};
@@ -47,13 +47,15 @@ fn on_chip_kernel(
     let mut state = State::load(&parameters, &unit, shape);
     if unit.has_classifier() {
         classifier::publish(&state, &mut memory, &unit);
-        if unit.lane == 0 {
-            chunks::prepare(&memory, shape);
+        if unit.lane < 2 {
+            ptx::mbarrier_init(memory.mbarrier(unit.lane), 1u32);
         }
     }
+    ptx::fence_proxy_async();
     ptx::sync_cluster();
     if unit.has_classifier() {
-        chunks.fetch(&memory, &unit, 0usize, chunks.first_row(&unit, 0usize), shape);
+        let image = chunks.look_up(&unit, chunks.first_row(&unit, 0usize), shape);
+        chunks.fetch(&memory, &unit, 0usize, image, shape);
     }
 
     // A turn is one chunk. It begins `offset` rows into the batch, which begins at `first_row`.
@@ -75,17 +77,21 @@ fn on_chip_kernel(
         first_row += select(is_last, rows_a_step, 0usize);
         offset = select(is_last, 0usize, offset + CHUNK);
 
+        let mut next_image = 0usize;
         if !unit.has_classifier() {
-            chunks::wait(&memory, turn);
+            ptx::mbarrier_wait(memory.mbarrier(turn), (turn / 2) as u32);
             first_layer::forward(&state, &mut memory, &unit, turn);
         } else if step < chunks.steps {
-            chunks.fetch(&memory, &unit, turn + 1, first_row + offset, shape);
+            next_image = chunks.look_up(&unit, first_row + offset, shape);
         }
         sync_cube();
 
         let hidden = head::forward(&mut memory, &unit, turn, neurons, sample, &regularisation, shape);
-        ptx::sync_cluster();
+        ptx::sync_cluster_shared();
         let rates = steps.rates(slot);
+        if unit.has_classifier() && step < chunks.steps {
+            chunks.fetch(&memory, &unit, turn + 1, next_image, shape);
+        }
         let logits = head::logits(&memory, &unit, turn, target.classes, shape);
         let log_sums = head::backward(&mut memory, &unit, sample, &hidden, logits, &target, &wanted);
         sync_cube();
@@ -99,8 +105,8 @@ fn on_chip_kernel(
             classifier::update(&mut state, &mut memory, &unit, &factors, is_last);
         } else {
             first_layer::update(&mut state, &memory, &unit, turn, &factors, is_last);
-            chunks::release(&memory, &unit, shape);
         }
+        ptx::fence_proxy_async();
         turn += 1;
     }
     state.store(&mut parameters, &unit);

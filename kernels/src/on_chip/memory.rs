@@ -29,9 +29,9 @@ pub(super) const CLASSIFIER: usize = LOGIT_DELTAS + TILE * CHUNK_PITCH;
 /// In f32.
 pub(super) const CLASS_BIASES: usize = CLASSIFIER + TILE * TILE_PITCH;
 pub(super) const NEURON_BIASES: usize = CLASS_BIASES + TILE / 4;
-/// Two that say when a place for images is full, and one that says when one is empty in all cubes.
+/// One for each of the two chunks of images that follow.
 const MBARRIERS: usize = NEURON_BIASES + TILE / 4;
-const IMAGES: usize = MBARRIERS + 2;
+const IMAGES: usize = MBARRIERS + 1;
 
 impl Shape {
     pub(super) fn image_pitch(self) -> usize {
@@ -64,11 +64,7 @@ impl Memory {
         IMAGES + turn % 2 * comptime![CHUNK * self.shape.image_pitch()]
     }
 
-    pub fn empty(&self) -> u32 {
-        self.address(MBARRIERS) + 2 * ptx::MBARRIER_BYTES
-    }
-
-    pub fn full(&self, turn: usize) -> u32 {
+    pub fn mbarrier(&self, turn: usize) -> u32 {
         self.address(MBARRIERS) + (turn % 2) as u32 * ptx::MBARRIER_BYTES
     }
 

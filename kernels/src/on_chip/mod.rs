@@ -15,8 +15,8 @@
 //!
 //! | phase | planes 0 to 6 | plane 7 | then |
 //! | --- | --- | --- | --- |
-//! | forward (`first_layer.rs`) | their pixels' part of the neurons' sums | fetches the next chunk, for all cubes (`chunks.rs`) | the cube's barrier |
-//! | head (`head.rs`) | 8 samples each: the cube's part of the logits; after the cluster's barrier, the softmax and the deltas | the same | the cube's barrier |
+//! | forward (`first_layer.rs`) | their pixels' part of the neurons' sums | looks up the next chunk's rows (`chunks.rs`) | the cube's barrier |
+//! | head (`head.rs`) | 8 samples each: the cube's part of the logits; after the cluster's barrier, the softmax and the deltas | the same, and it fetches the next chunk for all cubes | the cube's barrier |
 //! | update (`state.rs`) | their weights' gradients, and the optimizer | the same for the classifier and the biases (`classifier.rs`) | |
 //!
 //! Only partial logits cross between cubes. The result of `mma` is laid out as its left operand is, so a gradient

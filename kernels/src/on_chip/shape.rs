@@ -71,13 +71,13 @@ impl OnChip {
     }
 
     /// Whether so many models would train faster than by a launch for each layer. Both estimates are in
-    /// microseconds a step, and fitted to an H100.
+    /// microseconds a step, and fitted to an H200 with 784 pixels.
     pub fn is_faster(&self, capabilities: &Capabilities, models: usize) -> bool {
         let (chunks, pixels) = ((self.batch_rows / CHUNK) as f64, (self.tiles() * TILE) as f64);
         let waves = models.div_ceil((capabilities.processors * 7 / 8 / self.cubes()).max(1)) as f64;
-        let on_chip = waves * (0.4 + 0.0013 * pixels + chunks * (1.9 + 0.0018 * pixels));
+        let on_chip = waves * chunks * (2.8 + 0.003 * pixels);
         let parameters = (self.layers[0].inputs * self.layers[0].outputs) as f64;
-        on_chip < 7.0 + 0.8 * chunks + models as f64 * parameters * (11e-6 + 1.5e-6 * chunks)
+        on_chip < 7.0 + 0.5 * chunks + models as f64 * parameters * (8.5e-6 + 1.3e-6 * chunks)
     }
 
     pub(super) fn shape(&self, rule: Rule) -> Shape {

@@ -171,24 +171,27 @@ impl State {
         }
     }
 
-    /// Takes a step with a tile's gradients if their chunk `is_last` of its batch, and else keeps them for the next.
-    pub fn take(
-        &mut self,
-        #[comptime] tile: usize,
-        left: Quad<f32>,
-        right: Quad<f32>,
-        factors: &Factors,
-        is_last: bool,
-    ) {
+    /// Takes a step with a tile's gradients, or keeps them if a batch has several chunks.
+    pub fn take(&mut self, #[comptime] tile: usize, left: Quad<f32>, right: Quad<f32>, factors: &Factors) {
         let (first, second) = comptime![(2 * tile, 2 * tile + 1)];
-        if is_last {
-            self.update(first, left, factors);
-            self.update(second, right, factors);
-            self.earlier[first] = Pair::new(0u32);
-            self.earlier[second] = Pair::new(0u32);
-        } else {
+        if comptime![self.shape.has_several_chunks] {
             self.earlier[first] = Pair::<u32>::reinterpret(ptx::round_pairs::<bf16>(left));
             self.earlier[second] = Pair::<u32>::reinterpret(ptx::round_pairs::<bf16>(right));
+        } else {
+            self.update(first, left, factors);
+            self.update(second, right, factors);
+        }
+    }
+
+    /// Takes a step with the gradients that were kept of the first so many `tiles`, if their chunk `is_last` of its batch.
+    pub fn finish(&mut self, #[comptime] tiles: usize, factors: &Factors, is_last: bool) {
+        if is_last {
+            #[unroll]
+            for quad in 0..comptime![if self.shape.has_several_chunks { 2 * tiles } else { 0 }] {
+                let gradient = self.gradient_so_far(quad);
+                self.update(quad, gradient, factors);
+                self.earlier[quad] = Pair::new(0u32);
+            }
         }
     }
 

@@ -106,13 +106,13 @@ fn compile_every_kernel(card: &'static str, major: u32) -> String {
     ptx
 }
 
-/// With both toolkits, for one model and for a group that reads a list of rows.
+/// With both toolkits, for a group that reads a list of rows and for one model.
 fn the_on_chip_kernel_compiles() {
     let runs = [
-        (13, "train --preset quick --limit 2048"),
+        (13, "sweep --preset quick --limit 2048 --seeds 4"),
         (
             12,
-            "sweep --data data --hidden 200 --batch-size 50 --augment none --optimizer sgd --balance --seeds 2",
+            "train --data data --hidden 200 --batch-size 50 --optimizer sgd --balance",
         ),
     ];
     for (major, line) in runs {
