@@ -356,7 +356,12 @@ pub fn changed(mut device: Device, change: impl FnOnce(&mut mnist_gpu_kernels::C
 fn graph_replay_equals_direct_launches() {
     let mut config = Config::default();
     (config.dropout, config.epochs) = (0.1, 3);
-    let set = MNIST.train.select(0..21_777);
+    let mut set = MNIST.train.select(0..21_777);
+    if gpu().unwrap().software {
+        // An epoch still has two chunks, the second of them shorter.
+        (config.hidden, config.batch_size, config.lr, set) =
+            (vec![24, 12], 5, 0.01, patterns(653, [7, 9], 4));
+    }
     let replayed = train(&gpu().unwrap(), &config, &set, usize::MAX);
     let direct = train(
         &changed(gpu().unwrap(), |capabilities| capabilities.graphs = false),
