@@ -15,7 +15,7 @@ use crate::matmul::body::{multiply, multiply_tile};
 use crate::matmul::epilogue::accumulate::{AtomicAdd, AtomicAddLaunch, PlainAdd, PlainAddLaunch};
 use crate::matmul::epilogue::{Epilogue, EpilogueExpand, Quads};
 use crate::matmul::load::operand::{Operand, moved_as, operand};
-use crate::matmul::multiply::wgmma::{CONSUMER_PLANES, PLANE, SPARE_PLANES};
+use crate::matmul::sizes::{CONSUMER_PLANES, PLANE, SPARE_PLANES};
 use crate::matmul::tile::{Schedule, ScheduleExpand, Tile};
 use crate::matmul::{Form, Tiling};
 use crate::optimizer::{Optimizer, Update};

@@ -16,20 +16,21 @@
 //! | `epilogue` | what becomes of the sums | `store.rs`, and training's in `layer` and `optimizer.rs` |
 //!
 //! Begin with `body.rs` and the first option of each row. `load/stage.rs` has the layout of shared
-//! memory, `tiling.rs` the sizes, and `choice.rs` picks them.
+//! memory, `tiling.rs` and `sizes.rs` the sizes, and `choice.rs` picks them.
 
 pub(crate) mod body;
 mod choice;
 pub(crate) mod epilogue;
 pub(crate) mod load;
 pub(crate) mod multiply;
+pub(crate) mod sizes;
 pub(crate) mod tile;
 mod tiling;
 
 use cubecl::prelude::*;
 
 use crate::Recorder;
-pub use tiling::{Core, Loading, Tiling};
+pub use tiling::{Core, Form, Loading, Tiling};
 
 use crate::dependent_launch::{trigger_next_launch_if_small, wait_for_launch_before};
 use crate::error::{Result, expect_eq};
@@ -38,17 +39,6 @@ use crate::{Buffer, Element, Gpu, Matrix};
 use epilogue::store::{Store, StoreLaunch};
 use load::operand::{Operand, OperandLaunch, moved_as, operand};
 use tile::{Shape, ShapeLaunch};
-
-/// Which operands are stored transposed. A layer needs each form once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Form {
-    /// A · B: the gradient of a layer's input.
-    Plain,
-    /// A · Bᵀ: a layer's output.
-    RightTransposed,
-    /// Aᵀ · B: the gradient of a layer's weights.
-    LeftTransposed,
-}
 
 /// Two matrices to multiply, and how. Of stacks, model i has right operand i, and left operand i modulo
 /// their count.

@@ -1,11 +1,8 @@
 //! Tile shapes: what they imply and what they need.
 
-use super::Form;
-use super::epilogue::plane_staging::{self, PlaneStaging};
-use super::epilogue::staging::Staging;
 use super::load::stage::{ALIGNMENT, Banks, Layout, VECTOR_BYTES};
 use super::load::strip::Copies;
-use super::multiply::wgmma;
+use super::sizes::{self, PlaneStaging, Staging};
 use crate::capabilities::FRAGMENT;
 use crate::error::{KernelError, Result, expect_at_least, expect_at_most, expect_eq, expect_multiple};
 use crate::tensor_map::BOX;
@@ -15,6 +12,17 @@ use crate::{Capabilities, Element, PAD, PlaneSize};
 const LONGEST_SIDE: usize = 256;
 /// A larger cube could not sum a bias's gradient in whole turns of [`PAD`] rows.
 const MOST_UNITS: usize = 256;
+
+/// Which operands are stored transposed. A layer needs each form once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Form {
+    /// A · B: the gradient of a layer's input.
+    Plain,
+    /// A · Bᵀ: a layer's output.
+    RightTransposed,
+    /// Aᵀ · B: the gradient of a layer's weights.
+    LeftTransposed,
+}
 
 /// What multiplies the staged tiles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -81,7 +89,7 @@ impl Tiling {
     }
 
     pub(crate) fn units(&self) -> usize {
-        if self.is_persistent() { wgmma::UNITS } else { self.split_k * self.group_units() }
+        if self.is_persistent() { sizes::WGMMA_UNITS } else { self.split_k * self.group_units() }
     }
 
     pub(super) fn planes(&self) -> usize {
@@ -129,7 +137,7 @@ impl Tiling {
                 if !(capabilities.wgmma && self.by_tma()) {
                     return Err(KernelError::Unsupported("wgmma"));
                 }
-                expect_at_most("sums of a unit", 128, self.warpgroup_rows() * self.n / wgmma::WARPGROUP)?;
+                expect_at_most("sums of a unit", 128, self.warpgroup_rows() * self.n / sizes::WARPGROUP)?;
                 expect_at_most("cubes in a cluster", 2, self.cluster)?;
                 (2 * BOX / self.tiles_at_once(), BOX * self.cluster, BOX)
             }
@@ -202,7 +210,7 @@ impl Tiling {
             // These have done with the stages by then, and reuse their memory.
             Core::Registers { .. } | Core::Mma { .. } => stages.max(self.staging().quads()),
             Core::Wgmma { .. } => {
-                stages + wgmma::CONSUMER_PLANES * plane_staging::ROWS * self.staged_cols() / 4
+                stages + sizes::CONSUMER_PLANES * sizes::PLANE_ROWS * self.staged_cols() / 4
             }
         }
     }
@@ -243,7 +251,7 @@ impl Tiling {
         match self.core {
             Core::Registers { side } => (self.m / side, self.n / side),
             Core::Wmma { down, across, .. } | Core::Mma { down, across } => (down, across),
-            Core::Wgmma { .. } => (wgmma::CONSUMER_PLANES, 1),
+            Core::Wgmma { .. } => (sizes::CONSUMER_PLANES, 1),
         }
     }
 
@@ -252,12 +260,12 @@ impl Tiling {
         if matches!(self.core, Core::Registers { .. }) {
             1
         } else {
-            self.plane_size().largest.max(wgmma::PLANE)
+            self.plane_size().largest.max(sizes::PLANE)
         }
     }
 
     pub(super) fn plane_size(&self) -> PlaneSize {
-        if let Core::Wmma { plane, .. } = self.core { plane } else { PlaneSize::fixed(wgmma::PLANE) }
+        if let Core::Wmma { plane, .. } = self.core { plane } else { PlaneSize::fixed(sizes::PLANE) }
     }
 
     /// The side of a fragment.

@@ -6,21 +6,8 @@ use cubecl::prelude::*;
 
 use super::Epilogue;
 use crate::Quad;
-use crate::matmul::multiply::wgmma::PLANE;
+use crate::matmul::sizes::{PLANE, PLANE_ROWS, PlaneStaging};
 use crate::matmul::tile::Tile;
-
-pub const ROWS: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct PlaneStaging {
-    /// Where the first plane's memory begins, in quads.
-    pub start: usize,
-    /// The columns that are passed at once, and all of them.
-    pub cols: usize,
-    pub n: usize,
-    /// Whether no other sums take up registers by the last pass.
-    pub is_last: bool,
-}
 
 /// Where a quad of a row lies. Rows swap their pairs of quads round, so that four rows of a column
 /// fall on different banks.
@@ -41,7 +28,7 @@ pub fn deliver_from_plane<P: Epilogue>(
 ) {
     let (across, passes) = comptime![(staging.cols / 4, staging.n / staging.cols)];
     let lane = UNIT_POS_X as usize % PLANE;
-    let own = staging.start + UNIT_POS_X as usize / PLANE * comptime![ROWS * across];
+    let own = staging.start + UNIT_POS_X as usize / PLANE * comptime![PLANE_ROWS * across];
     #[unroll]
     for pass in 0..passes {
         sync_plane();
@@ -61,7 +48,7 @@ pub fn deliver_from_plane<P: Epilogue>(
         let (row_step, quad) = (comptime![PLANE / across], lane % across);
         let mut quads = Array::<Quad<f32>>::new(count);
         let mut row = lane / across;
-        while row < ROWS {
+        while row < PLANE_ROWS {
             #[unroll]
             for i in 0..count {
                 quads[i] = memory[own + place(row + i * row_step, quad, across)];

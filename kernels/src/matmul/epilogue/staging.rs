@@ -6,46 +6,10 @@
 
 use cubecl::prelude::*;
 
+use crate::Quad;
 use crate::matmul::epilogue::Epilogue;
+use crate::matmul::sizes::Staging;
 use crate::matmul::tile::Tile;
-use crate::{PAD, Quad};
-
-/// Whole rows of a tile in shared memory, once for each split-K group.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Staging {
-    pub rows: usize,
-    /// Quads in a row.
-    pub across: usize,
-    pub split_k: usize,
-    pub units: usize,
-}
-
-impl Staging {
-    /// Two spare quads put four rows of a fragment on different banks.
-    pub fn pitch(&self) -> usize {
-        self.across + 2
-    }
-
-    pub fn group_quads(&self) -> usize {
-        self.rows * self.pitch()
-    }
-
-    pub fn quads(&self) -> usize {
-        self.split_k * self.group_quads()
-    }
-
-    /// Rows that the cube's units cover with one quad each.
-    fn row_step(&self) -> usize {
-        self.units / self.across
-    }
-
-    /// Quads that a unit delivers at once. More would cost the optimizer's epilogue registers that
-    /// the product does not need anyway. Their rows must all overhang, or none of them.
-    fn count(&self) -> usize {
-        let most = if self.rows * self.across > 8 * self.units { 8 } else { 4 };
-        (self.rows.min(PAD) / self.row_step()).clamp(1, most)
-    }
-}
 
 /// Delivers the staged rows that begin at `first_row` of the tile. `V` is any type of 16 bytes.
 #[cube]

@@ -21,17 +21,12 @@ use crate::matmul::epilogue::plane_staging::deliver_from_plane;
 use crate::matmul::load::operand::Operand;
 use crate::matmul::load::stage::{ALIGNMENT, Layout};
 use crate::matmul::load::tma::{Pipeline, Strips};
+use crate::matmul::sizes::{CONSUMER_PLANES, PLANE, WARPGROUP};
 use crate::matmul::tile::{Schedule, ScheduleExpand, Tile};
 use crate::matmul::{Form, Tiling};
 use crate::tensor_map::{BOX, BOX_BYTES};
 use crate::{Quad, ptx};
 
-pub const PLANE: usize = 32;
-pub const WARPGROUP: usize = 4 * PLANE;
-pub const CONSUMER_PLANES: usize = 8;
-/// They make the producer's a whole warpgroup, which is what can give up registers.
-pub const SPARE_PLANES: usize = 3;
-pub const UNITS: usize = (CONSUMER_PLANES + 1 + SPARE_PLANES) * PLANE;
 /// Each unit is launched with 168 registers. Then the consumers take what the others do not need.
 const PRODUCER_REGISTERS: usize = 72;
 const CONSUMER_REGISTERS: usize = 216;
