@@ -19,7 +19,7 @@ DEFAULT_SWEEP = "sweep --vary lr=1e-3,2e-3,4e-3,8e-3 --vary dropout=0,0.1,0.2 --
 COMMANDS = [
     "train --backend cuda",
     f"{DEFAULT_SWEEP} --backend cuda",
-    "sweep --preset quick --vary lr=1e-3,2e-3,4e-3,8e-3 --seeds 64 --backend cuda",
+    "sweep --preset quick --vary lr=1e-3,2e-3,4e-3,8e-3 --seeds 256 --backend cuda",
     "train --backend wgpu",
     f"{DEFAULT_SWEEP} --backend wgpu",
 ]

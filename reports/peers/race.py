@@ -18,13 +18,12 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from python_peers import PEERS, POPULATION_PEERS, WORKLOADS, Shape
+from python_peers import PEERS, POPULATION_PEERS, Shape
 
 HERE = Path(__file__).resolve().parent
-# Shapes that no tile size or rule was tuned on.
-UNTUNED = ["192,96:96", "3000,3000,1200:3000", "24,pool,48,96,pool:200:384"]
-# Many models at once. The last two were not tuned on.
-POPULATIONS = ["small@256", "medium@60", "96:100@150", "300,100:128@100"]
+# No tile size or rule was tuned on the shapes that have no name.
+SINGLE = ["small", "192,96:96", "medium", "wide", "lenet", "small-cnn", "deep-cnn+norm"]
+POPULATIONS = ["small@256", "112:50@180", "300,100:128@100"]
 FASTEST = ["torch compile+graph bf16", "jax scan bf16"]
 # After six epochs at a constant rate, one seed's accuracy is too noisy to compare.
 SEEDS = 3
@@ -224,7 +223,7 @@ def report(results: Row) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", default=[*WORKLOADS, "deep-cnn+norm", *UNTUNED, *POPULATIONS])
+    parser.add_argument("workloads", nargs="*", default=[*SINGLE, *POPULATIONS])
     parser.add_argument("--program", default=str(HERE.parents[1] / "target/release/mnist-gpu"))
     parser.add_argument("--fastest", action="store_true", help=f"of the peers, only {' and '.join(FASTEST)}")
     parser.add_argument("--redraw", action="store_true", help="time nothing, and report results.json")
