@@ -126,7 +126,7 @@ pub struct Overrides {
     #[arg(long, value_name = "FILE.toml")]
     #[serde(skip)]
     pub config: Option<PathBuf>,
-    /// Convolutions before the hidden layers: numbers of filters, and `pool` for a 2×2 maximum.
+    /// Convolutions before the hidden layers: numbers of filters, `pool` for a 2×2 maximum and `avgpool` for the average.
     /// In 16k5p0, k gives that layer's kernel size and p its padding [default: none]
     #[arg(long, value_name = "N,pool,...")]
     pub conv: Option<ConvLayers>,

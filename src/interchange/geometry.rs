@@ -7,7 +7,7 @@ use super::module::Module;
 use super::part::{Kind, Part};
 use crate::config::{ConvLayer, Filters};
 
-/// So many are tried.
+/// So many are tried, each with maximum pools and with average pools.
 const MOST: usize = 24;
 /// LeNet-5's input, to which tutorials resize their images.
 const RESIZED: [usize; 2] = [32, 32];
@@ -125,27 +125,31 @@ impl Geometry {
                         .extend(earlier.iter().map(|way| way.then(block, convolution.room)));
                 }
             }
-            ways.values_mut().for_each(keep_commonest);
+            ways.values_mut().for_each(|ways| keep_commonest(ways, MOST));
         }
-        let mut all = Vec::new();
+        let (mut exact, mut averaged) = (Vec::new(), Vec::new());
         for ([height, width], ways) in ways {
             if channels * height * width == inputs {
-                all.extend(ways);
+                exact.extend(ways);
             } else if channels == inputs {
-                all.extend(ways.into_iter().map(|way| Self {
+                averaged.extend(ways.into_iter().map(|way| Self {
                     ends_in_average: true,
                     rarity: way.rarity + 1,
                     ..way
                 }));
             }
         }
-        let averaging: Vec<Self> = all
+        // Any geometry fits before a global average, so those must not crowd out the others.
+        keep_commonest(&mut averaged, MOST / 4);
+        let mut all = [exact, averaged].concat();
+        keep_commonest(&mut all, MOST);
+        let twins: Vec<Self> = all
             .iter()
             .map(Self::with_averages)
             .filter(|way| way.conv().contains(&ConvLayer::AvgPool))
             .collect();
-        all.extend(averaging);
-        keep_commonest(&mut all);
+        all.extend(twins);
+        all.sort_by_key(|way| way.rarity);
         all
     }
 
@@ -230,7 +234,7 @@ impl Geometry {
     }
 }
 
-fn keep_commonest(ways: &mut Vec<Geometry>) {
+fn keep_commonest(ways: &mut Vec<Geometry>, most: usize) {
     ways.sort_by_key(|way| way.rarity);
-    ways.truncate(MOST);
+    ways.truncate(most);
 }

@@ -8,7 +8,7 @@ use super::evidence::{self, MOST_SAMPLES, Verdict};
 use super::loaded::Loaded;
 use super::module::{Module, assemble};
 use super::reading::{Nonlinearity, Reading, Runnable};
-use crate::config::{Activation, Config, ConvLayers, DataFlags, ImportFlags, Prepare};
+use crate::config::{Activation, Config, ConvLayers, DataFlags, Filters, ImportFlags, Prepare};
 use crate::data::{Data, Dataset, Normalisation, Notes, classes};
 use crate::network::Model;
 use crate::scoring::{shows_skill, wilson_interval};
@@ -21,7 +21,7 @@ const USUAL_NORMALISATIONS: [(f64, f64); 4] = [(0.0, 1.0), (0.1307, 0.3081), (0.
 /// A reading that fits so many samples needs no second opinion from other data.
 const ENOUGH_SAMPLES: usize = 500;
 /// A CNN is slow to try. So many of its candidates meet on so many samples, with the three commonest
-/// activations. Those with the winner's padding and pools go on to the last number of samples.
+/// activations. Those with the winner's outline go on to the last number of samples.
 const HEAT_CANDIDATES: usize = 32;
 const HEAT_SAMPLES: usize = 512;
 const HEAT_NONLINEARITIES: usize = 3;
@@ -37,6 +37,11 @@ pub struct Candidate {
 impl Candidate {
     pub fn obstacle(&self) -> Option<String> {
         self.modules.iter().find_map(Module::obstacle)
+    }
+
+    /// What decides the sizes of its feature maps. The kind of its pools is not part of that.
+    fn outline(&self) -> (Vec<Option<Filters>>, Option<String>) {
+        (self.conv.iter().flat_map(|conv| &conv.0).map(|layer| layer.filters(1)).collect(), self.obstacle())
     }
 }
 
@@ -197,11 +202,11 @@ impl Import<'_> {
             evidence::weigh(self.readings(candidates, nonlinearities, measured), orders.clone(), set)
         };
         let mut finalists: Vec<usize> = (0..all.len()).collect();
-        if all.iter().any(|other| other.conv != all[0].conv || other.obstacle() != all[0].obstacle()) {
+        if all.iter().any(|other| other.outline() != all[0].outline()) {
             let heat = (0..all.len().min(HEAT_CANDIDATES)).collect();
             let verdict = weigh(heat, HEAT_NONLINEARITIES, &data.train.scattered(HEAT_SAMPLES))?;
             let winner = &all[verdict.reading.candidate];
-            finalists.retain(|&at| all[at].conv == winner.conv && all[at].obstacle() == winner.obstacle());
+            finalists.retain(|&at| all[at].outline() == winner.outline());
         }
         let samples = if self.given.network.is_mlp() { MOST_SAMPLES } else { CNN_SAMPLES };
         let verdict = weigh(finalists, Nonlinearity::ALL.len(), &data.train.scattered(samples))?;

@@ -117,7 +117,10 @@ impl Matrices {
                 Kind::Dense { bias, .. } => {
                     pass.linear(x, self.0[own.start].clone(), bias.then(|| self.vector(own.start + 1)))?
                 }
-                _ => self.normalise(own.start, x, pass),
+                Kind::BatchNorm => self.normalise(own.start, x, pass),
+                Kind::Conv { .. } | Kind::MaxPool | Kind::AvgPool => {
+                    unreachable!("it comes before the dense layers")
+                }
             };
             x = finish(*layer, x, pass);
             if let Some(number) = network.dropout_number(index) {

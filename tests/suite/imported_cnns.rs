@@ -71,10 +71,11 @@ fn without_evidence_the_possible_layers_are_listed() {
     sandbox.fails(&format!("eval cnn.pth {wrong}"), 2, &["padding", "--conv 4k5p0,pool,6k3p1,pool or "]);
 }
 
+/// As in the first LeNet-5, the last convolution leaves one pixel. So a global average would fit too.
 fn averages_are_told_from_maxima() {
     let sandbox = Sandbox::new();
-    sandbox.succeeds("train --conv 4k5p0,avgpool,6k5p0,avgpool --hidden none --activation tanh --limit 20000 --epochs 1 --batch-size 64 --backend cpu --out run");
+    sandbox.succeeds("train --conv 4k5p2,avgpool,6k5p0,avgpool,20k5p0 --hidden none --activation tanh --limit 20000 --epochs 1 --batch-size 64 --backend cpu --out run");
     let model = Model::load(sandbox.path("run")).unwrap();
-    sandbox.write("theirs", saved(&renamed(&model, &["conv1", "conv2", "fc"])));
+    sandbox.write("theirs", saved(&renamed(&model, &["conv1", "conv2", "conv3", "fc"])));
     assert_eq!(Model::load(sandbox.path("theirs")).unwrap().conv(), model.conv());
 }
