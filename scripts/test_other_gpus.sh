@@ -13,17 +13,17 @@ run() {
     cargo test --release --locked --workspace --test "$1" -- --include-ignored "$2"
 }
 
-# A plane has a unit for each 32 bits of this width.
+# A plane has a unit for each 32 bits of this width. The driver crashes on tensor-core kernels unless it has 8.
 for width in 128 256 512; do
     export LP_NATIVE_VECTOR_WIDTH=$width
-    for name in sums softmax head::f32 the_self_check replays; do
-        run gpu "$name"
+    for name in sums softmax head::f32 replays; do
+        MNIST_GPU_DISABLE=tensor-cores run gpu "$name"
     done
 done
 
-# This driver compiles tensor-core kernels slowly, so these run at one size, side by side.
+# It compiles those kernels slowly, so these run side by side.
 export LP_NATIVE_VECTOR_WIDTH=256
-(run gpu stacked_products::f16_as_on_a_t4 && run gpu forward_and_backward::f16_as_on_a_t4) &
+(run gpu the_self_check && run gpu stacked_products::f16_as_on_a_t4 && run gpu forward_and_backward::f16_as_on_a_t4) &
 kernels=$!
 run suite engines::mixed_precision_agrees
 wait "$kernels"

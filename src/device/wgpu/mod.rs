@@ -21,7 +21,7 @@ pub use first_use::is_checking;
 use std::sync::{Arc, LazyLock, OnceLock};
 
 use cubecl::wgpu::{AutoGraphicsApi, Dx12, GraphicsApi, WgpuDevice, WgpuSetup, init_setup};
-use mnist_gpu_kernels::{Feature, Gpu, Health, Language, disabled};
+use mnist_gpu_kernels::{Feature, Gpu, Health, Language, PlaneSize, disabled};
 use wgpu::{AdapterInfo, DeviceType};
 
 use super::{Accelerator, Device, Runtime};
@@ -113,6 +113,10 @@ fn checked_device(index: usize, setup: &WgpuSetup, in_wgsl: bool) -> Result<Devi
     gpu.capabilities.clock_drops_when_idle = !software;
     gpu.capabilities.processors = vulkan::processors(&setup.adapter).unwrap_or(gpu.capabilities.processors);
 
+    // Mesa's software driver lists tensor cores at every plane size, but crashes unless a plane is a fragment's side.
+    if software && gpu.capabilities.plane != Some(PlaneSize::fixed(gpu.capabilities.tensor_cores.fragment)) {
+        Feature::TensorCores.hide(&mut gpu.capabilities);
+    }
     // A software adapter takes most of a minute to compile for its tensor cores, and our tests run on those.
     let mut checked = gpu.clone();
     if software {
