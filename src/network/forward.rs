@@ -161,8 +161,8 @@ fn activate<const D: usize>(kind: Activation, x: Tensor<D>) -> Tensor<D> {
     }
 }
 
-/// Goes by strips of columns, so that each cache line is read once.
-fn transposed(values: &[f32], rows: usize) -> Vec<f32> {
+/// Transposes a matrix that is not empty. It goes by strips of columns, so that each cache line is read once.
+pub fn transposed(values: &[f32], rows: usize) -> Vec<f32> {
     const STRIP: usize = 16;
     let (cols, mut result) = (values.len() / rows, vec![0.0; values.len()]);
     result.par_chunks_mut(STRIP * rows).enumerate().for_each(|(strip, target)| {

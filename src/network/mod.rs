@@ -13,7 +13,7 @@ mod provenance;
 mod tensors;
 
 pub use description::Network;
-pub use forward::{Inference, Matrices, Pass};
+pub use forward::{Inference, Matrices, Pass, transposed};
 pub use layer::{Kind, Layer, Shape, TENSOR_NAMES};
 pub use logits::{argmax, log_softmax};
 pub use model::Model;

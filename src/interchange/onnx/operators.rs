@@ -11,7 +11,7 @@ use crate::interchange::batch_norm::{BatchNorm, EPSILON};
 use crate::interchange::linear::Linear;
 use crate::interchange::module::Module;
 use crate::interchange::unsettled::{Candidate, Unsettled};
-use crate::network::NamedTensor;
+use crate::network::{NamedTensor, transposed};
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -159,7 +159,7 @@ impl Walk {
         };
         match (&*node.operator, &tensor.shape[..], self.operand(node, 1)) {
             ("Identity" | "Cast", ..) => {}
-            ("Transpose", &[rows, cols], _) => {
+            ("Transpose", &[rows @ (1..), cols @ (1..)], _) => {
                 (tensor.shape, tensor.values) = (vec![cols, rows], transposed(&tensor.values, rows))
             }
             ("Reshape", _, Some(sides)) => {
@@ -336,9 +336,4 @@ fn pool(node: &Node, module: Module) -> Result<Module> {
         .into_iter()
         .try_for_each(|(name, absent, wanted)| node.require(name, absent, wanted))
         .map(|()| module)
-}
-
-fn transposed(values: &[f32], rows: usize) -> Vec<f32> {
-    let cols = values.len() / rows.max(1);
-    (0..values.len()).map(|at| values[at % rows * cols + at / rows]).collect()
 }
