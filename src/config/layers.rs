@@ -46,7 +46,7 @@ impl ConvLayer {
         Some(Filters { count, kernel, padding: padding.unwrap_or(kernel / 2) })
     }
 
-    /// The same layer, with its kernel size and padding stated.
+    /// A copy of this layer, with its kernel size and padding stated.
     pub(crate) fn spelled_out(self, usual_kernel: usize) -> Self {
         self.filters(usual_kernel).map_or(self, Self::from)
     }

@@ -20,11 +20,11 @@ pub(super) type Square = Array<Pair<bf16>>;
 #[derive(CubeType)]
 pub(super) struct Unit {
     pub model: usize,
-    /// Within the cluster.
+    /// The cube's number within its cluster.
     pub cube: usize,
     pub plane: usize,
     pub lane: usize,
-    /// Of its first number in a result.
+    /// The row and column of the unit's first number in a result.
     pub row: usize,
     pub col: usize,
 }
@@ -54,7 +54,7 @@ impl Unit {
         self.lane % 16 * pitch + self.lane / 16
     }
 
-    /// The same, for the quarters to come along the top first.
+    /// The piece that it names to `ldmatrix`, for a square's quarters to come along the top first.
     pub fn across_first(&self, #[comptime] pitch: usize) -> usize {
         (self.lane % 8 + self.lane / 16 * 8) * pitch + self.lane / 8 % 2
     }

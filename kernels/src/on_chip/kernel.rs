@@ -27,7 +27,7 @@ pub struct Steps<'a> {
     pub rows: Option<&'a Buffer>,
     pub labels: &'a Buffer,
     pub class_weights: Option<&'a Buffer>,
-    /// Those of the first step. The other steps' follow.
+    /// The first step's parameters. The other steps' follow them.
     pub parameters: Slot<'a>,
     /// It gets the four numbers of [`Loss::outcomes`](crate::softmax::Loss::outcomes) for each row of each model.
     pub outcomes: &'a Buffer,

@@ -26,10 +26,10 @@ pub(super) const HIDDEN_DELTAS: usize = HIDDEN + TILE * CHUNK_PITCH;
 pub(super) const LOGIT_DELTAS: usize = HIDDEN_DELTAS + TILE * CHUNK_PITCH;
 /// The classifier's weights for the cube's neurons, with a row for each class.
 pub(super) const CLASSIFIER: usize = LOGIT_DELTAS + TILE * CHUNK_PITCH;
-/// In f32.
+/// The biases of the classes and of the cube's neurons, in f32.
 pub(super) const CLASS_BIASES: usize = CLASSIFIER + TILE * TILE_PITCH;
 pub(super) const NEURON_BIASES: usize = CLASS_BIASES + TILE / 4;
-/// One for each of the two chunks of images that follow.
+/// An mbarrier for each of the two chunks of images that follow.
 const MBARRIERS: usize = NEURON_BIASES + TILE / 4;
 const IMAGES: usize = MBARRIERS + 1;
 
@@ -101,7 +101,7 @@ impl Memory {
         Quad::<f32>::cast_from(Quad::<f16>::reinterpret(results[2 * piece + unit.plane * 32 + unit.lane]))
     }
 
-    /// The same, from the memory of any cube of the cluster.
+    /// The result that was left for this unit's plane and lane in any cube of the cluster.
     pub fn result_in(&self, unit: &Unit, piece: usize, #[comptime] cube: usize) -> Quad<f32> {
         Quad::<f32>::cast_from(ptx::load_from_cube::<f16>(
             self.address(piece) + 8 * (unit.plane * 32 + unit.lane) as u32,

@@ -35,7 +35,7 @@ pub struct OnChip {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
     pub cubes: usize,
-    /// Along the pixels.
+    /// The number of tiles that span the pixels.
     pub tiles: usize,
     pub has_several_chunks: bool,
     pub activation: Activation,

@@ -32,7 +32,7 @@ pub(super) struct Places {
 struct Place {
     exists: bool,
     first: usize,
-    /// To the pair 8 rows below.
+    /// The distance to the pair 8 rows below.
     down: usize,
 }
 
@@ -72,7 +72,7 @@ impl Place {
 pub(super) struct Factors {
     beta_1: f32,
     beta_2: f32,
-    /// Of the gradient in the first moment, and of its square in the second.
+    /// The shares of the gradient in the first moment, and of its square in the second.
     share_1: f32,
     share_2: f32,
     rate: f32,
