@@ -32,10 +32,10 @@ Examples:
   mnist-gpu eval torch.pth"
 )]
 pub struct Args {
-    /// Runs' folders, checkpoints or PyTorch state dicts [default: the newest run]
+    /// Runs' folders, checkpoints, PyTorch state dicts or ONNX files [default: the newest run]
     #[arg(value_name = "CHECKPOINT_OR_RUN")]
     checkpoints: Vec<PathBuf>,
-    /// Write a row for each sample that is read wrongly
+    /// Write a row for each misclassified sample
     #[arg(long, value_name = "FILE.csv")]
     mistakes: Option<PathBuf>,
     /// Also score rotated, shifted, scaled, noisy, thinner and thicker images, and plot that on a page

@@ -14,13 +14,13 @@ use crate::{Error, Result};
 #[command(
     allow_negative_numbers = true,
     after_help = "The input is f32 [N, 1, height, width], with pixels from 0 to 1. The output is the logits [N, classes].
-A state dict is tried on --data, or else on MNIST, to establish what it does not record.
+A state dict is tried on --data, or else on MNIST, to infer what it does not record.
 
 Example:
   mnist-gpu export my-run digits.onnx"
 )]
 pub struct Args {
-    /// A run's folder, a checkpoint or a PyTorch state dict
+    /// A run's folder, a checkpoint, a PyTorch state dict or an ONNX file
     model: PathBuf,
     /// The file to write
     #[arg(value_name = "FILE.onnx")]

@@ -66,10 +66,10 @@ pub struct BenchArgs {
     /// For `step`: convolutions of your own
     #[arg(long, value_name = "N,pool,...")]
     conv: Option<ConvLayers>,
-    /// For `step`: the side of their filters [default: 3]
+    /// For `step`: the convolutions' kernel size [default: 3]
     #[arg(long, value_name = "N", requires = "conv")]
     kernel: Option<usize>,
-    /// For `step`: what comes between each layer and its activation [default: none]
+    /// For `step`: the normalisation between each layer and its activation [default: none]
     #[arg(long)]
     norm: Option<Norm>,
     /// For `step`: hidden layers of your own

@@ -14,7 +14,7 @@ use crate::config::{Backend, Config, DataFlags, ImportFlags};
 use crate::studio::{self, Drawings, Given, Port, Studio};
 use crate::train::{Beginning, Task};
 
-/// Draw for a model and watch it learn, on a page in your browser
+/// Draw digits for a model and watch it learn, on a page in your browser
 #[derive(clap::Args)]
 #[command(
     allow_negative_numbers = true,
@@ -25,9 +25,9 @@ Examples:
   mnist-gpu studio my-run --port 0 --no-open"
 )]
 pub struct Args {
-    /// A run, a checkpoint or a PyTorch state dict [default: the newest run, or else a first one is trained]
+    /// A run, a checkpoint, a PyTorch state dict or an ONNX file [default: the newest run, or else a first one is trained]
     model: Option<PathBuf>,
-    /// The port on this computer; 0 takes a free one
+    /// The port on this computer; 0 picks a free port
     #[arg(long, value_name = "N", default_value_t = 8028)]
     port: u16,
     /// Only print the address, and open no browser

@@ -33,7 +33,7 @@ pub struct Args {
     /// Runs of each setting, with seeds counting up from --seed. Without --vary, their mean is the result [default: 3]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=limits::TRIALS as i64))]
     seeds: Option<u16>,
-    /// A folder for the results; the same sweep goes on in it [default: reports/runs/DATE-TIME-sweep]
+    /// A folder for the results; if it already holds this sweep, the sweep is resumed [default: reports/runs/DATE-TIME-sweep]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Resume a sweep. With a larger --seeds, add seeds to it

@@ -51,7 +51,7 @@ impl DataFlags {
 pub const IMPORT_HEADING: &str =
     "PyTorch state dicts and ONNX files (what is not given is found by trial on labelled samples)";
 
-/// What a state dict does not record. Whatever is not given is established from labelled samples.
+/// What a state dict does not record. Whatever is not given is inferred from labelled samples.
 #[derive(Args, Clone, Debug, Default, PartialEq)]
 #[command(next_help_heading = IMPORT_HEADING, allow_negative_numbers = true)]
 pub struct ImportFlags {
@@ -67,7 +67,7 @@ pub struct ImportFlags {
     /// Its input is (pixel / 255 - mean) / std
     #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub input_mean: Option<f64>,
-    /// The std of that formula
+    /// The std in (pixel / 255 - mean) / std
     #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub input_std: Option<f64>,
 }
@@ -76,7 +76,7 @@ pub struct ImportFlags {
 #[serde(rename_all = "kebab-case")]
 #[command(next_help_heading = "Starting from a model")]
 pub struct InitFlags {
-    /// A run, a checkpoint, a PyTorch state dict or an ONNX file, whose network and normalisation are taken.
+    /// A run, a checkpoint, a PyTorch state dict or an ONNX file to fine-tune. Its network and normalisation are kept.
     /// The defaults of --lr, --batch-size and --epochs then suit the size of the data
     #[arg(long, value_name = "MODEL")]
     pub init: Option<PathBuf>,
@@ -93,7 +93,7 @@ pub struct InitFlags {
     /// For a state dict: its input is (pixel / 255 - mean) / std
     #[arg(long, value_name = "X", requires = "init", value_parser = number::<f64>)]
     pub input_mean: Option<f64>,
-    /// The std of that formula
+    /// The std in (pixel / 255 - mean) / std
     #[arg(long, value_name = "X", requires = "init", value_parser = number::<f64>)]
     pub input_std: Option<f64>,
 }
@@ -119,18 +119,18 @@ pub struct DeviceFlags {
 #[serde(rename_all = "kebab-case")]
 #[command(next_help_heading = "Model and training", allow_negative_numbers = true)]
 pub struct Overrides {
-    /// The recipe that other flags change [default: default]
+    /// The settings to start from; other flags override them [default: default]
     #[arg(long)]
     pub preset: Option<Preset>,
     /// Settings from a file, such as a run's config.toml; flags override it
     #[arg(long, value_name = "FILE.toml")]
     #[serde(skip)]
     pub config: Option<PathBuf>,
-    /// Convolutions before the hidden layers: numbers of filters, `pool` for a 2×2 maximum and `avgpool` for the average.
+    /// Convolutions before the hidden layers: numbers of filters, `pool` for 2×2 max pooling and `avgpool` for average pooling.
     /// In 16k5p0, k gives that layer's kernel size and p its padding [default: none]
     #[arg(long, value_name = "N,pool,...")]
     pub conv: Option<ConvLayers>,
-    /// The side of the convolutions' filters: 1, 3, 5 or 7 [default: 3]
+    /// The convolutions' kernel size: 1, 3, 5 or 7 [default: 3]
     #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub kernel: Option<usize>,
     /// Widths of the hidden layers, or `none`
@@ -139,16 +139,16 @@ pub struct Overrides {
     /// The nonlinearity
     #[arg(long)]
     pub activation: Option<Activation>,
-    /// What comes between each hidden layer or convolution and its activation [default: none]
+    /// The normalisation between each hidden layer or convolution and its activation [default: none]
     #[arg(long)]
     pub norm: Option<Norm>,
-    /// How the first weights are drawn [default: uniform]
+    /// How the weights are initialised [default: uniform]
     #[arg(long)]
     pub weight_init: Option<WeightInit>,
     /// Passes over the training set
     #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub epochs: Option<usize>,
-    /// Samples in a micro-batch
+    /// Samples in a batch, or in a micro-batch with --accumulate
     #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub batch_size: Option<usize>,
     /// Micro-batches in one update
@@ -184,7 +184,7 @@ pub struct Overrides {
     /// Multiplies the size of the distortions
     #[arg(long, value_name = "X", value_parser = number::<f64>)]
     pub augment_strength: Option<f64>,
-    /// Decides the initial weights, the order, the distortions and dropout
+    /// Decides the initial weights, the order of the samples, the distortions and dropout
     #[arg(long, value_name = "N", value_parser = number::<u32>)]
     pub seed: Option<u32>,
     /// Sum gradients in a fixed order, so that the run repeats bit for bit
@@ -199,7 +199,7 @@ pub struct Overrides {
     /// Train on only the first N samples
     #[arg(long, value_name = "N", value_parser = number::<usize>)]
     pub limit: Option<usize>,
-    /// Leave the confidence as training made it, and fit no temperature
+    /// Skip the temperature scaling that follows training
     #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true, value_name = "BOOL")]
     pub no_calibrate: Option<bool>,
     /// Time between checkpoints

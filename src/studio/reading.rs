@@ -108,10 +108,8 @@ impl Opened {
         let layers = model.network.layers.iter().zip(outputs?).take(MOST_LAYERS);
         let layers: Vec<_> = layers.map(|(&layer, outputs)| activity::picture(layer, &outputs)).collect();
         let [label, runner_up] = [answer.class, answer.runner_up].map(|class| &model.classes[class]);
-        let ([height, width], sides) = (
-            model.image_size(),
-            format!("Orange ink spoke for {label}, and blue against it, for {runner_up}"),
-        );
+        let ([height, width], sides) =
+            (model.image_size(), format!("Orange pixels favour {label}, and blue ones favour {runner_up}"));
         Ok(json!({
             "classes": model.classes,
             "probabilities": answer.probabilities,

@@ -35,7 +35,7 @@ const PREVIEWED_PHOTOS: usize = 48;
   mnist-gpu predict my-run test.csv --csv submission.csv"
 )]
 pub struct Args {
-    /// A run's folder, a checkpoint or a PyTorch state dict
+    /// A run's folder, a checkpoint, a PyTorch state dict or an ONNX file
     #[arg(value_name = "CHECKPOINT_OR_RUN")]
     checkpoint: PathBuf,
     /// PNG, JPEG, BMP, WebP or PGM pictures, folders of them, or data files
@@ -50,7 +50,7 @@ pub struct Args {
     /// Which of several data sets in the folder of --test-data
     #[arg(long, value_name = "NAME", requires = "test_data")]
     split: Option<String>,
-    /// A column of a table to leave out, as `train` names its label
+    /// A table's label column, which is left out of the pixels
     #[arg(long, value_name = "NAME|first|last")]
     label_column: Option<String>,
     /// How pictures become samples
