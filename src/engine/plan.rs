@@ -122,6 +122,11 @@ impl Plan {
         self.key(Stream::Weights, 0)
     }
 
+    /// The factors by which Adam makes up for its moments' starting from zero.
+    pub(super) fn bias_corrections(&self, step: usize) -> [f32; 2] {
+        self.betas.map(|beta| (1.0 - f64::from(beta).powf((step + 1) as f64)).recip() as f32)
+    }
+
     /// Whether its first weights are those that `layer::initialise` draws.
     pub(super) fn is_drawn_on_device(&self) -> bool {
         let is_plain = self.network.is_mlp() && self.network.norm() == Norm::None;

@@ -62,8 +62,7 @@ fn add(sums: &mut [f32], terms: &[f32]) {
 pub fn step(plan: &Plan, state: &mut State, gradients: &mut Tensors) {
     let (rate, decay) = (plan.rate(state.step) as f32, plan.config.weight_decay as f32);
     let [beta1, beta2] = plan.betas;
-    let [correction1, correction2] =
-        plan.betas.map(|beta| (1.0 / (1.0 - f64::from(beta).powf(state.step as f64 + 1.0))) as f32);
+    let [correction1, correction2] = plan.bias_corrections(state.step);
     let (first_moments, others) = state.moments.split_at_mut(1);
     let tensors = state.weights.0.iter_mut().zip(&mut gradients.0).enumerate().zip(plan.network.tensors());
     for ((index, (weights, gradients)), _) in tensors.filter(|(_, (_, tensor))| tensor.is_trained) {

@@ -131,9 +131,7 @@ impl Step {
         StepParameters {
             rate: plan.rate(step) as f32,
             gradient_scale: 1.0 / (plan.positions(step).len() as f32 * self.passes.gradient_scale),
-            corrections: plan
-                .betas
-                .map(|beta| (1.0 - f64::from(beta).powf((step + 1) as f64)).recip() as f32),
+            corrections: plan.bias_corrections(step),
             betas: plan.betas,
             epsilon: Plan::EPSILON,
             weight_decay: config.weight_decay as f32,
