@@ -19,7 +19,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::sets::plain;
-use super::{Accumulation, Engine, Plan, Predictor, Sets, Start, State, Strategy, Tally, scoring_rows};
+use super::{Accumulation, Engine, Plan, Predictor, Sets, Start, State, Strategy, Tally};
 use crate::Result;
 use crate::data::{Dataset, Normalisation};
 use crate::network::{BurnModel, Kind, Layer, Matrices, Model, Network, Tensors};
@@ -29,8 +29,9 @@ use slice::{Dropout, Parameters, Slice};
 const THINNEST_SLICE: usize = 32;
 /// `--deterministic` must give the same sums with any number of cores.
 const DETERMINISTIC_SLICES: usize = 4;
-/// One thread scores at most this many samples at once.
+/// One thread scores at most this many samples at once, and at most this many activations.
 const SCORING_ROWS: usize = 256;
+const SCORING_VALUES: usize = 1 << 20;
 
 /// The number of slices of a batch that the CPU works on at once.
 pub fn slices(plan: &Plan) -> usize {
@@ -148,7 +149,7 @@ fn logits(network: &Network, weights: &Tensors, normalisation: Normalisation, se
         );
         slice.logits().to_vec()
     };
-    let batches = pieces(0..set.len(), scoring_rows(network, SCORING_ROWS));
+    let batches = pieces(0..set.len(), (SCORING_VALUES / network.activation_count()).clamp(1, SCORING_ROWS));
     batches.into_par_iter().map_init(Slice::default, score).flatten_iter().collect()
 }
 
