@@ -14,13 +14,21 @@ const NOT_WORTH_ASKING: u64 = 8 << 20;
 /// and an interruption would lose more.
 const VALUES_A_PROCESSOR: usize = 1_500_000;
 const MOST_MODELS: usize = 512;
+/// The drivers of most integrated GPUs do not tell their size, and the guess that suits tiles is far too high here.
+const INTEGRATED_PROCESSORS: usize = 16;
 
 /// How many models of this plan's shape to train at once.
 pub fn largest_group(device: &Device, mode: Mode, plan: &Plan) -> usize {
     let Some(capabilities) = device.capabilities().filter(|_| mode.engine == Engine::Fused) else {
         return 1;
     };
-    let processors = if device.software { rayon::current_num_threads() } else { capabilities.processors };
+    let processors = if device.software {
+        rayon::current_num_threads()
+    } else if device.shares_host_memory {
+        capabilities.processors.min(INTEGRATED_PROCESSORS)
+    } else {
+        capabilities.processors
+    };
     let values = plan.network.parameter_count() + plan.batch * plan.network.activation_count();
     let mut models = (processors * VALUES_A_PROCESSOR / values).clamp(1, MOST_MODELS);
     // A quarter of the memory leaves room for the samples, for scoring, and for other programs.
