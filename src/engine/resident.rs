@@ -30,14 +30,20 @@ impl Resident {
         &self.device
     }
 
+    /// Gives the memory of the engine and of the data back to the system.
+    pub fn release(&mut self) {
+        (self.last, self.uploads) = (None, Uploads::default());
+        self.device.release_spare_memory();
+    }
+
     /// An engine that stands at `start`: the last one if it has this shape, and else a new one.
     pub fn start(&mut self, mode: Mode, sets: &Sets, start: Start) -> Result<&mut dyn Engine> {
+        let had_engine = self.last.is_some();
         // Whatever does not fit is freed before its successor is allocated.
         let last = self.last.take().filter(|last| last.sets.share_samples(sets));
         if last.is_none() {
             self.uploads = Uploads::default();
         }
-        let had_engine = last.is_some();
         let built =
             match last.filter(|last| last.mode == mode && start.has_shape_of(Start::Afresh(&last.plans))) {
                 Some(mut last) => last.engine.reset(start).map(|()| last)?,

@@ -95,8 +95,7 @@ impl Worker {
         if backend != self.resident.device().backend {
             let device =
                 if backend == self.auto.backend { self.auto.clone() } else { Device::open(backend, None)?.0 };
-            let earlier = std::mem::replace(&mut self.resident, Resident::new(&device)).device().clone();
-            earlier.release_spare_memory();
+            std::mem::replace(&mut self.resident, Resident::new(&device)).release();
         }
         Ok(self.resident.device().clone())
     }
@@ -104,7 +103,11 @@ impl Worker {
     fn train(&mut self, studio: &Studio, order: &Order, interrupt: &dyn Watcher) -> Result<()> {
         let Order { number, plan, sets, task, .. } = order;
         let device = self.device(plan.config.backend)?;
-        let mode = train::checked_mode(&device, plan)?;
+        // The previous run's engine may be all that is in the way.
+        let mode = train::checked_mode(&device, plan).or_else(|_| {
+            self.resident.release();
+            train::checked_mode(&device, plan)
+        })?;
         let engine = self.resident.start(mode, sets, Start::afresh(plan))?;
         update(studio, *number, |run| run.phase = Phase::Training);
 
