@@ -19,7 +19,13 @@ pub fn is_checking() -> bool {
 }
 
 pub fn faulty_features(gpu: &Gpu, adapter: &wgpu::AdapterInfo) -> Result<Vec<Feature>> {
-    let key = StableHasher::hash_one(&format!("{adapter:?} {:?} {:?}", gpu.language(), gpu.capabilities));
+    // Metal's driver has no version of its own. It changes with the system.
+    let system = sysinfo::System::os_version();
+    let key = StableHasher::hash_one(&format!(
+        "{adapter:?} {system:?} {:?} {:?}",
+        gpu.language(),
+        gpu.capabilities
+    ));
     if adapter.vendor == NVIDIA || cache::open().and_then(|cache| cache.load(key)).is_some() {
         return Ok(Vec::new());
     }
