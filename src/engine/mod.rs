@@ -17,7 +17,7 @@ use std::ops::Range;
 use mnist_gpu_kernels::{Element, Gpu};
 use serde::{Deserialize, Serialize};
 
-pub use cpu::run_layer;
+pub use cpu::weighted_sums;
 pub use fused::f16_gradient_scale;
 pub use group::{Start, group_key};
 pub use memory::{check_fit, check_group, largest_group};

@@ -178,7 +178,7 @@ impl Chain {
         };
         let mut all: Vec<Arrangement> = moved.iter().map(|norms| usual.with_norms_last(norms)).collect();
         if self.words.is_none() && activation.is_none() {
-            // A `forward` may leave out one activation, or all.
+            // A `forward` may leave out one activation, those of its convolutions, or all.
             let gaps: Vec<usize> =
                 (0..last_linear).filter(|&at| !parts[at].is_norm() && !parts[at + 1].is_norm()).collect();
             let flipped = |gaps: &[usize]| {
@@ -186,7 +186,12 @@ impl Chain {
                 gaps.iter().for_each(|&at| other.0[at].1 ^= true);
                 other
             };
-            all.extend(gaps.chunks(1).take(4).chain((gaps.len() > 1).then_some(&gaps[..])).map(flipped));
+            let of_convolutions = &gaps[..gaps.partition_point(|&at| parts[at].is_convolution())];
+            let mut several = vec![of_convolutions, &gaps];
+            several.dedup();
+            all.extend(
+                gaps.chunks(1).take(4).chain(several.into_iter().filter(|gaps| gaps.len() > 1)).map(flipped),
+            );
         }
         Choices { all, doubt }
     }

@@ -21,9 +21,11 @@ const HOPELESS: f64 = 0.4;
 /// within the second number of them.
 const CLEARLY_WORSE: f64 = 3.0;
 const ALIKE: f64 = 1.0;
-/// Label smoothing and short training leave a model unsure, so the loss is mostly taken at the best
-/// temperature. This share of it is taken as it is, because a wrong deviation scales the logits.
+/// Label smoothing and short training leave a model unsure, and its last batches leave it partial to some classes.
+/// So the loss is mostly taken at the best temperature and biases. This share of it is taken as it is, because a
+/// wrong normalisation scales and shifts the logits.
 const UNCALIBRATED_SHARE: f64 = 0.25;
+const BIAS_STEPS: usize = 3;
 
 pub struct Verdict {
     pub reading: Reading,
@@ -45,15 +47,39 @@ impl Contender {
         rows.zip(labels).filter(|&(row, &label)| argmax(row) == label as usize).count()
     }
 
+    /// About what one wrong answer would add to the sum of its losses.
+    fn cost_of_a_mistake(&self, samples: usize) -> f64 {
+        let lead = |row: &[f32]| f64::from(row[argmax(row)] - row.iter().sum::<f32>() / row.len() as f32);
+        UNCALIBRATED_SHARE * self.logits.chunks(self.logits.len() / samples).map(lead).mean()
+    }
+
     /// Each sample's loss, with the handicap.
     fn losses(&self, labels: &[u32]) -> Vec<f64> {
         let temperature = temperature(&self.logits, labels) as f32;
-        let loss = |(row, &label): (&[f32], &u32)| {
-            let scaled: Vec<f32> = row.iter().map(|logit| logit / temperature).collect();
-            let [plain, calibrated] = [row, &scaled].map(|row| -log_softmax(row)(label as usize));
-            (calibrated + UNCALIBRATED_SHARE * (plain - calibrated)) * self.reading.handicap()
+        let classes = self.logits.len() / labels.len();
+        let mut calibrated: Vec<f32> = self.logits.iter().map(|logit| logit / temperature).collect();
+        (0..BIAS_STEPS).for_each(|_| step_biases(&mut calibrated, labels));
+        let handicap = self.reading.handicap();
+        let loss = |((plain, calibrated), &label): ((&[f32], &[f32]), &u32)| {
+            let [plain, calibrated] = [plain, calibrated].map(|row| -log_softmax(row)(label as usize));
+            (calibrated + UNCALIBRATED_SHARE * (plain - calibrated)) * handicap
         };
-        self.logits.chunks(self.logits.len() / labels.len()).zip(labels).map(loss).collect()
+        self.logits.chunks(classes).zip(calibrated.chunks(classes)).zip(labels).map(loss).collect()
+    }
+}
+
+/// Shifts each class's logits towards a lower loss, by a damped step of Newton's method.
+fn step_biases(logits: &mut [f32], labels: &[u32]) {
+    let classes = logits.len() / labels.len();
+    let (mut slopes, mut curvatures) = (vec![0.0; classes], vec![1.0; classes]);
+    for (row, &label) in logits.chunks(classes).zip(labels) {
+        for (class, probability) in (0..classes).map(log_softmax(row)).map(f64::exp).enumerate() {
+            slopes[class] += probability - f64::from(class == label as usize);
+            curvatures[class] += 2.0 * probability * (1.0 - probability);
+        }
+    }
+    for (logit, (slope, curvature)) in logits.iter_mut().zip(slopes.iter().zip(&curvatures).cycle()) {
+        *logit -= (slope / curvature).clamp(-1.0, 1.0) as f32;
     }
 }
 
@@ -84,8 +110,13 @@ pub fn weigh(readings: Vec<Reading>, orders: Vec<Vec<String>>, set: &Dataset) ->
         let (_, labels) = orders.first()?;
         let losses: Vec<Vec<f64>> =
             contenders.par_iter().map(|contender| contender.losses(&labels[..seen])).collect();
-        let leader = losses.iter().min_by(|a, b| a.iter().sum::<f64>().total_cmp(&b.iter().sum()))?;
-        let bound = if seen == set.len().min(MOST_SAMPLES) { ALIKE } else { CLEARLY_WORSE };
+        let is_last_round = seen == set.len().min(MOST_SAMPLES);
+        // A reading with far too large logits has no loss at all until its first mistake. It must not lead by that.
+        let total = |(contender, losses): &(&Contender, &Vec<f64>)| {
+            losses.iter().sum::<f64>() + if is_last_round { 0.0 } else { contender.cost_of_a_mistake(seen) }
+        };
+        let (_, leader) = contenders.iter().zip(&losses).min_by(|a, b| total(a).total_cmp(&total(b)))?;
+        let bound = if is_last_round { ALIKE } else { CLEARLY_WORSE };
         let is_too_early = seen == ROUNDS[0] && seen < set.len();
         let is_beaten = |own: &Vec<f64>| {
             is_higher(own, leader, bound) && !(is_too_early && own.mean() < leader.mean() + HOPELESS)

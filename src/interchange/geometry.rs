@@ -5,10 +5,22 @@ use std::collections::BTreeMap;
 
 use super::module::Module;
 use super::part::{Kind, Part};
+use super::pool::{Pool, Window};
 use crate::config::{ConvLayer, Filters};
 
-/// So many are tried, each with maximum pools and with average pools.
-const MOST: usize = 24;
+/// This many are tried, each with max pools and with average pools.
+const MOST: usize = 64;
+/// With more pools than this, all are taken to be of one kind.
+const MOST_MIXED_POOLS: usize = 3;
+/// The other windows that tutorials use.
+const RARE_WINDOWS: [Window; 6] = [
+    Window::Sliding { size: 2, stride: 2, padding: 1 },
+    Window::Sliding { size: 3, stride: 2, padding: 1 },
+    Window::Sliding { size: 3, stride: 2, padding: 0 },
+    Window::Sliding { size: 3, stride: 3, padding: 0 },
+    Window::Sliding { size: 2, stride: 1, padding: 0 },
+    Window::RoundedUp,
+];
 /// LeNet-5's input, to which tutorials resize their images.
 const RESIZED: [usize; 2] = [32, 32];
 
@@ -17,17 +29,19 @@ const RESIZED: [usize; 2] = [32, 32];
 pub struct Block {
     filters: Filters,
     stride: usize,
-    pools: Vec<ConvLayer>,
+    pools: Vec<Pool>,
 }
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Geometry {
     blocks: Vec<Block>,
     is_resized: bool,
-    ends_in_average: bool,
     /// It grows with each choice that few models make.
     rarity: u32,
 }
+
+/// The commonest ways to reach each size of feature map.
+type Ways = BTreeMap<[usize; 2], Vec<Geometry>>;
 
 /// A convolution of the state dict.
 struct Known {
@@ -59,7 +73,15 @@ impl Block {
     fn output(&self, size: [usize; 2]) -> [usize; 2] {
         let Filters { kernel, padding, .. } = self.filters;
         let side = |side: usize| (side + 2 * padding + 1).saturating_sub(kernel).div_ceil(self.stride);
-        size.map(|each| self.pools.iter().fold(side(each), |side, _| side / 2))
+        self.pools.iter().fold(size.map(side), |size, pool| pool.window.output(size))
+    }
+
+    /// Whether it is worth trying: it leaves something, and a plainer block does not do the same.
+    fn suits(&self, size: [usize; 2]) -> bool {
+        let unpooled = Self { pools: Vec::new(), ..*self }.output(size);
+        let rounds_nothing_up =
+            self.pools == [Pool::maximum(Window::RoundedUp)] && unpooled.iter().all(|side| side % 2 == 0);
+        !unpooled.contains(&0) && !self.output(size).contains(&0) && !rounds_nothing_up
     }
 
     fn keeps_size(&self) -> bool {
@@ -72,6 +94,8 @@ impl Block {
             before.keeps_size() != self.keeps_size() && before.filters.padding != self.filters.padding
         });
         let begins_strides = self.stride > 1 && before.is_none_or(|before| before.stride == 1);
+        let has_rare_pools = !self.pools.is_empty() && self.pools != [Pool::MAXIMUM];
+        let begins_rare_pools = has_rare_pools && before.is_none_or(|before| before.pools != self.pools);
         let against_numbering = match (room, self.pools.is_empty()) {
             (Some(1), false) => 6,
             (Some(2..), true) => 2,
@@ -81,18 +105,45 @@ impl Block {
             + u32::from(changes_padding)
             + 2 * u32::from(begins_strides)
             + u32::from(self.stride > 1)
+            + 3 * u32::from(begins_rare_pools)
             + against_numbering
     }
 }
 
 impl Known {
+    /// Adds this convolution, in each of its forms, to the ways that lead to it.
+    fn extend(&self, ways: &Ways) -> Ways {
+        let (blocks, mut steps) = (self.blocks(), BTreeMap::<_, Vec<_>>::new());
+        for (&size, earlier) in ways {
+            for block in blocks.iter().filter(|block| block.suits(size)) {
+                let rarity = |way: &Geometry| way.rarity + block.rarity(way.blocks.last(), self.room);
+                steps
+                    .entry(block.output(size))
+                    .or_default()
+                    .extend(earlier.iter().map(|way| (rarity(way), way, block)));
+            }
+        }
+        let joined = |(rarity, way, block): (u32, &Geometry, &Block)| Geometry {
+            blocks: way.blocks.iter().chain([block]).cloned().collect(),
+            rarity,
+            ..*way
+        };
+        steps.values_mut().for_each(|steps| steps.sort_by_key(|&(rarity, ..)| rarity));
+        steps
+            .into_iter()
+            .map(|(size, steps)| (size, steps.into_iter().take(MOST).map(joined).collect()))
+            .collect()
+    }
+
     fn blocks(&self) -> Vec<Block> {
         let mut paddings = vec![self.kernel / 2, 0];
         paddings.extend(
             [1, 2].into_iter().filter(|&padding| padding < self.kernel && padding != self.kernel / 2),
         );
         paddings.dedup();
-        let shrinkings = [(1, vec![ConvLayer::Pool]), (1, Vec::new()), (2, Vec::new())];
+        let mut shrinkings =
+            vec![(1, vec![Pool::MAXIMUM]), (1, Vec::new()), (2, Vec::new()), (1, vec![Pool::MAXIMUM; 2])];
+        shrinkings.extend(RARE_WINDOWS.map(|window| (1, vec![Pool::maximum(window)])));
         let block = |padding, (stride, pools)| Block {
             filters: Filters { count: self.filters, kernel: self.kernel, padding },
             stride,
@@ -100,7 +151,9 @@ impl Known {
         };
         paddings
             .into_iter()
-            .flat_map(|padding| shrinkings.clone().map(|shrinking| block(padding, shrinking)))
+            .flat_map(|padding| {
+                shrinkings.clone().into_iter().map(move |shrinking| block(padding, shrinking))
+            })
             .collect()
     }
 }
@@ -112,56 +165,60 @@ impl Geometry {
         let Some(channels) = convolutions.last().map(|last| last.filters) else {
             return vec![Self::default()];
         };
-        // The commonest ways to reach each size.
-        let mut ways = BTreeMap::from([(image_size, vec![Self::default()])]);
+        let mut ways = Ways::from([(image_size, vec![Self::default()])]);
         if image_size == [28, 28] {
             ways.insert(RESIZED, vec![Self { is_resized: true, rarity: 2, ..Self::default() }]);
         }
-        for convolution in &convolutions {
-            for (size, earlier) in std::mem::take(&mut ways) {
-                for block in convolution.blocks().iter().filter(|block| !block.output(size).contains(&0)) {
-                    ways.entry(block.output(size))
-                        .or_default()
-                        .extend(earlier.iter().map(|way| way.then(block, convolution.room)));
-                }
-            }
-            ways.values_mut().for_each(|ways| keep_commonest(ways, MOST));
-        }
-        let (mut exact, mut averaged) = (Vec::new(), Vec::new());
+        let ways = convolutions.iter().fold(ways, |ways, convolution| convolution.extend(&ways));
+        let (mut exact, mut adaptive) = (Vec::new(), Vec::new());
+        let side = (inputs / channels).isqrt();
         for ([height, width], ways) in ways {
             if channels * height * width == inputs {
                 exact.extend(ways);
-            } else if channels == inputs {
-                averaged.extend(ways.into_iter().map(|way| Self {
-                    ends_in_average: true,
-                    rarity: way.rarity + 1,
-                    ..way
-                }));
+            } else if channels * side * side == inputs && (1..height.min(width)).contains(&side) {
+                adaptive.extend(ways.iter().flat_map(|way| way.with_adaptive_pools(side)));
             }
         }
-        // Any geometry fits before a global average, so those must not crowd out the others.
-        keep_commonest(&mut averaged, MOST / 4);
-        let mut all = [exact, averaged].concat();
-        keep_commonest(&mut all, MOST);
-        let twins: Vec<Self> = all
-            .iter()
-            .map(Self::with_averages)
-            .filter(|way| way.conv().contains(&ConvLayer::AvgPool))
-            .collect();
-        all.extend(twins);
+        // Any geometry fits before an adaptive pool, so those must not crowd out the others.
+        keep_commonest(&mut adaptive, MOST / 4);
+        keep_commonest(&mut exact, MOST);
+        let mut all: Vec<Self> =
+            exact.iter().chain(&adaptive).flat_map(Self::with_each_kind_of_pool).collect();
         all.sort_by_key(|way| way.rarity);
         all
     }
 
-    fn with_averages(&self) -> Self {
-        let mut other = Self { rarity: self.rarity + 1, ..self.clone() };
-        other.blocks.iter_mut().for_each(|block| block.pools.fill(ConvLayer::AvgPool));
-        other
+    /// The same, ending in an average or a maximum that leaves this many rows and columns.
+    fn with_adaptive_pools(&self, side: usize) -> [Self; 2] {
+        [true, false].map(|is_average| {
+            let rarity = self.rarity + if side == 1 { 1 } else { 3 } + u32::from(!is_average);
+            let mut other = Self { rarity, ..self.clone() };
+            if let Some(last) = other.blocks.last_mut() {
+                last.pools.push(Pool { is_average, window: Window::Adaptive(side) });
+            }
+            other
+        })
     }
 
-    fn then(&self, block: &Block, room: Option<u32>) -> Self {
-        let rarity = self.rarity + block.rarity(self.blocks.last(), room);
-        Self { blocks: [&self.blocks[..], std::slice::from_ref(block)].concat(), rarity, ..*self }
+    /// Itself, and the same with averages in place of all or some of its 2×2 max pools.
+    fn with_each_kind_of_pool(&self) -> Vec<Self> {
+        let places: Vec<usize> = (0..self.blocks.len())
+            .filter(|&at| self.blocks[at].pools.first() == Some(&Pool::MAXIMUM))
+            .collect();
+        let everywhere = (1 << places.len()) - 1;
+        let may_mix = places.len() <= MOST_MIXED_POOLS && self.rarity <= 2;
+        let with_averages = |chosen: usize| {
+            let mut other = self.clone();
+            other.rarity += u32::from(chosen > 0) + 2 * u32::from(chosen > 0 && chosen < everywhere);
+            for (_, &at) in places.iter().enumerate().filter(|(bit, _)| chosen >> bit & 1 == 1) {
+                other.blocks[at]
+                    .pools
+                    .iter_mut()
+                    .for_each(|pool| pool.is_average |= pool.window == Window::HALVING);
+            }
+            other
+        };
+        (0..=everywhere).step_by(if may_mix { 1 } else { everywhere.max(1) }).map(with_averages).collect()
     }
 
     /// What `--conv` says, if it agrees with the shapes of `parts`.
@@ -170,7 +227,10 @@ impl Geometry {
         let mut blocks: Vec<Block> = Vec::new();
         for &layer in conv {
             if layer.filters(1).is_none() {
-                blocks.last_mut()?.pools.push(layer);
+                blocks
+                    .last_mut()?
+                    .pools
+                    .push(Pool { is_average: layer == ConvLayer::AvgPool, ..Pool::MAXIMUM });
                 continue;
             }
             let own = convolutions.get(blocks.len())?;
@@ -187,9 +247,10 @@ impl Geometry {
 
     /// As `--conv` takes it.
     pub fn conv(&self) -> Vec<ConvLayer> {
+        let layer = |pool: &Pool| if pool.is_average { ConvLayer::AvgPool } else { ConvLayer::Pool };
         self.blocks
             .iter()
-            .flat_map(|block| [block.filters.into()].into_iter().chain(block.pools.clone()))
+            .flat_map(|block| [block.filters.into()].into_iter().chain(block.pools.iter().map(layer)))
             .collect()
     }
 
@@ -209,12 +270,7 @@ impl Geometry {
                         Kind::Conv { filters, .. },
                         Some(Block { filters: Filters { kernel, padding, .. }, stride, pools }),
                     ) => {
-                        waiting.extend(pools.iter().map(|&pool| {
-                            if pool == ConvLayer::AvgPool { Module::AvgPool } else { Module::MaxPool }
-                        }));
-                        waiting.extend(
-                            (self.ends_in_average && blocks.len() == 0).then_some(Module::GlobalAverage),
-                        );
+                        waiting.extend(pools.iter().copied().map(Module::Pool));
                         Module::Conv {
                             filters: filters.clone(),
                             kernel: *kernel,

@@ -15,6 +15,18 @@ impl Linear {
         }
     }
 
+    /// Filters of this kernel size, with a row and a column of zeros between any two of theirs.
+    pub fn dilated(&self, kernel: usize) -> Self {
+        let side = 2 * kernel - 1;
+        let mut weight = vec![0.0; self.weight.len() / (kernel * kernel) * side * side];
+        for (wide, narrow) in weight.chunks_mut(side * side).zip(self.weight.chunks(kernel * kernel)) {
+            for (at, &value) in narrow.iter().enumerate() {
+                wide[2 * (at / kernel * side + at % kernel)] = value;
+            }
+        }
+        Self { weight, bias: self.bias.clone() }
+    }
+
     pub fn inputs(&self) -> usize {
         self.weight.len() / self.bias.len()
     }

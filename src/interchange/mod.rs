@@ -2,16 +2,20 @@
 
 mod arrangement;
 mod batch_norm;
+mod candidate;
 mod evidence;
 mod geometry;
 mod linear;
 mod loaded;
+mod lookalikes;
 mod module;
 pub mod onnx;
 mod order;
 mod part;
 mod pickle;
+mod pool;
 mod reading;
+mod search;
 mod state_dict;
 mod torch;
 mod unread;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::batch_norm::BatchNorm;
 use super::linear::Linear;
+use super::pool::Pool;
 use crate::config::Activation;
 use crate::data::Normalisation;
 use crate::network::{Kind, Model, Network, Tensors};
@@ -21,27 +22,40 @@ pub enum Module {
     Norm(Arc<BatchNorm>),
     /// The model's one kind of activation.
     Activation,
-    MaxPool,
-    AvgPool,
+    Pool(Pool),
     /// It multiplies the input by the first number, which is positive, and adds the second.
     Rescale(f32, f32),
-    /// No engine runs these two. They are tried so that a model that has one is not taken for another.
-    GlobalAverage,
+    /// No engine runs this and the rest. They are tried so that a model that has one is not taken for another.
     Resize([usize; 2]),
+    SecondActivation(Activation),
+    /// It adds its input to the output of these modules.
+    Residual(Vec<Module>),
+    /// A convolution with a dilation of 2 that keeps the size of its input.
+    Dilated {
+        filters: Arc<Linear>,
+        kernel: usize,
+    },
 }
 
 impl Module {
-    /// What it does that no engine can, if anything.
-    pub fn obstacle(&self) -> Option<String> {
+    fn obstacle(&self) -> Option<String> {
         match self {
             Self::Conv { stride: stride @ 2.., .. } => {
                 Some(format!("convolutions with a stride of {stride}"))
             }
-            Self::GlobalAverage => Some("global average pooling".into()),
+            Self::Pool(pool) => pool.obstacle(),
+            Self::SecondActivation(_) => Some("two kinds of activation".into()),
+            Self::Dilated { .. } => Some("a dilated convolution".into()),
+            Self::Residual(_) => Some("a skip connection".into()),
             Self::Resize([height, width]) => Some(format!("images that are resized to {height}×{width}")),
             _ => None,
         }
     }
+}
+
+/// The first thing that these modules do and no engine can, if any.
+pub fn obstacle(modules: &[Module]) -> Option<String> {
+    modules.iter().find_map(Module::obstacle)
 }
 
 /// A layer while it is put together.
@@ -84,7 +98,7 @@ pub fn assemble(
     activation: Activation,
     mut normalisation: Normalisation,
 ) -> Result<Model, String> {
-    if let Some(obstacle) = modules.iter().find_map(Module::obstacle) {
+    if let Some(obstacle) = obstacle(modules) {
         return Err(format!("seems to use {obstacle}, which cannot be run here"));
     }
     let mut drafts: Vec<Draft> = Vec::new();
@@ -116,10 +130,17 @@ pub fn assemble(
             (Module::Norm(norm), _) => {
                 drafts.push(Draft { norm: Some(norm.clone()), ..Draft::of(Kind::BatchNorm, None) })
             }
-            (Module::MaxPool, _) => drafts.push(Draft::of(Kind::MaxPool, None)),
-            (Module::AvgPool, _) => drafts.push(Draft::of(Kind::AvgPool, None)),
+            (Module::Pool(pool), _) => {
+                drafts.push(Draft::of(if pool.is_average { Kind::AvgPool } else { Kind::MaxPool }, None))
+            }
             (Module::Activation, _) => activate(&mut drafts, activation),
-            (Module::GlobalAverage | Module::Resize(_), _) => {}
+            (
+                Module::Resize(_)
+                | Module::SecondActivation(_)
+                | Module::Residual(_)
+                | Module::Dilated { .. },
+                _,
+            ) => {}
         }
     }
     if !drafts.iter().any(|draft| matches!(draft.kind, Kind::Dense { .. })) {

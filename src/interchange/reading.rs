@@ -1,17 +1,16 @@
 //! One way to read an imported model, as a forward pass on the CPU. It covers more than our engines do.
 
-use std::sync::Arc;
-
 use image::GrayImage;
 use image::imageops::{FilterType, resize};
 use rayon::prelude::*;
 
 use super::linear::Linear;
-use super::module::Module;
+use super::module::{Module, obstacle};
+use super::pool::{Pool, Window};
 use crate::config::Activation;
 use crate::data::Normalisation;
-use crate::engine::run_layer;
-use crate::network::{Kind, Layer, NamedTensor, Shape};
+use crate::engine::weighted_sums;
+use crate::network::{Kind, Layer, Shape};
 
 /// So many samples go through the layers together.
 const BATCH: usize = 32;
@@ -47,13 +46,13 @@ impl Nonlinearity {
         }
     }
 
-    /// The share by which its loss must be lower than ReLU's. Smooth relatives of ReLU often do up to 4%
-    /// better than ReLU itself in a model that was trained with it.
+    /// The share by which its loss must be lower than ReLU's. In a model that was trained briefly with ReLU,
+    /// its smooth relatives can do up to 5% better than ReLU itself.
     fn margin(self) -> f64 {
         match self {
             Self::Supported(Activation::Relu) => 0.0,
             Self::Supported(Activation::Tanh | Activation::Sigmoid) => 0.02,
-            Self::Supported(Activation::Gelu) => 0.04,
+            Self::Supported(Activation::Gelu) => 0.05,
             Self::LeakyRelu | Self::Elu | Self::Silu => 0.1,
         }
     }
@@ -77,118 +76,82 @@ impl Nonlinearity {
     }
 }
 
-enum Step {
-    Layer(Layer, Vec<NamedTensor>),
-    Activation,
-    /// A scale and a shift for each channel of so many pixels.
-    Affine(Vec<(f32, f32)>, usize),
-    /// It keeps every so-manyth row and column of such maps.
-    Subsample([usize; 2], usize),
-    /// It averages each channel of so many pixels.
-    Average(usize),
+/// The values of some samples between two modules.
+struct Batch {
+    values: Vec<f32>,
+    shape: Shape,
 }
 
-/// A list of modules, ready to be run.
-pub struct Runnable {
-    steps: Vec<Step>,
-    image_size: [usize; 2],
-    resized: Option<[usize; 2]>,
-    has_obstacle: bool,
-}
-
-impl Runnable {
-    pub fn new(modules: &[Module], image_size: [usize; 2]) -> Self {
-        let (mut steps, mut resized, mut shape) = (Vec::new(), None, Shape { channels: 1, size: image_size });
-        let layer = |shape: &mut Shape, kind: Kind, weights: Option<&Linear>| {
-            let layer = Layer { kind, input: *shape, activation: None };
-            *shape = layer.output();
-            let values =
-                weights.into_iter().flat_map(|weights| [weights.weight.clone(), weights.bias.clone()]);
-            Step::Layer(
-                layer,
-                values.map(|values| NamedTensor { name: String::new(), shape: Vec::new(), values }).collect(),
-            )
-        };
+impl Batch {
+    fn run(&mut self, modules: &[Module], nonlinearity: Nonlinearity) {
         for module in modules {
             match module {
                 &Module::Conv { ref filters, kernel, padding, stride } => {
-                    steps.push(layer(
-                        &mut shape,
+                    self.layer(
                         Kind::Conv { filters: filters.bias.len(), kernel, padding, bias: true },
-                        Some(filters),
-                    ));
-                    steps.extend((stride > 1).then_some(Step::Subsample(shape.size, stride)));
-                    shape.size = shape.size.map(|side| side.div_ceil(stride));
+                        filters,
+                    );
+                    if stride > 1 {
+                        // A stride keeps some of the outputs, as a pool of single pixels does.
+                        self.pool(Pool::maximum(Window::Sliding { size: 1, stride, padding: 0 }));
+                    }
                 }
-                Module::Linear(own) => steps.push(layer(
-                    &mut shape,
-                    Kind::Dense { outputs: own.bias.len(), bias: true },
-                    Some(own),
-                )),
-                Module::MaxPool => steps.push(layer(&mut shape, Kind::MaxPool, None)),
-                Module::AvgPool => steps.push(layer(&mut shape, Kind::AvgPool, None)),
+                &Module::Dilated { ref filters, kernel } => {
+                    let wide = Kind::Conv {
+                        filters: filters.bias.len(),
+                        kernel: 2 * kernel - 1,
+                        padding: kernel - 1,
+                        bias: true,
+                    };
+                    self.layer(wide, &filters.dilated(kernel));
+                }
+                Module::Linear(own) => self.layer(Kind::Dense { outputs: own.bias.len(), bias: true }, own),
+                &Module::Pool(pool) => self.pool(pool),
                 Module::Norm(norm) => {
                     let channels =
                         norm.scales_and_shifts().map(|(scale, shift)| (scale as f32, shift as f32));
-                    steps.push(Step::Affine(channels.collect(), shape.values() / norm.means.len()));
+                    self.scale_and_shift(&channels.collect::<Vec<_>>());
                 }
-                &Module::Rescale(scale, shift) => {
-                    steps.push(Step::Affine(vec![(scale, shift)], shape.values()))
+                &Module::Rescale(scale, shift) => self.scale_and_shift(&[(scale, shift)]),
+                Module::Activation => nonlinearity.apply(&mut self.values),
+                &Module::SecondActivation(second) => Nonlinearity::Supported(second).apply(&mut self.values),
+                Module::Residual(branch) => {
+                    let skipped = self.values.clone();
+                    self.run(branch, nonlinearity);
+                    self.values.iter_mut().zip(skipped).for_each(|(value, skipped)| *value += skipped);
                 }
-                Module::Activation => steps.push(Step::Activation),
-                Module::GlobalAverage => {
-                    steps.push(Step::Average(shape.pixels()));
-                    shape = Shape::of_neurons(shape.channels);
-                }
-                &Module::Resize(size) => (resized, shape.size) = (Some(size), size),
+                // The pixels were resized before they were normalised.
+                &Module::Resize(size) => self.shape.size = size,
             }
-        }
-        Self {
-            steps,
-            image_size,
-            resized,
-            has_obstacle: modules.iter().any(|module| module.obstacle().is_some()),
         }
     }
 
-    fn resized(&self, image: &[u8]) -> Option<Vec<u8>> {
-        let ([height, width], [new_height, new_width]) = (self.image_size, self.resized?);
-        let image = GrayImage::from_raw(width as u32, height as u32, image.into())?;
-        Some(resize(&image, new_width as u32, new_height as u32, FilterType::Triangle).into_raw())
+    fn layer(&mut self, kind: Kind, Linear { weight, bias }: &Linear) {
+        let layer = Layer { kind, input: self.shape, activation: None };
+        let mut values = vec![0.0; self.values.len() / self.shape.values() * layer.output().values()];
+        weighted_sums(layer, [weight, bias], &self.values, &mut values, &mut Vec::new());
+        *self = Self { values, shape: layer.output() };
     }
-}
 
-impl Step {
-    fn run(&self, mut values: Vec<f32>, nonlinearity: Nonlinearity) -> Vec<f32> {
-        match *self {
-            Self::Layer(layer, ref tensors) => return run_layer(layer, tensors, &values),
-            Self::Activation => nonlinearity.apply(&mut values),
-            Self::Affine(ref channels, pixels) => {
-                for (channel, (scale, shift)) in values.chunks_mut(pixels).zip(channels.iter().cycle()) {
-                    channel.iter_mut().for_each(|value| *value = *value * scale + shift);
-                }
-            }
-            Self::Subsample([height, width], stride) => {
-                let rows =
-                    values.chunks(height * width).flat_map(|channel| channel.chunks(width).step_by(stride));
-                return rows.flat_map(|row| row.iter().step_by(stride)).copied().collect();
-            }
-            Self::Average(pixels) => {
-                return values
-                    .chunks(pixels)
-                    .map(|channel| channel.iter().sum::<f32>() / pixels as f32)
-                    .collect();
-            }
+    fn pool(&mut self, pool: Pool) {
+        self.values = pool.apply(&self.values, self.shape.size);
+        self.shape.size = pool.window.output(self.shape.size);
+    }
+
+    fn scale_and_shift(&mut self, channels: &[(f32, f32)]) {
+        let maps = self.values.chunks_mut(self.shape.values() / channels.len());
+        for (map, (scale, shift)) in maps.zip(channels.iter().cycle()) {
+            map.iter_mut().for_each(|value| *value = *value * scale + shift);
         }
-        values
     }
 }
 
 #[derive(Clone)]
 pub struct Reading {
-    /// The index of its list of modules. The first is the commonest.
+    /// The index of the candidate that its modules come from. The first is the commonest.
     pub candidate: usize,
-    pub runnable: Arc<Runnable>,
+    pub modules: Vec<Module>,
+    pub image_size: [usize; 2],
     pub nonlinearity: Nonlinearity,
     pub normalisation: Normalisation,
 }
@@ -200,21 +163,28 @@ impl Reading {
         1.0 + self.nonlinearity.margin()
             + 0.01 * f64::from(is_normalised)
             + 0.03 * f64::from(self.candidate > 0)
-            + 0.1 * f64::from(self.runnable.has_obstacle)
+            + 0.1 * f64::from(obstacle(&self.modules).is_some())
+    }
+
+    fn resized(&self, image: &[u8]) -> Option<Vec<u8>> {
+        let [Module::Resize([new_height, new_width]), ..] = self.modules[..] else { return None };
+        let [height, width] = self.image_size;
+        let image = GrayImage::from_raw(width as u32, height as u32, image.into())?;
+        Some(resize(&image, new_width as u32, new_height as u32, FilterType::Triangle).into_raw())
     }
 
     pub fn logits(&self, pixels: &[u8]) -> Vec<f32> {
-        let (
-            Self { runnable, nonlinearity, normalisation: Normalisation { mean, std }, .. },
-            [height, width],
-        ) = (self, self.runnable.image_size);
-        let of_batch = |batch: &[u8]| {
-            let images = batch
-                .chunks(height * width)
-                .flat_map(|image| runnable.resized(image).unwrap_or_else(|| image.into()));
-            let inputs = images.map(|grey| (f32::from(grey) / 255.0 - mean) / std).collect();
-            runnable.steps.iter().fold(inputs, |values, step| step.run(values, *nonlinearity))
+        let (Normalisation { mean, std }, shape) =
+            (self.normalisation, Shape { channels: 1, size: self.image_size });
+        let of_batch = |pixels: &[u8]| {
+            let images = pixels
+                .chunks(shape.pixels())
+                .flat_map(|image| self.resized(image).unwrap_or_else(|| image.into()));
+            let mut batch =
+                Batch { values: images.map(|grey| (f32::from(grey) / 255.0 - mean) / std).collect(), shape };
+            batch.run(&self.modules, self.nonlinearity);
+            batch.values
         };
-        pixels.par_chunks(BATCH * height * width).flat_map_iter(of_batch).collect()
+        pixels.par_chunks(BATCH * shape.pixels()).flat_map_iter(of_batch).collect()
     }
 }

@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use super::arrangement::{Chain, Choices};
+use super::candidate::Candidate;
 use super::geometry::Geometry;
 use super::part;
-use super::unsettled::{Candidate, Unsettled, named_data};
+use super::unsettled::{Unsettled, named_data};
 use crate::config::{ConvLayers, DataFlags, ImportFlags};
 use crate::data::{Data, shape_of};
 use crate::network::NamedTensor;
@@ -14,6 +15,8 @@ use crate::{Error, Result};
 const MNIST_SIZE: [usize; 2] = [28, 28];
 /// A rarer arrangement is tried as late as so many rarer geometries.
 const ARRANGEMENT_RARITY: usize = 4;
+/// A message lists at most this many values of `--conv`.
+const MOST_LISTED: usize = 12;
 
 /// Errors continue a sentence that the file's name begins.
 pub fn candidates(
@@ -91,6 +94,9 @@ fn possible_conv(candidates: &[Candidate]) -> String {
         if !flags.contains(&flag) {
             flags.push(flag);
         }
+    }
+    if flags.len() > MOST_LISTED {
+        flags.splice(MOST_LISTED.., ["rarer ones".into()]);
     }
     flags.join(" or ")
 }

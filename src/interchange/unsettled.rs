@@ -2,48 +2,21 @@
 //! samples, or the file is refused.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use super::evidence::{self, MOST_SAMPLES, Verdict};
+use super::candidate::Candidate;
+use super::evidence::Verdict;
 use super::loaded::Loaded;
-use super::module::{Module, assemble};
-use super::reading::{Nonlinearity, Reading, Runnable};
-use crate::config::{Activation, Config, ConvLayers, DataFlags, Filters, ImportFlags, Prepare};
-use crate::data::{Data, Dataset, Normalisation, Notes, classes};
+use super::module::{assemble, obstacle};
+use super::search::Search;
+use crate::config::{Activation, Config, DataFlags, ImportFlags, Prepare};
+use crate::data::{Data, Normalisation, Notes, classes};
 use crate::network::Model;
 use crate::scoring::{shows_skill, wilson_interval};
 use crate::text::{count, quoted};
 use crate::{Error, Result};
 
-/// The means and deviations that tutorials use, the commonest first: none, MNIST's, one half, and
-/// pixels from 0 to 255.
-const USUAL_NORMALISATIONS: [(f64, f64); 4] = [(0.0, 1.0), (0.1307, 0.3081), (0.5, 0.5), (0.0, 1.0 / 255.0)];
 /// A reading that fits so many samples needs no second opinion from other data.
 const ENOUGH_SAMPLES: usize = 500;
-/// A CNN is slow to try. So many of its candidates meet on so many samples, with the three commonest
-/// activations. Those with the winner's outline go on to the last number of samples.
-const HEAT_CANDIDATES: usize = 32;
-const HEAT_SAMPLES: usize = 512;
-const HEAT_NONLINEARITIES: usize = 3;
-const CNN_SAMPLES: usize = 2048;
-
-/// One list of modules that a file may stand for, with the values of the flags that name it.
-pub struct Candidate {
-    pub modules: Vec<Module>,
-    pub layers: Option<String>,
-    pub conv: Option<ConvLayers>,
-}
-
-impl Candidate {
-    pub fn obstacle(&self) -> Option<String> {
-        self.modules.iter().find_map(Module::obstacle)
-    }
-
-    /// What decides the sizes of its feature maps. The kind of its pools is not part of that.
-    fn outline(&self) -> (Vec<Option<Filters>>, Option<String>) {
-        (self.conv.iter().flat_map(|conv| &conv.0).map(|layer| layer.filters(1)).collect(), self.obstacle())
-    }
-}
 
 /// What a file says, and what it leaves open.
 pub struct Unsettled {
@@ -197,19 +170,10 @@ impl Import<'_> {
             _ => self.class_orders(&data),
         };
         data.test = None;
-        let (measured, all) = (data.train.normalisation(), &self.file.candidates);
-        let weigh = |candidates: Vec<usize>, nonlinearities: usize, set: &Dataset| {
-            evidence::weigh(self.readings(candidates, nonlinearities, measured), orders.clone(), set)
-        };
-        let mut finalists: Vec<usize> = (0..all.len()).collect();
-        if all.iter().any(|other| other.outline() != all[0].outline()) {
-            let heat = (0..all.len().min(HEAT_CANDIDATES)).collect();
-            let verdict = weigh(heat, HEAT_NONLINEARITIES, &data.train.scattered(HEAT_SAMPLES))?;
-            let winner = &all[verdict.reading.candidate];
-            finalists.retain(|&at| all[at].outline() == winner.outline());
-        }
-        let samples = if self.given.network.is_mlp() { MOST_SAMPLES } else { CNN_SAMPLES };
-        let verdict = weigh(finalists, Nonlinearity::ALL.len(), &data.train.scattered(samples))?;
+        let Unsettled { ref candidates, image_size, activation, .. } = self.file;
+        let search =
+            Search { candidates, image_size, activation, flags: self.flags, orders, samples: &data.train };
+        let verdict = search.best()?;
         Some(Trial { verdict, data })
     }
 
@@ -229,54 +193,8 @@ impl Import<'_> {
         orders.into_iter().flatten().filter(|order| order.len() == outputs).collect()
     }
 
-    /// All that the flags allow for some candidates and the commonest nonlinearities, the commonest first.
-    /// `measured` is the data's own normalisation.
-    fn readings(
-        &self,
-        candidates: Vec<usize>,
-        nonlinearities: usize,
-        measured: Normalisation,
-    ) -> Vec<Reading> {
-        let rounded = |value: f32| (f64::from(value) * 1e4).round() / 1e4;
-        let mut normalisations: Vec<Normalisation> = Vec::new();
-        for (mean, std) in
-            USUAL_NORMALISATIONS.into_iter().chain([(rounded(measured.mean), rounded(measured.std))])
-        {
-            let (mean, std) =
-                (self.flags.input_mean.unwrap_or(mean) as f32, self.flags.input_std.unwrap_or(std) as f32);
-            if std > 0.0
-                && !normalisations
-                    .iter()
-                    .any(|known| (known.mean - mean).abs().max((known.std - std).abs()) < 0.02)
-            {
-                normalisations.push(Normalisation { mean, std });
-            }
-        }
-        let nonlinearities = self
-            .file
-            .activation
-            .map_or(Nonlinearity::ALL[..nonlinearities].into(), |given| vec![Nonlinearity::Supported(given)]);
-        let mut readings = Vec::new();
-        for candidate in candidates {
-            let modules = &self.file.candidates[candidate].modules;
-            let runnable = Arc::new(Runnable::new(modules, self.file.image_size));
-            let is_linear = !modules.iter().any(|module| matches!(module, Module::Activation));
-            for &nonlinearity in &nonlinearities[..if is_linear { 1 } else { nonlinearities.len() }] {
-                let reading = |&normalisation| Reading {
-                    candidate,
-                    runnable: runnable.clone(),
-                    nonlinearity,
-                    normalisation,
-                };
-                readings.extend(normalisations.iter().map(reading));
-            }
-        }
-        readings
-    }
-
     fn take(&self, trial: &Trial) -> Result<Loaded> {
         let Trial { verdict: Verdict { reading, classes, .. }, data } = trial;
-        let candidate = &self.file.candidates[reading.candidate];
         let refusal = |name: &str, fix: &str| {
             let (path, outcome) = (self.path.display(), trial.outcome());
             Error::usage(format!(
@@ -287,14 +205,14 @@ impl Import<'_> {
         let activation = reading.nonlinearity.supported().map_err(|name| {
             refusal(name, "If it has relu, gelu, tanh or sigmoid after all, say so with --activation.")
         })?;
-        if let Some(obstacle) = candidate.obstacle() {
+        if let Some(obstacle) = obstacle(&reading.modules) {
             return Err(refusal(
                 &obstacle,
-                "If it has only padding and 2×2 pools after all, give them with --conv.",
+                "If it does not, describe it with --layers, --activation and, for a CNN, --conv.",
             ));
         }
         let image_size = if data.train.size[0] > 1 { data.train.size } else { self.file.image_size };
-        let mut model = assemble(&candidate.modules, image_size, activation, reading.normalisation)
+        let mut model = assemble(&reading.modules, image_size, activation, reading.normalisation)
             .map_err(|problem| Error::file(self.path, problem))?;
         model.preparation = data.preparation;
         self.name_classes(&mut model, Some(self.class_names.clone().unwrap_or(classes.clone())));

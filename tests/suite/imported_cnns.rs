@@ -17,6 +17,14 @@ fn sandbox() -> Sandbox {
         ($($name:literal),+) => { $(sandbox.write($name, include_bytes!(concat!("../fixtures/pytorch/", $name)));)+ };
     }
     copy!("cnn.pth", "cnn-norm-last.pth", "cnn.onnx", "strided.pth", "leaky.onnx", "cnn-scores.json");
+    copy!(
+        "mixed-pools.pth",
+        "wide-pool.pth",
+        "overlapping.pth",
+        "dilated.pth",
+        "residual.pth",
+        "two-activations.pth"
+    );
     sandbox
 }
 
@@ -26,6 +34,8 @@ fn they_give_pytorchs_scores() {
     for (file, reading) in [
         ("cnn.pth", "--conv 4k5p0,pool,6k3p1,pool --activation relu"),
         ("cnn-norm-last.pth", "--layers 0,act,2,4,8 --conv 4k3p0,pool,6k3p0,pool"),
+        ("mixed-pools.pth", "--conv 4k3p1,pool,6k3p1,avgpool "),
+        ("wide-pool.pth", "--conv 4k3p1,pool,pool "),
         ("cnn.onnx", "an ONNX model, read with --input-mean 0.5 --input-std 0.5"),
     ] {
         let ours = sandbox.fails(&format!("eval {file} --backend cpu --json"), 0, &[reading]).json();
@@ -53,7 +63,15 @@ fn they_are_fine_tuned_and_exported() {
 
 fn what_cannot_be_run_is_named() {
     let sandbox = sandbox();
-    sandbox.fails("eval strided.pth --backend cpu", 2, &["a stride of 2"]);
+    for (file, cause) in [
+        ("strided", "a stride of 2"),
+        ("overlapping", "3×3 max pooling with stride 2"),
+        ("dilated", "a dilated convolution"),
+        ("residual", "a skip connection"),
+        ("two-activations", "two kinds of activation"),
+    ] {
+        sandbox.fails(&format!("eval {file}.pth --backend cpu"), 2, &[cause]);
+    }
     sandbox.fails("eval leaky.onnx --backend cpu", 1, &["the operator LeakyRelu"]);
     sandbox.write("half.onnx", &sandbox.read("cnn.onnx")[..3000]);
     sandbox.fails("eval half.onnx --backend cpu", 1, &["cut off"]);

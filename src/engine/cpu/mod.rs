@@ -12,7 +12,7 @@ mod slice;
 mod spatial;
 mod update;
 
-pub use slice::run_layer;
+pub use slice::weighted_sums;
 
 use std::ops::Range;
 

@@ -116,11 +116,32 @@ impl Slice {
     }
 }
 
-/// The outputs of one layer that is not a batch norm, for inputs that are a row for each sample.
-pub fn run_layer(layer: Layer, tensors: &[NamedTensor], inputs: &[f32]) -> Vec<f32> {
-    let mut stage = Stage::default();
-    stage.forward(layer, tensors, &[], inputs);
-    stage.values
+/// The outputs of a dense layer or a convolution before its activation. The inputs are a row for each sample,
+/// and `columns` is scratch space.
+pub fn weighted_sums(
+    layer: Layer,
+    [weight, bias]: [&[f32]; 2],
+    inputs: &[f32],
+    outputs: &mut [f32],
+    columns: &mut Vec<f32>,
+) {
+    let (depth, output) = (layer.input.values(), layer.output());
+    let rows = outputs.chunks_mut(output.values());
+    // The products are added to the bias.
+    if let Kind::Conv { filters, kernel, padding, .. } = layer.kind {
+        let weight = Matrix::row_major(weight, weight.len() / filters);
+        for (sums, image) in rows.zip(inputs.chunks(depth)) {
+            sums.chunks_mut(output.pixels()).zip(bias).for_each(|(map, &bias)| map.fill(bias));
+            multiply_add(weight, im2col(image, layer, kernel, padding, columns), sums);
+        }
+    } else {
+        rows.for_each(|sums| sums.copy_from_slice(bias));
+        multiply_add(
+            Matrix::row_major(inputs, depth),
+            Matrix::row_major(weight, depth).transposed(),
+            outputs,
+        );
+    }
 }
 
 impl Stage {
@@ -130,21 +151,11 @@ impl Stage {
         self.values.resize(len, 0.0);
         self.derivatives.resize(len, 1.0);
         let rows = self.values.chunks_mut(output.values()).zip(inputs.chunks(depth));
-        // The products are added to the bias.
-        let zeros = vec![0.0; output.channels];
-        let bias = tensors.get(1).map_or(&zeros, |bias| &bias.values);
         match layer.kind {
-            Kind::Dense { .. } => {
-                rows.for_each(|(sums, _)| sums.copy_from_slice(bias));
-                let weight = Matrix::row_major(&tensors[0].values, depth).transposed();
-                multiply_add(Matrix::row_major(inputs, depth), weight, &mut self.values);
-            }
-            Kind::Conv { filters, kernel, padding, .. } => {
-                let weight = Matrix::row_major(&tensors[0].values, tensors[0].values.len() / filters);
-                for (sums, image) in rows {
-                    sums.chunks_mut(output.pixels()).zip(bias).for_each(|(map, &bias)| map.fill(bias));
-                    multiply_add(weight, im2col(image, layer, kernel, padding, &mut self.columns), sums);
-                }
+            Kind::Dense { .. } | Kind::Conv { .. } => {
+                let zeros = vec![0.0; output.channels];
+                let bias = tensors.get(1).map_or(&zeros, |bias| &bias.values);
+                weighted_sums(layer, [&tensors[0].values, bias], inputs, &mut self.values, &mut self.columns);
             }
             Kind::MaxPool => {
                 for (maxima, image) in rows {

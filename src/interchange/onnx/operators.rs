@@ -8,9 +8,11 @@ use super::proto::{Attribute, Graph, Node};
 use crate::config::Activation;
 use crate::data::shape_of;
 use crate::interchange::batch_norm::{BatchNorm, EPSILON};
+use crate::interchange::candidate::Candidate;
 use crate::interchange::linear::Linear;
 use crate::interchange::module::Module;
-use crate::interchange::unsettled::{Candidate, Unsettled};
+use crate::interchange::pool::Pool;
+use crate::interchange::unsettled::Unsettled;
 use crate::network::{NamedTensor, transposed};
 
 type Result<T> = std::result::Result<T, String>;
@@ -237,8 +239,8 @@ impl Walk {
             "Gemm" | "MatMul" => self.dense(node)?,
             "BatchNormalization" => self.norm(node)?,
             "Add" | "Sub" | "Mul" | "Div" => self.arithmetic(node)?,
-            "MaxPool" => pool(node, Module::MaxPool)?,
-            "AveragePool" => pool(node, Module::AvgPool)?,
+            "MaxPool" => pool(node, Pool::MAXIMUM)?,
+            "AveragePool" => pool(node, Pool::AVERAGE)?,
             other => return Err(format!("uses the operator {other}, which cannot be run here")),
         };
         self.modules.push(module);
@@ -330,10 +332,10 @@ impl Walk {
 }
 
 /// A size that `ceil_mode` or `auto_pad` changes is found out by the dense layer that it then does not fit.
-fn pool(node: &Node, module: Module) -> Result<Module> {
+fn pool(node: &Node, pool: Pool) -> Result<Module> {
     let wanted = [("kernel_shape", 0, 2), ("strides", 1, 2), ("pads", 0, 0), ("dilations", 1, 1)];
     wanted
         .into_iter()
         .try_for_each(|(name, absent, wanted)| node.require(name, absent, wanted))
-        .map(|()| module)
+        .map(|()| Module::Pool(pool))
 }
