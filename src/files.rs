@@ -170,7 +170,7 @@ impl Folder {
                 return Ok(());
             }
             Err(Error::file(&path, "already holds files, and results are never overwritten")
-                .fix("Give --out a new folder. An unfinished run goes on with `train --resume`."))
+                .fix("Give --out a new folder. To continue an unfinished run, use `train --resume`."))
         };
         occupied()?;
         let mut folder = Self::open(&path)?;

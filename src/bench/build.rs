@@ -10,8 +10,8 @@ pub fn caveat(backends: impl IntoIterator<Item = Backend>) -> Option<String> {
     let on_gpu = backends.into_iter().map(|backend| backend != Backend::Cpu).max()?;
     (!IS_FAIR).then(|| {
         format!(
-            "This build leaves parts of Burn unoptimised, to compile sooner. {} For fair times, run this command with `cargo run --profile fair` in place of `cargo run --release`.",
-            if on_gpu { "On a GPU its engines wait for the host, which then takes about 1.25 times as long over a step." } else { "On the CPU a step then takes about 1.08 times as long." }
+            "This build leaves parts of Burn unoptimised, so that it compiles faster. {} For fair times, run this command with `cargo run --profile fair` in place of `cargo run --release`.",
+            if on_gpu { "On a GPU, that makes a step of Burn's engines about 1.25 times as long." } else { "On the CPU, that makes a step of stock Burn about 1.08 times as long." }
         )
     })
 }

@@ -193,7 +193,10 @@ fn measure(
         _ => usize::MAX,
     };
     if affordable == 0 {
-        return Ok(Row { note: Some("skipped: too slow here; name it alone to run it".into()), ..row });
+        return Ok(Row {
+            note: Some("skipped: too slow here; choose only this workload to run it".into()),
+            ..row
+        });
     }
     let (plan, sets) = workload.plan(data, affordable)?;
     let agreement = Reference::new(&plan, &sets)?.check(device, mode)?;
@@ -274,7 +277,7 @@ pub fn run(
             },
             if models > 1 {
                 format!(
-                    " {models} models train at once, each with its own seed and rate; the time is one model's share, and the accuracy their mean."
+                    " {models} models train at once, each with its own seed and learning rate. The time is divided by their number, and the accuracy is their mean."
                 )
             } else {
                 String::new()

@@ -100,7 +100,7 @@ impl Fingerprint {
     pub fn check_resumable(&self, folder: &Path) -> Result<bool> {
         match self.change_from(folder)? {
             Some(change @ (Change::Classes | Change::Train)) => {
-                Err(change.error(folder).fix("Give the same samples, in the same order, or start anew."))
+                Err(change.error(folder).fix("Give the same samples in the same order, or start a new run."))
             }
             other => Ok(other.is_some()),
         }

@@ -68,7 +68,7 @@ pub fn from_file(path: &Path, file: &TensorFile) -> Result<Model> {
 fn parse(file: &TensorFile) -> Result<Model> {
     if file.text("progress").is_ok() {
         return Err(file
-            .damaged("it is a state to resume from")
+            .damaged("it holds a training state, which is only for resuming")
             .fix("Give the run's folder, or its model.safetensors."));
     }
     described(file, file.group("layers")?.ok_or_else(|| file.damaged("it has no layers"))?)

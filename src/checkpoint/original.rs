@@ -125,7 +125,8 @@ impl Original {
         };
         let mnist = read(model, &Config::default()).and_then(covering_all_classes).ok().filter(knows);
         let mnist = mnist.ok_or_else(|| {
-            problem.unwrap_or(Error::new("the model has no run that says what it was trained on"))
+            problem
+                .unwrap_or(Error::new("the model is not in a run's folder, so its training data is unknown"))
         })?;
         Ok(Self { lineage: Lineage { sources: vec![Config::default()], ..lineage }, ..mnist })
     }

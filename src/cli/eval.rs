@@ -56,10 +56,7 @@ pub struct Args {
 pub fn open(path: &Path, import: &ImportFlags, data: &DataFlags) -> Result<Loaded> {
     let loaded = interchange::open(path, import, data)?;
     if loaded.model.run_folder().is_some_and(is_unfinished) {
-        Console::warn(format!(
-            "{} has not finished training; `train --resume` goes on with it",
-            path.display()
-        ));
+        Console::warn(format!("{} has not finished training; `train --resume` continues it", path.display()));
     }
     Console::insist(&loaded.notes);
     Ok(loaded)

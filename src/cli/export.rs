@@ -48,7 +48,7 @@ pub fn run(Args { model, file, import, data }: &Args, console: Console) -> Resul
     let ([height, width], classes, name) = (model.image_size(), model.classes(), file.display().to_string());
     if model.preparation(Prepare::Auto) != Preparation::Raw {
         console.notice(format!(
-            "{name} does not hold the page reader: a photo's digits must be cut out, made light on black and centred first. `predict --crops DIR` saves them so."
+            "{name} does not find digits in photos. They must first be cropped, made light on black and centred, as `predict --crops DIR` does."
         ));
     }
     let json = serde_json::json!({ "file": name, "image_size": [height, width], "classes": classes });

@@ -150,7 +150,7 @@ pub fn compare(args: &CompareArgs, console: Console) -> Result<()> {
         && given.hidden.is_none()
         && devices.iter().any(|(_, device)| device.as_ref().is_ok_and(|device| device.software))
     {
-        console.notice("a software adapter takes part, so all rows train the `quick` preset");
+        console.notice("one of the devices is a software adapter, so all rows train the `quick` preset");
         given.preset = Some(Preset::Quick);
     }
     given.validation.get_or_insert(0);

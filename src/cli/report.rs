@@ -37,7 +37,7 @@ fn records(path: &Path, console: Console) -> Result<Vec<(PathBuf, Record)>> {
     };
     let found: Vec<_> = runs::folders_in(path)?.into_iter().filter_map(read).collect();
     if found.is_empty() {
-        return Err(Error::file(path, "is not a run, and holds none that can be drawn")
+        return Err(Error::file(path, "is not a run, and contains no runs that can be plotted")
             .fix("Give a folder that `train` wrote, or the folder above it."));
     }
     Ok(found)
@@ -48,7 +48,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let found: Vec<_> = paths.iter().map(|path| records(path, console)).collect::<Result<_>>()?;
     let (runs, records): (Vec<PathBuf>, Vec<Record>) = found.into_iter().flatten().unzip();
     for record in records.iter().filter(|record| record.summary.is_none()) {
-        console.notice(format!("{} has not finished, and is drawn as far as it has come", record.name));
+        console.notice(format!("{} has not finished, so only its progress so far is plotted", record.name));
     }
     let folder = match (&runs[..], &args.out) {
         // The folder of a run that is still training belongs to its process.

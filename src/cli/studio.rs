@@ -68,7 +68,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     console.notice("The studio is at that address until you press Ctrl-C.");
     let browser = (!args.no_open).then(|| open_browser(&address));
     if let Some(Err(_)) = browser {
-        console.notice("No browser could be started, so open it yourself.");
+        console.notice("No browser could be started, so open the address yourself.");
     }
     worker.run(&studio, &interrupt)
 }

@@ -82,7 +82,7 @@ fn seeds(args: &Args, journal: &Journal) -> Result<usize> {
         (args.seeds.map_or(journal.seeds, usize::from), limits::TRIALS / journal.settings.len());
     if seeds < journal.seeds {
         return Err(Error::usage(format!("--seeds {seeds} is fewer than this sweep's {}", journal.seeds))
-            .fix("It counts all seeds, and results are never dropped. Give more, or leave it out."));
+            .fix("--seeds is the total, including finished seeds. Give a larger number, or leave it out."));
     }
     if seeds > most {
         return Err(Error::usage(format!(

@@ -57,7 +57,7 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
         let stored = stored_config(folder)?;
         if (&config.data, &config.test_data) != (&stored.data, &stored.test_data) {
             relocate(folder, &Config { data: config.data, test_data: config.test_data, ..stored })?;
-            console.notice("the data is the same, and its new place is stored");
+            console.notice("the data has moved but is unchanged, so its new path is stored");
         }
         checkpoint::load(folder)?;
         console.notice("this run has already finished");
@@ -129,7 +129,7 @@ fn describe(
         }
         if model.classes != sets.train.classes {
             Console::warn(format!(
-                "the model's classes are not the data's, so its last layer is started afresh; they were {}",
+                "the model's classes are not the data's, so its last layer is replaced; its classes were {}",
                 list(model.classes())
             ));
         }

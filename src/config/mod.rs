@@ -350,7 +350,7 @@ impl Config {
         }
         if self.kernel.is_multiple_of(2) || self.kernel > limits::KERNEL {
             return Err(Error::usage(format!("--kernel cannot be {}", self.kernel)).fix(format!(
-                "Give an odd number up to {}, so that the filter has a middle.",
+                "Give an odd number up to {}, so that the filter has a centre.",
                 limits::KERNEL
             )));
         }

@@ -49,7 +49,7 @@ impl DataFlags {
 }
 
 pub const IMPORT_HEADING: &str =
-    "PyTorch state dicts and ONNX files (what is not given is found by trial on labelled samples)";
+    "PyTorch state dicts and ONNX files (any setting that you leave out is inferred from labelled samples)";
 
 /// What a state dict does not record. Whatever is not given is inferred from labelled samples.
 #[derive(Args, Clone, Debug, Default, PartialEq)]

@@ -213,7 +213,7 @@ fn read_part(files: &[Candidate], part: Part, options: &Options) -> Result<Optio
             first.display(),
             second.display()
         ))
-        .fix("Name a file with --data. A table holds both pixels and labels: join them if they lie apart."));
+        .fix("Name a file with --data. A table must hold both pixels and labels, so join them if they are in separate files."));
     }
     match (pick(files, Role::Images, part)?, pick(files, Role::Labels, part)?) {
         (Some(images), labels) if matches!(files[0].form, Form::Idx | Form::Array) => {

@@ -213,7 +213,7 @@ fn classes(folder: &Path, inside: &[PathBuf], options: &Options) -> Result<Pictu
     let empty: Vec<String> = empty.map(|path| name(&path)).collect();
     if !empty.is_empty() {
         notes.warn(format!(
-            "these folders of {} hold no pictures, so they are no classes: {}",
+            "these folders of {} hold no pictures, so they are not classes: {}",
             folder.display(),
             list(&empty)
         ));

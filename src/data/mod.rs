@@ -130,7 +130,7 @@ impl Data {
         let mut test = test.map(|test| test.prepare(preparation, size, alphabet)).transpose()?;
         if let Some(unlabelled) = test.take_if(|test| test.labels.is_none() && config.test_data.is_none()) {
             notes.tell(format!(
-                "{} has no labels, so it is no test set; `predict` reads it",
+                "{} has no labels, so it cannot be a test set; use `predict` to classify it",
                 unlabelled.origin
             ));
         }

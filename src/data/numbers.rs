@@ -197,7 +197,7 @@ impl Array {
         ] {
             if claimed > limit as u64 {
                 return Err(Error::file(path, format!("claims {claimed} {what}, and the limit is {limit}"))
-                    .fix("If the file is sound, use a part of it or smaller images."));
+                    .fix("If the file is not damaged, use a part of it or smaller images."));
             }
         }
         if bytes == 0 {

@@ -16,7 +16,7 @@ pub fn about_test_set(train: &Dataset, test: &Dataset) -> Vec<String> {
     let repeated = test.pixels.chunks(test.pixels_each()).filter(|image| seen.contains(image)).count();
     let overlap = (repeated as f64 > OVERLAP * test.len() as f64).then(|| {
         format!(
-            "the test set overlaps the training set: {} of its {} samples are in both, which flatters its accuracy",
+            "the test set overlaps the training set: {} of its {} samples are in both, which makes the test accuracy too high",
             count(repeated),
             count(test.len())
         )

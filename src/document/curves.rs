@@ -35,12 +35,12 @@ pub fn curves(curves: &[Curve], kept: Option<usize>) -> Vec<Chart> {
     });
     let lowest = later.map(|point| point.1).fold(100.0, f64::min);
     let close_up = Lines { y_floor: Some(lowest - (100.0 - lowest) / 2.0), ..accuracy };
-    vec![Chart::lines("Loss", loss), Chart::lines("Accuracy, close up", close_up)]
+    vec![Chart::lines("Loss", loss), Chart::lines("Accuracy, zoomed in", close_up)]
 }
 
 /// The accuracy from the first step on. Most of the climb takes a few steps, which a log axis spreads out.
 pub fn climb(curves: &[Curve], classes: Option<usize>) -> Chart {
     let chance = classes.map(|classes| 100.0 / classes as f64);
     let guide = chance.map(|chance| (Guide::AtY(chance), format!("chance, {}%", figure(chance, 2))));
-    Chart::lines("Accuracy from chance", Lines { log_x: true, guide, ..accuracy(curves) })
+    Chart::lines("Accuracy, full range", Lines { log_x: true, guide, ..accuracy(curves) })
 }

@@ -17,7 +17,7 @@ use crate::network::Model;
 fn describe_preparation(model: &Model, wanted: Prepare) -> String {
     let reason = match (wanted, model.preparation) {
         (Prepare::Auto, Some(_)) => "as the checkpoint says",
-        (Prepare::Auto, None) => "going by the model's mean brightness, since the checkpoint does not say",
+        (Prepare::Auto, None) => "as the model's mean brightness suggests, since the checkpoint does not say",
         _ => "as asked",
     };
     format!("pictures are {}, {reason}", model.preparation(wanted).describe(model.image_size()))

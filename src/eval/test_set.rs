@@ -52,8 +52,10 @@ impl TestSet {
         let mut set = Self::named(checkpoint, named, model, flags)?;
         let stored = run.filter(|_| named.is_some()).and_then(|folder| Fingerprint::read(&folder).ok()?);
         if stored.is_some_and(|stored| stored.train == set.samples.fingerprint()) {
-            set.notes
-                .warn(format!("{} was trained on these samples, which flatters it", checkpoint.display()));
+            set.notes.warn(format!(
+                "{} was trained on these samples, so its score is too high",
+                checkpoint.display()
+            ));
         }
         set.notes.warnings.extend(unlike_training_set(checkpoint, model, &set.samples));
         Ok(set)
@@ -139,7 +141,7 @@ impl TestSet {
     fn of_original(Unseen { samples, name, places, left_out }: Unseen) -> Self {
         let mut notes = Notes::default();
         notes.tell(
-            "the run holds no samples out, so it is scored on the test set of the model that it started from",
+            "the run has no held-out samples, so it is scored on the test set of the model that it started from",
         );
         if left_out > 0 {
             notes.warn(format!(

@@ -65,7 +65,7 @@ pub fn remarks(page: &Page) -> Vec<String> {
     let turn = ["", "a quarter clockwise", "upside down", "a quarter anticlockwise"][page.turns];
     let left_out = counted(page.left_out.len(), "piece");
     let remarks = [
-        (page.turns > 0).then(|| format!("was turned {turn}, to set its writing upright")),
+        (page.turns > 0).then(|| format!("was rotated {turn}, so that its writing is upright")),
         (!page.left_out.is_empty()).then(|| format!("has {left_out} of ink left out, such as letters")),
     ];
     remarks.into_iter().flatten().collect()

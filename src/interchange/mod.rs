@@ -64,7 +64,7 @@ fn self_described(model: Model, path: &Path, flags: &ImportFlags) -> Loaded {
     let mut loaded = Loaded::from(model);
     if is_other_activation || flags.layers.is_some() || flags.input_mean.or(flags.input_std).is_some() {
         loaded.notes.warn(format!(
-            "{} states its own layers, activation and normalisation, so those flags do not apply to it",
+            "{} records its own layers, activation and normalisation, so those flags do not apply to it",
             path.display()
         ));
     }

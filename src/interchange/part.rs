@@ -60,9 +60,8 @@ impl Part {
             .fix(TRANSPOSE));
         }
         if let Some(NamedTensor { name, .. }) = tensors.values().next() {
-            return Err(
-                Error::new(format!("holds `{name}`, which is no layer's weight or bias")).fix(KNOWN_LAYERS)
-            );
+            return Err(Error::new(format!("holds `{name}`, which is not a layer's weight or bias"))
+                .fix(KNOWN_LAYERS));
         }
         let shape = weight.as_ref().or(means.as_ref()).map_or(Vec::new(), |tensor| tensor.shape.clone());
         let misfit = || {

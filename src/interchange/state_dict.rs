@@ -106,7 +106,7 @@ fn misfit(choices: &Choices, flags: &ImportFlags, size @ [height, width]: [usize
     match &flags.conv {
         Some(conv) if !possible.is_empty() => Error::usage(format!("does not fit --conv {conv}")).fix(format!("Its shapes allow {possible}.")),
         Some(_) if choices.all[0].parts().iter().all(|part| !part.is_convolution()) => Error::usage("has no convolutions").fix("Leave out --conv."),
-        _ => Error::new(format!("has convolutions that no usual padding and 2×2 pools lead from {height}×{width} images to a Linear layer"))
+        _ => Error::new(format!("does not fit {height}×{width} images: its convolutions do not give the input size of a Linear layer with any usual padding and pooling"))
             .fix("If it takes images of another size, name such data with --data."),
     }
 }

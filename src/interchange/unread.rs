@@ -20,7 +20,7 @@ pub fn unsupported(path: &Path, head: &[u8]) -> Option<Error> {
         {
             (
                 "a Burn record",
-                "Load it in your Burn program, and save what mnist_gpu::Model::from_linears makes of its layers.",
+                "Load it in your Burn program, and convert its layers with mnist_gpu::Model::from_linears.",
             )
         }
         [0x80, 2..=5, ..] => ("a Python pickle, but not one of torch.save's", SAVE_STATE_DICT),

@@ -115,7 +115,7 @@ impl Import<'_> {
             return Err(doubt.clone().about(self.path.display()));
         }
         let reason = match (best, problem) {
-            (Some(trial), _) => format!("no usual reading fits: the best {}", trial.outcome()),
+            (Some(trial), _) => format!("none of the usual settings fits: the best {}", trial.outcome()),
             (None, Some(problem)) => format!("there are no labelled samples to try it on: {}", problem.cause),
             (None, None) => "there are no labelled samples of its size and classes to try it on".into(),
         };
@@ -127,7 +127,9 @@ impl Import<'_> {
             .map(|fix| format!(" {fix}"))
             .collect();
         Err(Error::usage(format!("{} does not record how it was trained, and {reason}", self.path.display()))
-            .fix(format!("Name labelled data that it knows with --data, or give {open}.{conv}")))
+            .fix(format!(
+                "Give --data some labelled samples like those that it was trained on, or give {open}.{conv}"
+            )))
     }
 
     /// Tries the named data, the same with its pictures left as they are, and MNIST. Also gives the reason

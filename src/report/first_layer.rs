@@ -70,7 +70,7 @@ impl FirstLayer {
         Self {
             title: "The class templates",
             about: format!(
-                "A linear model holds an image against one template for each class. Ink on orange speaks for the class, and ink on blue against it.{some}"
+                "A linear model compares an image with one template for each class. Ink on orange pixels raises the class's score, and ink on blue pixels lowers it.{some}"
             ),
             pictures: classes.map(|(row, class)| (pictures::weights(row, size), one_line(class))).collect(),
         }

@@ -51,7 +51,9 @@ pub fn write(
         (0..photos).map(|nth| panel(&photo(nth)?, width, height)).collect::<Result<_>>()?;
     let title = match photos {
         0 => "What the network saw, and its answers",
-        _ => "Green is sure, amber uncertain, and red is ink that was left out. The network saw these:",
+        _ => {
+            "Green marks a confident answer, amber an uncertain one, and red marks ink that was left out. The network saw these:"
+        }
     };
     let sheet = pictures::sheet(title, COLUMNS, samples)?;
 

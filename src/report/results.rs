@@ -61,7 +61,7 @@ pub fn reliability(evaluation: &Evaluation) -> Option<Chart> {
     });
     let lines = Lines {
         series: vec![Series::new(format!("bins of {FEWEST_IN_A_BIN} or more answers"), points.collect())],
-        guide: Some((Guide::Diagonal(100.0), "as often right as sure".into())),
+        guide: Some((Guide::Diagonal(100.0), "perfect calibration".into())),
         ..Lines::of_accuracy("confidence (%)")
     };
     Some(Chart::lines("Reliability", lines))

@@ -71,7 +71,7 @@ impl<'a> Page<'a> {
         ]);
         self.file("classes.csv", |path| results::write_classes(classes, &evaluation.confusion, path));
         if !evaluation.mistakes.is_empty() {
-            let about = "Each with its class, what it was read as, and the confidence.".into();
+            let about = "Each caption gives the true class, the predicted class and the confidence.".into();
             self.pictures("mistakes.png", MISTAKES, about, results::mistakes(model, evaluation));
         }
     }
@@ -131,11 +131,11 @@ impl Record {
         let cause = match self.config.label_smoothing {
             0.0 => "",
             _ => {
-                " Label smoothing trains a network never to be sure, so in the curves even a right answer has a loss."
+                " Label smoothing keeps a network from being fully confident, so in the curves even a correct answer has a loss."
             }
         };
         Some(format!(
-            "The curves show a validation loss of {}, and the test loss below is {}. The curves are from before calibration, and the test loss is from after it.{cause} Calibration divided all logits by a temperature of {temperature:.2}, which changes the confidence and the loss, but no answer.",
+            "The curves show a validation loss of {}, and the test loss below is {}. The curves are from before calibration, and the test loss is from after it.{cause} Calibration divided all logits by a temperature of {temperature:.2}, which changes the confidence and the loss, but not the predicted classes.",
             figure(validation.loss(), 2),
             figure(test_loss, 2)
         ))

@@ -114,7 +114,7 @@ impl Board {
             self.runs.iter().find(|run| !may_drop && run.kept.is_none() && surplus.contains(&run.number))
         {
             let error = Error::new(format!(
-                "the studio holds no more runs, so this one would push out run {}, which has not been kept",
+                "the studio's list of runs is full, so this one would replace run {}, which has not been kept",
                 run.number
             ));
             return Err(Refusal::question(error.fix("Drop the oldest runs from now on?")));

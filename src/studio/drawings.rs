@@ -149,7 +149,7 @@ impl Drawings {
         }
         fs::create_dir_all(&folder).map_err(|cause| Error::writing(&folder, cause))?;
         if !runs::folders_in(&self.folder)?.contains(&folder) {
-            return Err(refuse("this disk takes its name for that of another"));
+            return Err(refuse("on this disk its name is the same as another class's"));
         }
         Ok(folder)
     }

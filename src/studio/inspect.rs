@@ -45,7 +45,7 @@ impl Studio {
         let is_alike = is_taught || (&config.data, &config.split) == (&self.data.data, &self.data.split);
         if !is_alike || model.classes != data.train.classes || model.image_size() != data.train.size {
             return Err(Error::new(format!(
-                "this model is not of the studio's data, which is {}",
+                "this model was not trained on the studio's data, which is {}",
                 data.origin
             ))
             .fix("To see its samples, start the studio with its run, or with --data."));

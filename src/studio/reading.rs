@@ -71,7 +71,7 @@ impl Opened {
             transcript::remarks(&page).iter().map(|remark| format!("It {remark}.")).collect();
         if page.digits.len() > MOST_DIGITS {
             notes.push(format!(
-                "The first {MOST_DIGITS} of its {} digits are pictured.",
+                "The first {MOST_DIGITS} of its {} digits are shown.",
                 count(page.digits.len())
             ));
         }

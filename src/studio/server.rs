@@ -52,7 +52,7 @@ fn unusable(port: u16, cause: std::io::Error) -> Error {
         }
         _ => Error::new(format!("cannot listen on port {port}: {cause}")),
     };
-    error.fix("Give another --port; 0 takes a free one.")
+    error.fix("Give another --port; 0 picks a free port.")
 }
 
 impl Port {

@@ -83,9 +83,7 @@ impl Worker {
             .map(|run| run.number)
             .collect();
         if !unkept.is_empty() {
-            (studio.notify)(
-                "\nThe runs that are only in memory are being kept. Press Ctrl-C again to drop them.",
-            );
+            (studio.notify)("\nSaving the runs that are only in memory. Press Ctrl-C again to discard them.");
         }
         unkept.into_iter().try_for_each(|number| self.keep(studio, number).map(drop))
     }

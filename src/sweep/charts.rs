@@ -20,9 +20,9 @@ pub fn all(journal: &Journal, ranks: &[Rank]) -> Vec<Block> {
     let mut blocks = Vec::new();
     if !effects.is_empty() {
         let held =
-            if axes.len() > 2 { " Flags that a chart does not name are as in the winner." } else { "" };
+            if axes.len() > 2 { " Flags that a chart does not name have the winner's values." } else { "" };
         let about =
-            format!("Each point is the mean over the seeds, and its bar their standard deviation.{held}");
+            format!("Each point is the mean over the seeds, and its bar is their standard deviation.{held}");
         blocks.extend([Block::Charts("effects", effects), Block::Caption(about)]);
     }
     blocks.push(Block::Charts("ranking", vec![ranking(journal, ranks)]));

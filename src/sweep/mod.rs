@@ -198,7 +198,7 @@ impl<'a> Sweep<'a> {
             let trained = if file.exists() {
                 checkpoint::load(&file)?.at_temperature(None)
             } else {
-                notify("the winner's weights were not kept while it was behind, so it is trained again");
+                notify("the winner's weights were discarded while another trial led, so it is trained again");
                 let plan = Plan::new(&config, &sets.train)?;
                 let (model, history) = train::in_memory(&mut self.resident, &plan, &sets, watcher)?;
                 history

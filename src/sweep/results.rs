@@ -53,7 +53,7 @@ fn verdict(journal: &Journal, ranks: &[Rank], test: Option<&Evaluation>) -> Stri
     let certainty = match tied.len() {
         _ if ranks.len() == 1 => String::new(),
         _ if journal.seeds == 1 => {
-            " With one seed the settings cannot be told apart from chance; use --seeds 5.".into()
+            " With one seed, the differences between settings may be due to chance; use --seeds 5.".into()
         }
         0 => " It is clearly ahead of the rest (Welch's t-test at 5%).".into(),
         count => format!(
@@ -64,7 +64,7 @@ fn verdict(journal: &Journal, ranks: &[Rank], test: Option<&Evaluation>) -> Stri
     };
     let test = test.map_or(" There is no test set to score it on.".into(), |test| {
         format!(
-            " Its best seed, alone of all trials, was scored on the test set: {}.",
+            " Only its best seed was scored on the test set, where it reached {}.",
             accuracy(test.accuracy, test.samples)
         )
     });

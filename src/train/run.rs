@@ -201,7 +201,7 @@ fn lineage(
             original.name,
             folder.display()
         ))
-        .fix("Restore it, or name its new place with --replay-data."));
+        .fix("Restore it, or give its new path with --replay-data."));
     }
     if let (Some(model), Some(unseen), false) =
         (task.model(), original.unseen(), folder.join(MODEL_FILE).exists())

@@ -107,7 +107,7 @@ impl Task {
                 list(&missing),
                 why.cause
             ))
-            .fix("Name that data with --replay-data, or add samples of every class. --replay 0 lets it forget them.")),
+            .fix("Name that data with --replay-data, or add samples of every class. To accept that it forgets them, give --replay 0.")),
         }
     }
 
@@ -179,7 +179,9 @@ impl Task {
             (0, _) => Ok(Mixed { replayed: sets.train.select(0..0), sets }),
             (count, Some(Ok(original))) => Ok(replay::mixed(&sets, self.data.test.as_ref(), original, count)),
             (_, Some(Err(why))) => Err(refuse(&why.cause).fix("Name that data with --replay-data.")),
-            (_, None) => Err(refuse("there is no --init with the classes of this data").fix("Leave it out.")),
+            (_, None) => {
+                Err(refuse("--init does not name a model with this data's classes").fix("Leave it out."))
+            }
         }
     }
 
@@ -205,7 +207,7 @@ impl Task {
 pub fn split(data: &Data, config: &Config) -> Result<Sets> {
     let (train, validation) = hold_out(&data.train, config)?;
     if config.patience.is_some() && validation.is_none() {
-        return Err(Error::usage("--patience goes by validation accuracy, and there is no validation set")
+        return Err(Error::usage("--patience needs a validation accuracy, and there is no validation set")
             .fix("Give --validation a number above 0."));
     }
     Ok(Sets::new(train, validation))

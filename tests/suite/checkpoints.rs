@@ -157,7 +157,7 @@ fn damaged_and_newer_checkpoints_are_refused() {
         (with("activation", "swish"), "`swish`"),
         (with("image_height", "7"), "image size"),
         (state_dict(&ours, ["layers.0", "layers.2"], Dtype::F32, Some(metadata(&ours))), "do not fit"),
-        (sandbox.read("run/state.safetensors"), "state to resume from"),
+        (sandbox.read("run/state.safetensors"), "only for resuming"),
         (
             safetensors::serialize(
                 [("0.weight", crowd(vec![20_000, 1])), ("0.bias", crowd(vec![20_000]))],

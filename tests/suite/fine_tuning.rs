@@ -72,7 +72,7 @@ fn without_the_original_data_missing_classes_are_refused() {
         summary["original_test"]["accuracy_after"] == 1.0 && number(&summary["replayed_samples"]) > 200.0,
         "{summary}"
     );
-    sandbox.fails("train --data moved --replay 10", 2, &["--replay", "no --init"]);
+    sandbox.fails("train --data moved --replay 10", 2, &["--replay", "--init does not name a model"]);
 }
 
 fn the_library_replays_too() {

@@ -107,7 +107,7 @@ fn without_evidence_a_file_is_refused() {
     for line in
         ["eval random", "export random out.onnx", "train --init random", "studio random --port 0 --no-open"]
     {
-        sandbox.fails(line, 2, &["no usual reading fits", flags]);
+        sandbox.fails(line, 2, &["none of the usual settings fits", flags]);
     }
     sandbox.fails("predict small digit.png", 2, &["no labelled samples", flags]);
     sandbox.succeeds("export random out.onnx --activation relu --input-mean 0 --input-std 1");

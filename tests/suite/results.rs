@@ -198,7 +198,7 @@ fn a_page_explains_its_two_losses() {
     let summary = sandbox.json(&format!("{train} --out calibrated"));
     let temperature = format!("a temperature of {:.2}", summary["temperature"].as_f64().unwrap());
     let page = sandbox.text("calibrated/report.html");
-    assert!(page.contains(&temperature) && page.contains("Label smoothing trains"));
+    assert!(page.contains(&temperature) && page.contains("Label smoothing keeps"));
     sandbox.succeeds(&format!("{train} --no-calibrate --out plain"));
     assert!(!sandbox.text("plain/report.html").contains("before calibration"));
 }

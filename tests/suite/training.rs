@@ -68,7 +68,7 @@ fn other_classes_get_a_new_last_layer() {
     sandbox.write_idx("more/train", &patterns(200, [6, 6], 7));
     let ran =
         sandbox.succeeds("train --init base --data more --backend cpu --lr 1e-12 --epochs 1 --out new -q");
-    assert!(ran.stderr.contains("last layer is started afresh"), "{}", ran.stderr);
+    assert!(ran.stderr.contains("last layer is replaced"), "{}", ran.stderr);
     let (base, new) = (model(&sandbox, "base"), model(&sandbox, "new"));
     assert_close(&new.tensors()[0].values, &base.tensors()[0].values, 1e-6, "the first layer");
     assert_eq!(new.tensors()[2].shape, [7, 12]);

@@ -106,7 +106,7 @@ pub(super) fn document(rows: &[Row], plan: &Plan, notes: Vec<String>) -> Documen
     let mut blocks = vec![
         Block::Text([vec![budget], notes, vec![format!("Devices are {}.", devices.join("; "))]].concat().join(" ")),
         Block::Table(speed(rows)),
-        Block::Text("Set-up is uploading and compiling, or loading from the kernel cache. A step's time is the median over stretches of the run, ± half their range. The speed-up is over the slowest row. MiB is the device memory held between steps. Accuracy is on the test set, scored in f32.".into()),
+        Block::Text("Set-up is uploading and compiling, or loading from the kernel cache. A step's time is the median over stretches of the run, ± half their range. The speed-up is relative to the slowest row. MiB is the device memory held between steps. Accuracy is on the test set, scored in f32.".into()),
         Block::Text(STOCK_BURN.into()),
     ];
     let through_burn = rows.iter().filter(|row| row.engine.is_some_and(|engine| engine != Engine::Fused));
@@ -116,7 +116,7 @@ pub(super) fn document(rows: &[Row], plan: &Plan, notes: Vec<String>) -> Documen
         Block::Heading("Agreement with stock Burn on the CPU".into()),
         Block::Table(agreement(rows)),
         Block::Text(format!(
-            "Errors are ‖got − reference‖ / ‖reference‖; for gradients, of the worst tensor. Rounding can flip a ReLU, which changes a gradient by far more than the rounding itself. So gradients over the tolerance pass only if they are within {FLIPPED_RELU_TOLERANCE}, and within the tolerance when GELU replaces ReLU."
+            "An error is ‖result − reference‖ / ‖reference‖. For gradients, the worst tensor's error is shown. Rounding can flip a ReLU, which changes a gradient by far more than the rounding itself. So gradients over the tolerance pass only if they are within {FLIPPED_RELU_TOLERANCE}, and within the tolerance when GELU replaces ReLU."
         )),
     ]);
     Document { title: "Backends, engines and precisions compared".into(), blocks }

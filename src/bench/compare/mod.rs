@@ -195,7 +195,7 @@ pub fn run(
         let wanted = plan.total_steps();
         (plan, sets) = shortened(&plan, &sets, affordable)?;
         notes.push(format!(
-            "To end soon, every row takes {} steps instead of {}; --epochs sets the budget yourself.",
+            "To save time, every row takes {} steps instead of {}. Give --epochs for a full run.",
             count(plan.total_steps()),
             count(wanted)
         ));

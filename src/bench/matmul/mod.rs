@@ -199,13 +199,13 @@ fn measure<R: BurnRuntime>(
 fn rounded_up(wanted @ [m, n, k]: [usize; 3], device: &Device, notify: Notify) -> Result<[usize; 3]> {
     let shape @ [m, n, k] = [m.next_multiple_of(GRANULE), n.next_multiple_of(GRANULE), padded(k)];
     if shape != wanted {
-        notify(&format!("the rungs check no bounds, so the shape is rounded up to {m}×{n}×{k}"));
+        notify(&format!("these kernels have no bounds checks, so the shape is rounded up to {m}×{n}×{k}"));
     }
     // Each matrix is held a few times over, on its way there and back.
     let bytes = 16 * (m * k + k * n + m * n) as u64;
     if [host_memory(), device.free_memory()].into_iter().flatten().any(|room| bytes > room.bytes) {
         return Err(Error::new(format!(
-            "{m}×{n}×{k} needs about {} MiB of memory, and there is less",
+            "{m}×{n}×{k} needs about {} MiB of memory, which is more than is free",
             bytes >> 20
         ))
         .fix("Give a smaller --shape."));

@@ -86,7 +86,7 @@ impl Columns {
                 [_] => label = extras.pop(),
                 [_, _, ..] => {
                     let titles: Vec<String> = extras.iter().map(|&column| title(column)).collect();
-                    let problem = format!("does not show which is its label: {}", list(&titles));
+                    let problem = format!("does not show which column is its label: {}", list(&titles));
                     unclear_label = Some(Error::file(rows.path(), problem).fix(NAME_THE_LABEL));
                 }
                 [] if is_square(pixels.len()) || pixels.is_empty() => {}
@@ -139,7 +139,7 @@ impl Columns {
             .extend((!left_out.is_empty()).then(|| format!("left out of the pixels: {}", list(&left_out))));
         if size[0] == 1 && size[1] > 1 {
             notes.warn(format!(
-                "the {} pixels of a row of {} make no square, so they are taken as one line",
+                "the {} pixels of a row of {} do not form a square, so they are read as an image that is one pixel high",
                 size[1],
                 rows.path().display()
             ));

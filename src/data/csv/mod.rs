@@ -15,7 +15,7 @@ use columns::Columns;
 pub use columns::is_id;
 pub use rows::Rows;
 
-pub const MEND_THE_LINE: &str = "Mend or remove that line.";
+pub const MEND_THE_LINE: &str = "Correct or remove that line.";
 /// How programs write a missing value. Among words, the second kind may be classes.
 const MISSING: [&str; 6] = ["nan", "n/a", "#n/a", "<na>", "null", "\\n"];
 const MISSING_AMONG_NUMBERS: [&str; 7] = ["na", "none", "?", "-", ".", "inf", "missing"];

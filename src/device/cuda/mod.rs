@@ -50,7 +50,7 @@ pub fn check(index: usize) -> Result<()> {
     };
     let unopened = |DriverError(code)| {
         Error::new(format!("card {index} cannot be opened ({code:?})"))
-            .fix("Check in `nvidia-smi` whether it is full, or kept for another process.")
+            .fix("Check in `nvidia-smi` whether it is full, or reserved by another process.")
     };
     let card = driver::result::device::get(index as i32).map_err(unopened)?;
     // SAFETY: the card was just handed out by the driver.

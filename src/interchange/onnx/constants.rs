@@ -70,6 +70,6 @@ fn bytes_beside(constant: &Constant, path: &Path) -> Result<Vec<u8>, String> {
             .read_to_end(&mut bytes)
     });
     read.map(|_| bytes).map_err(|cause| {
-        format!("keeps its weights in {}, which must lie beside it: {cause}", name.display())
+        format!("keeps its weights in {}, which must be in the same folder: {cause}", name.display())
     })
 }

@@ -276,7 +276,7 @@ impl Walk {
         let weight =
             self.operand(node, 1).filter(|weight| weight.shape.len() == 2 && !weight.values.is_empty());
         let NamedTensor { shape, values, .. } =
-            weight.ok_or_else(|| node.lacking("weights that are no constant matrix of floats"))?;
+            weight.ok_or_else(|| node.lacking("weights that are not a constant matrix of floats"))?;
         let (outputs, mut weight) = match node.int("transB", 0) {
             0 => (shape[1], transposed(values, shape[0])),
             _ => (shape[0], values.clone()),

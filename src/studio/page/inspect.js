@@ -100,7 +100,7 @@ async function showSamples(place, label, predicted) {
     more.disabled = false;
   };
   await addSome();
-  const about = "Each with its number and the model's confidence. Choose one to see why.";
+  const about = "Each caption gives the sample's number and the model's confidence. Choose one to see why.";
   fill(place, heading, make("p", { className: "caption" }, about), gallery, more, refusal);
   heading.scrollIntoView({ block: "nearest" });
   gallery.firstElementChild?.scrollIntoView({ block: "nearest" });

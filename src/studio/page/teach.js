@@ -62,7 +62,7 @@ async function showDrawings() {
   ]);
   const some = drawings.length < count ? ` These are the newest ${drawings.length}.` : "";
   const about = count
-    ? [`${count} in ${folder}, each with the chosen model's answer.${some}`]
+    ? [`${count} saved in ${folder}. Each caption gives the chosen model's answer.${some}`]
     : ["None yet. ", make("a", { href: "#draw" }, "Draw one"), ", say what it is, and add it."];
   fill(byId("drawings", HTMLElement), make("p", { className: "caption" }, ...about), ...groups);
   start.disabled = count === 0;
@@ -70,7 +70,7 @@ async function showDrawings() {
 
 function showForm() {
   const own = ownRun();
-  const keeping = own && !own.kept ? ` Run ${own.number} is kept first, so that this can be repeated.` : "";
+  const keeping = own && !own.kept ? ` Run ${own.number} is saved to disk first, so that the fine-tuning can be repeated.` : "";
   byId("lesson-help", HTMLElement).textContent =
     "Trains a copy of the chosen model on your drawings, mixed with samples of its own training data so that it " +
     `keeps what it knew.${keeping}`;

@@ -264,7 +264,7 @@ export class Watch {
     }));
     const header = ["run", "differs in", "state", ...results(shown).map(([, what]) => what)];
     if (!this.#isFineTuning) header.push("in the charts");
-    const about = "The last seven stay here, and are kept on the disk when the studio ends.";
+    const about = "The last seven runs stay in memory, and are saved to disk when the studio ends.";
     const caption = make("p", { className: "caption" }, about);
     patch(this.#list, make("h2", {}, "Runs of this studio"), caption, table(header, rows));
   }

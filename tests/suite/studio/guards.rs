@@ -174,7 +174,7 @@ fn old_runs_make_way() {
     let studio = Served::ready(&sandbox);
     let small = format!("{SMALL} backend=cpu");
     (2..=7).for_each(|_| drop(studio.ended(studio.train(&small))));
-    studio.refuses("POST train?tab=a", &settings(&small), 428, "push out run 1");
+    studio.refuses("POST train?tab=a", &settings(&small), 428, "replace run 1");
     let insist = |flags: &str| {
         studio.ended(studio.ok("POST train?tab=a&may_drop=true", &settings(flags))["run"].as_u64().unwrap())
     };

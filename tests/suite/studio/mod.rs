@@ -322,7 +322,7 @@ fn a_cell_holds_the_samples_that_it_counts() {
         "GET samples?model=folder:other&label=0&predicted=0&from=0",
         &[],
         400,
-        "not of the studio's data",
+        "not trained on the studio's data",
     );
 }
 
