@@ -29,7 +29,8 @@ pub fn page(document: &Document) -> Result<String> {
     Ok(page.into_string())
 }
 
-/// On a phone, the rows of a table that is too broad for it become cards of labelled cells.
+/// On a phone, the rows of a table that is too broad for it become cards of labelled cells. A matrix,
+/// whose first column has no name, scrolls sideways instead.
 fn table(table: &Table) -> Markup {
     let is_long = |cell: &str| cell.chars().count() > LONGEST_UNWRAPPED;
     let width = |(column, name): (usize, &String)| {
@@ -41,7 +42,8 @@ fn table(table: &Table) -> Markup {
             .max()
             .unwrap_or(0)
     };
-    let broad = table.header.iter().enumerate().map(width).sum::<usize>() > PHONE_CHARACTERS;
+    let is_matrix = table.header.first().is_some_and(String::is_empty);
+    let broad = !is_matrix && table.header.iter().enumerate().map(width).sum::<usize>() > PHONE_CHARACTERS;
     let columns: Vec<_> =
         table.header.iter().zip(0..).map(|(name, at)| (name, table.is_numeric(at))).collect();
     html! {

@@ -102,9 +102,7 @@ fn confusion_matrix(scored: &Scored) -> Vec<Block> {
             .collect()
     });
     vec![
-        Block::Heading(format!(
-            "Confusion of {name} (a row for each true class, a column for each predicted)"
-        )),
+        Block::Heading(format!("Confusion matrix of {name} (rows are true classes, columns are predicted)")),
         Block::Table(Table::new(once("").chain(classes.iter().map(String::as_str)), rows)),
     ]
 }
@@ -130,18 +128,15 @@ fn differences(all: &[Scored], index: usize) -> Vec<Block> {
     let picture = |&sample: &usize| {
         let answers =
             format!("(1) says {}, ({}) says {}", first.answer(sample), index + 1, this.answer(sample));
-        let caption = format!("{} is {}: {answers}", set.sample_name(sample), set.label(sample));
+        let caption = format!("Sample {}, label {}: {answers}", set.sample_name(sample), set.label(sample));
         (crate::report::pictures::grey(set.samples.image(sample), set.samples.size), caption)
     };
     let extent = match samples.len() {
         ..=LISTED_SAMPLES => String::new(),
-        total => format!(
-            ": the first {LISTED_SAMPLES} of {} (--out pictures more, and --mistakes lists all)",
-            count(total)
-        ),
+        total => format!(": the first {LISTED_SAMPLES} of {}", count(total)),
     };
     let header = ["sample".into(), "label".into(), first.name(), this.name()];
-    vec![
+    let mut blocks = vec![
         Block::Heading(format!(
             "Samples that only one of {} and {} gets right{extent}",
             first.name(),
@@ -149,7 +144,11 @@ fn differences(all: &[Scored], index: usize) -> Vec<Block> {
         )),
         Block::Table(Table::new(header, samples.iter().take(LISTED_SAMPLES).map(row))),
         Block::Pictures(samples.iter().take(PICTURED_SAMPLES).map(picture).collect()),
-    ]
+    ];
+    if samples.len() > LISTED_SAMPLES {
+        blocks.push(Block::Text(format!("--mistakes lists every mistake, and the page that --out writes shows up to {PICTURED_SAMPLES} of these.")));
+    }
+    blocks
 }
 
 fn verdict(this: &Scored, first: &Scored) -> String {

@@ -284,7 +284,7 @@ fn several_runs_are_evaluated_and_overlaid() {
     }
     let text = sandbox.succeeds("eval a b/model.safetensors --backend cpu").stdout;
     assert!(
-        ["precision 1", "recall 2", "Confusion of a", "(1) a", "test set", "95% interval"]
+        ["precision 1", "recall 2", "Confusion matrix of a", "(1) a", "test set", "95% interval"]
             .iter()
             .all(|phrase| text.contains(phrase)),
         "{text}"
