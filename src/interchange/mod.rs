@@ -2,6 +2,7 @@
 
 mod arrangement;
 mod batch_norm;
+mod block;
 mod candidate;
 mod evidence;
 mod geometry;
