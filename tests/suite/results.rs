@@ -8,7 +8,7 @@ use crate::support::{Sandbox, TINY, assert_close, csv, patterns, png};
 crate::tests! {
     Nothing: evals_figures_follow_from_its_predictions, mistakes_are_named_as_their_files_name_them,
         every_figure_of_a_page_is_a_file, overfitting_is_pointed_out, a_sweep_plots_each_flag,
-        a_sweep_shows_every_setting_with_its_warnings, a_page_explains_its_two_losses;
+        a_sweep_shows_every_setting_with_its_warnings, a_page_explains_its_two_losses, an_axis_shows_zero_as_zero;
     Unix: runs_and_report_take_a_folder;
 }
 
@@ -201,4 +201,13 @@ fn a_page_explains_its_two_losses() {
     assert!(page.contains(&temperature) && page.contains("Label smoothing keeps"));
     sandbox.succeeds(&format!("{train} --no-calibrate --out plain"));
     assert!(!sandbox.text("plain/report.html").contains("before calibration"));
+}
+
+fn an_axis_shows_zero_as_zero() {
+    let sandbox = Sandbox::new();
+    sandbox.succeeds(
+        "train --preset quick --hidden 16 --limit 20000 --epochs 3 --lr 0.0005 --backend cpu --out run",
+    );
+    let plot = sandbox.text("run/loss.svg");
+    assert!(plot.contains("0.0005") && !plot.contains("e-20"), "{plot}");
 }

@@ -68,7 +68,9 @@ impl Ranged for Axis {
             (true, false) => RangedCoordf64::from(self.range.clone()).key_points(hint),
         };
         ticks.retain(|&tick| tick <= self.highest_tick);
-        ticks
+        // Plotters computes its ticks with rounding errors, so zero can come out as -1.4e-20.
+        let is_zero = |tick: f64| !self.is_log && tick.abs() < 1e-9 * (self.range.end - self.range.start);
+        ticks.into_iter().map(|tick| if is_zero(tick) { 0.0 } else { tick }).collect()
     }
 
     fn range(&self) -> Range<f64> {
