@@ -70,7 +70,10 @@ async function showDrawings() {
 
 function showForm() {
   const own = ownRun();
-  const keeping = own && !own.kept ? ` Run ${own.number} is saved to disk first, so that the fine-tuning can be repeated.` : "";
+  const keeping =
+    own && !own.kept
+      ? ` Run ${own.number} is saved to disk first, so that the fine-tuning can be repeated.`
+      : "";
   byId("lesson-help", HTMLElement).textContent =
     "Trains a copy of the chosen model on your drawings, mixed with samples of its own training data so that it " +
     `keeps what it knew.${keeping}`;
