@@ -154,7 +154,7 @@ fn runs_and_report_take_a_folder() {
     let sandbox = Sandbox::with_data();
     assert_eq!(sandbox.json("runs"), json!([]));
     sandbox.fails("runs nowhere", 1, &["nowhere"]);
-    sandbox.fails("report data", 1, &["holds none"]);
+    sandbox.fails("report data", 1, &["contains no runs"]);
     let run = sandbox.json(&format!("train {TINY} --backend cpu --out all/1-run"));
     let sweep = sandbox.json(&format!("sweep {TINY} --backend cpu --vary dropout=0,0.1 --out all/2-sweep"));
     let endless = "train --data data --hidden 5 --epochs 100000 --checkpoint-every 0 --backend cpu --quiet --out all/3-stopped";
