@@ -28,6 +28,8 @@ pub struct Search<'a> {
     /// The orders in which the outputs may stand for the classes, the commonest first.
     pub orders: Vec<Vec<String>>,
     pub samples: &'a Dataset,
+    /// The mean and the deviation of those samples.
+    pub measured: Normalisation,
 }
 
 impl Search<'_> {
@@ -62,6 +64,9 @@ impl Search<'_> {
         let common =
             self.readings(&Vec::from_iter(0..all.len().min(COMMON_CANDIDATES)), COMMON_NONLINEARITIES);
         let leader = self.weigh(common, CNN_SAMPLES)?.reading;
+        if all.len() <= COMMON_CANDIDATES {
+            return Some(leader.candidate);
+        }
         // The rarer candidates are tried only with the leader's layers, activation and normalisation.
         let rarer =
             (COMMON_CANDIDATES..all.len()).filter(|&at| all[at].layers == all[leader.candidate].layers);
@@ -93,8 +98,7 @@ impl Search<'_> {
 
     /// The usual ones and the samples' own, as far as the flags allow them.
     fn normalisations(&self) -> Vec<Normalisation> {
-        let (own, rounded) =
-            (self.samples.normalisation(), |value: f32| (f64::from(value) * 1e4).round() / 1e4);
+        let (own, rounded) = (self.measured, |value: f32| (f64::from(value) * 1e4).round() / 1e4);
         let mut all: Vec<Normalisation> = Vec::new();
         for (mean, std) in USUAL_NORMALISATIONS.into_iter().chain([(rounded(own.mean), rounded(own.std))]) {
             let (mean, std) =

@@ -173,8 +173,15 @@ impl Import<'_> {
         };
         data.test = None;
         let Unsettled { ref candidates, image_size, activation, .. } = self.file;
-        let search =
-            Search { candidates, image_size, activation, flags: self.flags, orders, samples: &data.train };
+        let search = Search {
+            candidates,
+            image_size,
+            activation,
+            flags: self.flags,
+            orders,
+            samples: &data.train,
+            measured: data.train.normalisation(),
+        };
         let verdict = search.best()?;
         Some(Trial { verdict, data })
     }
