@@ -57,7 +57,7 @@ impl Geometry {
         all
     }
 
-    /// The same, ending in an average or a maximum that leaves this many rows and columns.
+    /// Two copies of this geometry, which end in an adaptive average pool and an adaptive max pool to `side`×`side`.
     fn with_adaptive_pools(&self, side: usize) -> [Self; 2] {
         [true, false].map(|is_average| {
             let rarity = self.rarity + if side == 1 { 1 } else { 3 } + u32::from(!is_average);
@@ -69,7 +69,7 @@ impl Geometry {
         })
     }
 
-    /// Itself, and the same with averages in place of all or some of its 2×2 max pools.
+    /// This geometry, and copies of it with average pools in place of all or some of its 2×2 max pools.
     fn with_each_kind_of_pool(&self) -> Vec<Self> {
         let places: Vec<usize> = (0..self.blocks.len())
             .filter(|&at| self.blocks[at].pools.first() == Some(&Pool::MAXIMUM))

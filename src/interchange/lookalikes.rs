@@ -6,7 +6,7 @@ use crate::config::Activation;
 /// A residual block has at most two layers, each with a norm and an activation.
 const LONGEST_BRANCH: usize = 6;
 
-/// The same modules with tanh or a sigmoid from some layer on, or up to it.
+/// The variants of a model that use tanh or a sigmoid from some layer on, or up to that layer.
 pub fn with_two_activations(modules: &[Module]) -> Vec<Vec<Module>> {
     let places: Vec<usize> =
         (0..modules.len()).filter(|&at| matches!(modules[at], Module::Activation)).collect();
@@ -21,7 +21,7 @@ pub fn with_two_activations(modules: &[Module]) -> Vec<Vec<Module>> {
     all
 }
 
-/// The same modules with a skip connection around some that keep the shape of their input.
+/// The variants of a model that have one skip connection, around layers that keep the shape of their input.
 pub fn with_a_skip_connection(modules: &[Module]) -> Vec<Vec<Module>> {
     let keeps_shape = |module: &Module| match module {
         Module::Conv { filters, kernel, padding, stride } => {
@@ -48,7 +48,7 @@ pub fn with_a_skip_connection(modules: &[Module]) -> Vec<Vec<Module>> {
     all
 }
 
-/// The same modules with one padded convolution dilated.
+/// The variants of a model in which one convolution with `same` padding is dilated.
 pub fn with_a_dilation(modules: &[Module]) -> Vec<Vec<Module>> {
     let with_dilated = |at: usize| match modules[at] {
         Module::Conv { ref filters, kernel, padding, stride: 1 }
