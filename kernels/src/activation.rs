@@ -51,8 +51,11 @@ impl Activation {
 
 /// The activation of `x` and its derivative there.
 #[cube]
-pub(crate) fn activate(x: Quad<f32>, #[comptime] activation: Activation) -> (Quad<f32>, Quad<f32>) {
-    let (half, one) = (Quad::new(0.5f32), Quad::new(1.0f32));
+pub(crate) fn activate<N: Size>(
+    x: Vector<f32, N>,
+    #[comptime] activation: Activation,
+) -> (Vector<f32, N>, Vector<f32, N>) {
+    let (half, one) = (Vector::new(0.5f32), Vector::new(1.0f32));
     match activation {
         Activation::Identity => (x, one),
         Activation::Relu => {
@@ -60,18 +63,18 @@ pub(crate) fn activate(x: Quad<f32>, #[comptime] activation: Activation) -> (Qua
             (x * derivative, derivative)
         }
         Activation::Gelu => {
-            let below = half + half * (x * Quad::new(std::f32::consts::FRAC_1_SQRT_2)).erf();
-            let density = (-half * x * x).exp() * Quad::new(0.398_942_3f32);
+            let below = half + half * (x * Vector::new(std::f32::consts::FRAC_1_SQRT_2)).erf();
+            let density = (-half * x * x).exp() * Vector::new(0.398_942_3f32);
             (x * below, below + x * density)
         }
         Activation::Tanh => {
             // Some drivers build tanh from exponentials, which overflow; at 10 it is 1 already.
-            let y = x.max(Quad::new(-10.0f32)).min(Quad::new(10.0f32)).tanh();
+            let y = x.max(Vector::new(-10.0f32)).min(Vector::new(10.0f32)).tanh();
             (y, one - y * y)
         }
         Activation::Sigmoid => {
             // The exponential would overflow from 88 on.
-            let y = one / (one + (-x).min(Quad::new(80.0f32)).exp());
+            let y = one / (one + (-x).min(Vector::new(80.0f32)).exp());
             (y, y * (one - y))
         }
     }
@@ -94,8 +97,8 @@ pub(crate) fn derivative_at<E: Float>(
 
 /// 1 where `x` is above zero, else 0.
 #[cube]
-pub(crate) fn positive(x: Quad<f32>) -> Quad<f32> {
-    Quad::cast_from(x.greater_than(&Quad::new(0.0f32)))
+pub(crate) fn positive<N: Size>(x: Vector<f32, N>) -> Vector<f32, N> {
+    Vector::cast_from(x.greater_than(&Vector::new(0.0f32)))
 }
 
 /// Which neurons are dropped, of a few quads one below the other: four bits a quad. The loop stays

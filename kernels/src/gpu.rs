@@ -40,8 +40,11 @@ impl<R: Runtime> Gpu<R> {
         self.upload_bytes(element, &element.encode(values))
     }
 
+    /// It does not wait for earlier launches, so the device can work while the next steps' parameters arrive.
     pub fn upload_words(&self, words: &[u32]) -> Result<Buffer> {
-        self.upload_bytes(Element::U32, bytemuck::cast_slice(words))
+        let buffer = self.empty(Element::U32, words.len())?;
+        self.write_pieces(&buffer, bytemuck::cast_slice(words));
+        Ok(buffer)
     }
 
     /// Uploads raw bytes, filled up with zeros to whole 32-bit words.
@@ -74,13 +77,17 @@ impl<R: Runtime> Gpu<R> {
         if let Some(cuda) = direct_copy::suits(self, bytes.len()) {
             return direct_copy::write(cuda, buffer, bytes);
         }
+        self.write_pieces(buffer, bytes);
+        Ok(())
+    }
+
+    fn write_pieces(&self, buffer: &Buffer, bytes: &[u8]) {
         for (handle, piece) in self.pieces(buffer).iter().zip(bytes.chunks(self.capabilities.transfer_bytes))
         {
             let mut piece = piece.to_vec();
             piece.resize(piece.len().next_multiple_of(4), 0);
             self.client.write(handle, Bytes::from_bytes_vec(piece));
         }
-        Ok(())
     }
 
     fn read(&self, buffer: &Buffer) -> Result<Vec<Bytes>> {

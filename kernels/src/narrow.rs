@@ -38,14 +38,19 @@ pub fn narrow_dithered<E: Float, N: Size>(values: Vector<f32, N>, turn: usize) -
     let target = type_of::<E>();
     let mut rounded = values;
     if comptime![target.storage_type() == Element::Bf16.storage()] {
-        // Steps of the golden ratio spread the thresholds evenly.
-        let nudge = (0x8000_0000u32 + turn as u32 * 0x9e37_79b9u32) >> 16;
+        let nudge = dither(turn);
         #[unroll]
         for lane in 0..N::value() {
             rounded.insert(lane, cut_to_bf16(values.extract(lane), nudge));
         }
     }
     Vector::cast_from(rounded)
+}
+
+/// What is added to a number's low 16 bits before they are dropped. Steps of the golden ratio spread these evenly.
+#[cube]
+pub fn dither(turn: usize) -> u32 {
+    (0x8000_0000u32 + turn as u32 * 0x9e37_79b9u32) >> 16
 }
 
 #[cube]

@@ -205,28 +205,36 @@ pub fn sync_cluster() {
     intrinsic!(|scope| asm(scope, "barrier.cluster.arrive; barrier.cluster.wait;", &[]))
 }
 
-/// Like [`sync_cluster`], but only writes to shared memory are sure to be seen afterwards. That saves a round trip to
-/// L2. It came with CUDA 12.8, so older compilers get the whole barrier.
+/// The first half of a [`sync_cluster`] after which only writes to shared memory are sure to be seen. That saves a round
+/// trip to L2. It came with CUDA 12.8, so older compilers get the whole fence.
 #[cube]
-pub fn sync_cluster_shared() {
+pub fn cluster_arrive() {
     intrinsic!(|scope| {
         let [light, whole] = [
             "fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed;",
             "barrier.cluster.arrive;",
         ]
-        .map(|arrival| format!(r#"asm volatile("{arrival} barrier.cluster.wait;" ::: "memory");"#));
+        .map(|arrival| format!(r#"asm volatile("{arrival}" ::: "memory");"#));
         let is_new = "__CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1208";
         statement(scope, &format!("if ({is_new}) {{ {light} }} else {{ {whole} }}"), Vec::new())
     })
 }
 
-/// Reads 8 bytes at this address in one cube of the cluster.
+/// Waits until every unit of the cluster has come to its [`cluster_arrive`].
 #[cube]
-pub fn load_from_cube<E: Float>(address: u32, #[comptime] cube: usize) -> Quad<E> {
-    let ptx = comptime![format!(
-        "{{ .reg .b32 there; mapa.shared::cluster.u32 there, %2, {cube}; ld.shared::cluster.v2.u32 {{%0, %1}}, [there]; }}"
-    )];
-    result_of::<Quad<E>, u32>(address, comptime![Operands { results: (2, 'r'), inputs: (1, 'r') }], ptx)
+pub fn cluster_wait() {
+    intrinsic!(|scope| asm(scope, "barrier.cluster.wait;", &[]))
+}
+
+/// Writes a word at the address `to` in one cube of the cluster, and counts its bytes off that cube's `mbarrier`.
+#[cube]
+#[allow(unused_variables)]
+pub fn send(word: u32, cube: u32, to: u32, mbarrier: u32) {
+    intrinsic!(|scope| {
+        let ptx = "{ .reg .b32 to, mbarrier; mapa.shared::cluster.u32 to, %2, %1; mapa.shared::cluster.u32 mbarrier, %3, %1; \
+            st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [to], %0, [mbarrier]; }";
+        asm(scope, ptx, &[&word, &cube, &to, &mbarrier])
+    })
 }
 
 /// Copies `bytes` from element `from` of `global` to the address `to` in each of a cluster's `cubes`, and counts
@@ -251,15 +259,74 @@ pub fn multicast<T: CubePrimitive>(
     })
 }
 
-/// Starts to bring `bytes` from element `from` of `global` into L2.
+/// Starts to bring the 128-byte line that has element `at` of `global` into L2.
 #[cube]
 #[allow(unused_variables)]
-pub fn prefetch<T: CubePrimitive>(global: &[T], from: usize, #[comptime] bytes: usize) {
+pub fn prefetch<T: CubePrimitive>(global: &[T], at: usize) {
     intrinsic!(|scope| {
-        let text =
-            format!(r#"asm volatile("cp.async.bulk.prefetch.L2.global [%0], {bytes};" :: "l"(a0 + a1))"#);
-        statement(scope, &text, vec![pointer!(scope, global), from.expand])
+        let text = r#"asm volatile("prefetch.global.L2 [%0];" :: "l"(a0 + a1))"#;
+        statement(scope, text, vec![pointer!(scope, global), at.expand])
     })
+}
+
+// The next three add a constant `offset` to their address, which costs nothing within an instruction. An index of
+// CubeCL's takes two more instructions to become an address, even if it is a constant away from the last one.
+
+/// Reads 4, 8 or 16 bytes of shared memory.
+#[cube]
+pub fn load_shared<T: CubePrimitive>(address: u32, #[comptime] offset: usize) -> T {
+    let value = type_of::<T>();
+    let words = comptime![value.size() / 4];
+    let ptx = comptime![format!("ld.shared{} {}, [%{words}+{offset}];", vector_of(words), list(0..words))];
+    result_of::<T, u32>(address, comptime![Operands { results: (words, 'r'), inputs: (1, 'r') }], ptx)
+}
+
+/// Writes 4, 8 or 16 bytes of shared memory.
+#[cube]
+pub fn store_shared<T: CubePrimitive>(address: u32, #[comptime] offset: usize, value: T) {
+    let kind = type_of::<T>();
+    store_words::<T>(address, offset, value, comptime![kind.size() / 4]);
+}
+
+#[cube]
+#[allow(unused_variables)]
+fn store_words<T: CubePrimitive>(
+    address: u32,
+    #[comptime] offset: usize,
+    value: T,
+    #[comptime] words: usize,
+) {
+    intrinsic!(|scope| {
+        let ptx = format!("st.shared{} [%0+{offset}], {};", vector_of(words), list(1..words + 1));
+        let inputs = registers_of("&input", "", (words, 'r'));
+        let text =
+            format!(r#"{{ auto input = a1; asm volatile({ptx:?} :: "r"(a0), {inputs} : "memory"); }}"#);
+        statement(scope, &text, vec![value_of(scope, address.expand), value_of(scope, value.expand)])
+    })
+}
+
+/// `ldmatrix`: a word of each of 1, 2 or 4 matrices of 8×8 16-bit numbers. Each 8 lanes name the rows of one.
+#[cube]
+pub fn load_matrices<T: CubePrimitive>(
+    address: u32,
+    #[comptime] offset: usize,
+    #[comptime] is_transposed: bool,
+) -> T {
+    let value = type_of::<T>();
+    let (words, suffix) = comptime![(value.size() / 4, if is_transposed { ".trans" } else { "" })];
+    let ptx = comptime![format!(
+        "ldmatrix.sync.aligned.m8n8.x{words}{suffix}.shared.b16 {}, [%{words}+{offset}];",
+        list(0..words)
+    )];
+    result_of::<T, u32>(address, comptime![Operands { results: (words, 'r'), inputs: (1, 'r') }], ptx)
+}
+
+fn vector_of(words: usize) -> String {
+    if words == 1 { ".b32".into() } else { format!(".v{words}.b32") }
+}
+
+fn list(operands: std::ops::Range<usize>) -> String {
+    format!("{{{}}}", operands.map(|index| format!("%{index}")).collect::<Vec<_>>().join(", "))
 }
 
 /// How many registers an instruction writes and reads, and whether they hold words (`r`) or floats (`f`).
@@ -306,36 +373,63 @@ fn result_of<T: CubePrimitive, U: CubePrimitive>(
     result[0]
 }
 
-/// Rounds to bf16 or f16, two numbers at a time.
+/// Rounds two numbers to bf16 or f16, and packs them into a word.
 #[cube]
-pub fn round_pairs<E: Float>(values: Quad<f32>) -> Quad<E> {
+pub fn round_pair<E: Float>(values: Vector<f32, Const<2>>) -> u32 {
     let target = type_of::<E>();
-    let kind = comptime![if target.storage_type() == Element::Bf16.storage() { "bf16" } else { "f16" }];
-    let ptx = comptime![format!("cvt.rn.{kind}x2.f32 %0, %3, %2; cvt.rn.{kind}x2.f32 %1, %5, %4;")];
-    result_of::<Quad<E>, Quad<f32>>(values, comptime![Operands { results: (2, 'r'), inputs: (4, 'f') }], ptx)
+    let ptx = comptime![format!("cvt.rn.{}x2.f32 %0, %2, %1;", short_name(target.storage_type()))];
+    result_of::<u32, Vector<f32, Const<2>>>(
+        values,
+        comptime![Operands { results: (1, 'r'), inputs: (2, 'f') }],
+        ptx,
+    )
 }
 
-/// Transposes each of two 8×8 matrices of 16-bit numbers. A lane has a pair of each.
+/// The same for two pairs.
 #[cube]
-pub fn transpose<E: Float>(pairs: Quad<E>) -> Quad<E> {
+pub fn round_pairs<E: Float>(values: Quad<f32>) -> Words {
+    let target = type_of::<E>();
+    let kind = comptime![short_name(target.storage_type())];
+    let ptx = comptime![format!("cvt.rn.{kind}x2.f32 %0, %3, %2; cvt.rn.{kind}x2.f32 %1, %5, %4;")];
+    result_of::<Words, Quad<f32>>(values, comptime![Operands { results: (2, 'r'), inputs: (4, 'f') }], ptx)
+}
+
+/// Unpacks two pairs of bf16.
+#[cube]
+pub fn widen_pairs(words: Words) -> Quad<f32> {
+    let ptx = comptime![
+        "shl.b32 %0, %4, 16; and.b32 %1, %4, 0xffff0000; shl.b32 %2, %5, 16; and.b32 %3, %5, 0xffff0000;"
+            .to_string()
+    ];
+    result_of::<Quad<f32>, Words>(words, comptime![Operands { results: (4, 'r'), inputs: (2, 'r') }], ptx)
+}
+
+type Words = Vector<u32, Const<2>>;
+
+fn short_name(element: StorageType) -> &'static str {
+    if element == Element::Bf16.storage() { "bf16" } else { "f16" }
+}
+
+/// Transposes each of two 8×8 matrices of 16-bit numbers. A lane has a word of each.
+#[cube]
+pub fn transpose(words: Words) -> Words {
     let ptx = comptime![
         ["%0, %2", "%1, %3"]
             .map(|operands| format!("movmatrix.sync.aligned.m8n8.trans.b16 {operands};"))
             .concat()
     ];
-    result_of::<Quad<E>, Quad<E>>(pairs, comptime![Operands { results: (2, 'r'), inputs: (2, 'r') }], ptx)
+    result_of::<Words, Words>(words, comptime![Operands { results: (2, 'r'), inputs: (2, 'r') }], ptx)
 }
 
 /// For each number, one instruction of the special function unit, with no slow path: `sqrt`, `rcp`, `ex2` or `lg2`.
 #[cube]
-pub fn approximate(values: Quad<f32>, #[comptime] function: &str) -> Quad<f32> {
-    let ptx =
-        comptime![[0, 1, 2, 3].map(|i| format!("{function}.approx.ftz.f32 %{i}, %{};", i + 4)).concat()];
-    result_of::<Quad<f32>, Quad<f32>>(
-        values,
-        comptime![Operands { results: (4, 'f'), inputs: (4, 'f') }],
-        ptx,
-    )
+pub fn approximate<N: Size>(values: Vector<f32, N>, #[comptime] function: &str) -> Vector<f32, N> {
+    let count = N::value();
+    let ptx = comptime![
+        (0..count).map(|i| format!("{function}.approx.ftz.f32 %{i}, %{};", i + count)).collect::<String>()
+    ];
+    let operands = comptime![Operands { results: (count, 'f'), inputs: (count, 'f') }];
+    result_of::<Vector<f32, N>, Vector<f32, N>>(values, operands, ptx)
 }
 
 /// A tensor map in a buffer, as an operand. The buffer and the map's number are a0 and a1.

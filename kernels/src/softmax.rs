@@ -53,8 +53,8 @@ pub(crate) struct Target {
 #[derive(CubeType)]
 pub(crate) struct Wanted {
     pub label: u32,
-    smoothing: f32,
-    weight: f32,
+    pub smoothing: f32,
+    pub weight: f32,
 }
 
 #[cube]

@@ -106,7 +106,18 @@ impl Step {
     }
 
     pub(crate) fn regularisation(&self, model: usize) -> Regularisation {
-        let words = self.quads[self.first + 3 * model + 2];
+        Regularisation::of(self.regularisation_words(model))
+    }
+
+    pub(crate) fn regularisation_words(&self, model: usize) -> Quad<u32> {
+        self.quads[self.first + 3 * model + 2]
+    }
+}
+
+#[cube]
+impl Regularisation {
+    /// From the third quad of a step's parameters.
+    pub(crate) fn of(words: Quad<u32>) -> Regularisation {
         let numbers = Quad::<f32>::reinterpret(words);
         Regularisation {
             dropout_key: words.extract(0usize),

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use rayon::prelude::*;
+
 use crate::checkpoint::History;
 use crate::engine::{Engine, Plan, State, Tally};
 use crate::error::Kind;
@@ -10,6 +12,9 @@ use crate::{Error, Result};
 
 /// The loop looks up from its work about this often, to report progress and to heed Ctrl-C.
 const BURST: Duration = Duration::from_millis(100);
+
+/// The histories of fewer models than this are updated faster than another thread wakes.
+const MODELS_A_THREAD: usize = 32;
 
 /// Follows a run, and may stop it.
 pub trait Watcher {
@@ -123,20 +128,21 @@ impl Models<'_> {
     }
 
     fn add_steps(&mut self, tallies: &[Tally]) -> Result<()> {
-        for model in self.training() {
-            let (plan, history) = (&self.plans[model], &mut self.histories[model]);
-            for &tally in tallies[model..].iter().step_by(self.plans.len()) {
-                if !tally.loss_sum.is_finite() {
-                    self.endings[model] = Some(Ending::Diverged(history.step + 1));
+        let (plans, models) = (self.plans, self.histories.par_iter_mut().zip(&mut self.endings).enumerate());
+        models.with_min_len(MODELS_A_THREAD).try_for_each(|(model, (history, ending))| {
+            for &tally in tallies[model..].iter().step_by(plans.len()) {
+                if ending.is_some() {
                     break;
-                }
-                if tally.samples != plan.positions(history.step).len() {
+                } else if !tally.loss_sum.is_finite() {
+                    *ending = Some(Ending::Diverged(history.step + 1));
+                } else if tally.samples == plans[model].positions(history.step).len() {
+                    history.add_step(&plans[model], tally);
+                } else {
                     return Err(skipped(history.step + 1));
                 }
-                history.add_step(plan, tally);
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 
     fn end_epoch(&mut self, engine: &mut dyn Engine) -> Result<()> {

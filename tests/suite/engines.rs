@@ -196,10 +196,12 @@ fn mixed_precision_agrees_on(device: &Device, engine: Engine) {
     );
 }
 
+/// With a launch for each layer. These networks would otherwise train on the chip, which has tests of its own.
 fn mixed_precision_agrees() {
+    let device = changed(gpu().unwrap(), |capabilities| capabilities.clusters = false);
     [Engine::Fused, Engine::Autodiff]
         .into_iter()
-        .for_each(|engine| mixed_precision_agrees_on(&gpu().unwrap(), engine));
+        .for_each(|engine| mixed_precision_agrees_on(&device, engine));
 }
 
 /// On the paths of a T4. Burn's operations ask the device afresh, so they need a process of their own.

@@ -8,7 +8,9 @@ use crate::groups::{assert_as_alone, plans};
 use crate::support::{MNIST, Sandbox, assert_close, gpu, patterns};
 
 crate::tests! {
-    Clusters: each_feature_matches_stock, a_model_in_a_group_equals_itself_alone, a_run_goes_on_by_either_path, only_what_fits_and_gains_takes_it;
+    Clusters: each_feature_matches_stock_with_one_hidden_layer, each_feature_matches_stock_with_two_hidden_layers,
+        a_model_in_a_group_equals_itself_alone, a_run_goes_on_by_either_path,
+        only_what_fits_and_gains_takes_it;
 }
 
 fn config(change: impl FnOnce(&mut Config)) -> Config {
@@ -23,7 +25,21 @@ fn is_on_chip(device: &Device, config: &Config, set: &Dataset) -> bool {
     start(device, device.mode_of(config).unwrap(), &sets, Start::afresh(&plan)).unwrap().strategy().on_chip
 }
 
-fn each_feature_matches_stock() {
+fn each_feature_matches_stock_with_one_hidden_layer() {
+    each_feature_matches_stock(&[]);
+}
+
+fn each_feature_matches_stock_with_two_hidden_layers() {
+    each_feature_matches_stock(&[19]);
+}
+
+fn each_feature_matches_stock(second_layer: &[usize]) {
+    let config = |change: fn(&mut Config)| {
+        config(|c| {
+            change(c);
+            c.hidden.extend(second_layer);
+        })
+    };
     let all = patterns(900, [7, 9], 16);
     let unequal = all.select((0..900).filter(|&sample| sample < 60 || all.labels[sample] < 2));
     let cases = [
@@ -56,10 +72,9 @@ fn each_feature_matches_stock() {
 
 /// More models than run at once, with and without distortions. One of their settings diverges.
 fn a_model_in_a_group_equals_itself_alone() {
-    for distorted in [false, true] {
-        let mut base = config(|c| {
-            (c.hidden, c.epochs, c.augment, c.deterministic) = (vec![128], 3, Augment::None, true)
-        });
+    for (hidden, distorted) in [(vec![128], false), (vec![128], true), (vec![100, 30], false)] {
+        let mut base =
+            config(|c| (c.hidden, c.epochs, c.augment, c.deterministic) = (hidden, 3, Augment::None, true));
         base.batch_size = 60;
         let (plan, sets) = prepare(&base, &MNIST.train.select(0..1030));
         assert_as_alone(&plans(&plan, 8, distorted), &sets, 7, 0.0);
@@ -67,9 +82,14 @@ fn a_model_in_a_group_equals_itself_alone() {
 }
 
 fn a_run_goes_on_by_either_path() {
+    goes_on_by_either_path(vec![37], 10);
+    goes_on_by_either_path(vec![37, 19], 70);
+}
+
+fn goes_on_by_either_path(hidden: Vec<usize>, batch: usize) {
     let (config, set, chip) = (
-        config(|c| (c.batch_size, c.dropout, c.deterministic) = (10, 0.1, true)),
-        small_set(),
+        config(|c| (c.hidden, c.batch_size, c.dropout, c.deterministic) = (hidden, batch, 0.1, true)),
+        patterns(23 * batch, [7, 9], 10),
         gpu().unwrap(),
     );
     let layers = changed(gpu().unwrap(), |capabilities| capabilities.clusters = false);
@@ -86,10 +106,14 @@ fn a_run_goes_on_by_either_path() {
 }
 
 fn only_what_fits_and_gains_takes_it() {
-    let summary = Sandbox::new().json("train --preset quick --batch-size 64 --backend GPU");
+    let summary = Sandbox::new().json("train --preset quick --backend GPU");
     assert!(summary["on_chip"] == true && summary["test_accuracy"].as_f64().unwrap() > 0.96, "{summary}");
-    let others: [fn(&mut Config); 3] =
-        [|c| c.hidden = vec![300], |c| c.batch_size = 512, |c| c.precision = Precision::F32];
+    let others: [fn(&mut Config); 4] = [
+        |c| c.hidden = vec![600],
+        |c| c.hidden = vec![20, 20, 20],
+        |c| c.batch_size = 512,
+        |c| c.precision = Precision::F32,
+    ];
     for change in others {
         assert!(!is_on_chip(&gpu().unwrap(), &config(change), &MNIST.train.select(0..600)));
     }

@@ -1,12 +1,18 @@
 //! Brings each chunk's images to all cubes of a cluster. Each cube fetches some of the rows, for all.
+//!
+//! The chunks of a launch are counted as *turns*.
 
 use cubecl::prelude::*;
 use half::bf16;
 
+use super::briefing::IMAGES;
 use super::fragments::Unit;
 use super::memory::Memory;
-use super::shape::{CHUNK, Shape, TILE};
+use super::shape::{CHUNK, PLANES, Shape, TILE};
 use crate::ptx;
+
+/// The pixels in a line of L2.
+const LINE: usize = 64;
 
 #[derive(CubeLaunch, CubeType)]
 pub(super) struct Chunks {
@@ -15,56 +21,90 @@ pub(super) struct Chunks {
     /// For each row of each batch, its row of the images. If `is_listed` is 0, that is the same row.
     rows: Box<[u32]>,
     is_listed: u32,
-    pub steps: usize,
-    pub models: usize,
+    pub turns: usize,
+    models: usize,
     batches: usize,
-    pub batch_rows: usize,
 }
 
 #[cube]
 impl Chunks {
-    /// Where a model's batch of a step begins among the labels.
-    pub fn first_row(&self, unit: &Unit, step: usize) -> usize {
-        (step * self.batches + unit.model % self.batches) * self.batch_rows
+    /// The number of a model's step among the step parameters.
+    pub fn slot(&self, unit: &Unit, turn: usize, #[comptime] shape: Shape) -> usize {
+        turn / shape.chunks * self.models + unit.model
     }
 
-    /// The image that this lane fetches of the chunk that begins at `first_row`. It is sent on its way to L2.
-    pub fn look_up(&self, unit: &Unit, first_row: usize, #[comptime] shape: Shape) -> usize {
-        let mut image = first_row + own_row(unit, shape).min(CHUNK - 1);
-        if self.is_listed != 0 {
-            image = self.rows[image] as usize;
-        }
-        if own_row(unit, shape) < CHUNK {
-            ptx::prefetch::<bf16>(&self.images, image * self.image_pitch, comptime![row_bytes(shape)]);
-        }
-        image
+    /// Where a model's chunk begins among the labels.
+    pub fn first_row(&self, unit: &Unit, turn: usize, #[comptime] shape: Shape) -> usize {
+        let batch = turn / shape.chunks * self.batches + unit.model % self.batches;
+        (batch * shape.chunks + turn % shape.chunks) * CHUNK
     }
 
-    /// No cube may still be reading the chunk before last, whose place this one takes.
-    pub fn fetch(&self, memory: &Memory, unit: &Unit, turn: usize, image: usize, #[comptime] shape: Shape) {
-        let (mbarrier, row) = (memory.mbarrier(turn), own_row(unit, shape));
-        if unit.lane == 0 {
-            ptx::mbarrier_expect(mbarrier, comptime![(CHUNK * row_bytes(shape)) as u32]);
+    /// The images that a cube fetches for a turn. One plane looks them up, with four lanes for each.
+    pub fn look_up(&self, unit: &Unit, turn: usize, #[comptime] shape: Shape) -> Sequence<usize> {
+        let (first, mut images) = (self.first_row(unit, turn.min(self.turns - 1), shape), Sequence::new());
+        #[unroll]
+        for round in 0..comptime![rounds(shape)] {
+            let row = first + ((round * PLANES + unit.row) * shape.cubes + unit.cube).min(CHUNK - 1);
+            images.push(select(self.is_listed != 0, self.rows[row] as usize, row));
         }
-        if row < CHUNK {
-            let to = memory.address(memory.images(turn) + row * comptime![shape.image_pitch()]);
-            ptx::multicast::<bf16>(
-                &self.images,
-                image * self.image_pitch,
-                to,
-                mbarrier,
-                comptime![row_bytes(shape)],
-                shape.cubes,
-            );
+        images
+    }
+
+    /// Starts those images on their way to L2, and writes their numbers into the briefing of the turn before.
+    pub fn announce(&self, memory: &Memory, unit: &Unit, turn: usize, images: &Sequence<usize>) {
+        let pixels = comptime![memory.shape.pixel_tiles * TILE];
+        #[unroll]
+        for round in 0..images.len() {
+            let (image, nth) = (*images.index(round), round * PLANES + unit.row);
+            if unit.col == 0 {
+                ptx::store_shared::<u32>(memory.briefing(turn + 1) + 4 * nth as u32, IMAGES, image as u32);
+            }
+            #[unroll]
+            for lines in 0..comptime![pixels.div_ceil(4 * LINE)] {
+                let pixel = ((4 * lines + unit.lane % 4) * LINE).min(comptime![pixels - 1]);
+                ptx::prefetch::<bf16>(&self.images, image * self.image_pitch + pixel);
+            }
+        }
+    }
+
+    /// All planes start the copies of those images. No cube may still be reading the chunk whose place they take.
+    pub fn fetch(&self, memory: &Memory, unit: &Unit, turn: usize) {
+        let shape = comptime![memory.shape];
+        let (mbarrier, bytes) = (mbarrier(memory, turn), comptime![2 * shape.pixel_tiles * TILE]);
+        if turn < self.turns {
+            if UNIT_POS_X == 0 {
+                ptx::mbarrier_expect(mbarrier, comptime![(CHUNK * bytes) as u32]);
+            }
+            #[unroll]
+            for round in 0..comptime![rounds(shape)] {
+                let nth = round * PLANES + unit.plane;
+                let row = nth * shape.cubes + unit.cube;
+                if row < CHUNK {
+                    let image = ptx::load_shared::<u32>(memory.briefing(turn + 1) + 4 * nth as u32, IMAGES);
+                    // A copy takes its operands from registers that the whole plane shares.
+                    let from = plane_broadcast(image, 0u32) as usize * self.image_pitch;
+                    let to = memory.images(turn) + (row * comptime![shape.image_pitch()]) as u32;
+                    if plane_elect() {
+                        ptx::multicast::<bf16>(&self.images, from, to, mbarrier, bytes, shape.cubes);
+                    }
+                }
+            }
         }
     }
 }
 
-fn row_bytes(shape: Shape) -> usize {
-    2 * shape.tiles * TILE
+/// Waits until a chunk's images have arrived.
+#[cube]
+pub(super) fn wait(memory: &Memory, turn: usize) {
+    ptx::mbarrier_wait(mbarrier(memory, turn), (turn / comptime![memory.shape.image_buffers()]) as u32);
 }
 
 #[cube]
-fn own_row(unit: &Unit, #[comptime] shape: Shape) -> usize {
-    unit.lane * shape.cubes + unit.cube
+fn mbarrier(memory: &Memory, turn: usize) -> u32 {
+    memory.mbarrier(turn % comptime![memory.shape.image_buffers()])
+}
+
+/// The most images that a plane fetches for a chunk.
+fn rounds(shape: Shape) -> usize {
+    CHUNK.div_ceil(PLANES * shape.cubes)
 }

@@ -1,198 +1,156 @@
-//! From the hidden sums to the loss, and back to the deltas. Each plane takes 8 samples, which are the columns of
-//! its results. So a lane has two samples, and the 8 lanes with the same two share their rows.
+//! From the first layer's sums to the loss, and back to that layer's deltas. Each plane takes 8 samples, which are the
+//! rows of its blocks, so a lane works on one sample.
 
 use cubecl::prelude::*;
-use half::bf16;
 
-use super::fragments::{Unit, multiply_result, rounded_deltas};
-use super::memory::{
-    CHUNK_PITCH, CLASS_BIASES, CLASSIFIER, HIDDEN, HIDDEN_DELTAS, LOGIT_DELTAS, Memory, NEURON_BIASES,
-    PARTIAL_LOGITS, PARTIAL_SUMS, RESULTS, TILE_PITCH,
-};
-use super::shape::{LAYER_PLANES, Shape, TILE};
-use crate::activation::activate;
-use crate::softmax::{Target, Wanted, beats};
-use crate::step::Regularisation;
-use crate::{Quad, ptx, random};
+use super::briefing::Sample;
+use super::exchange::Exchange;
+use super::fragments::{Pair, Unit, add_partial_sums, load_blocks};
+use super::hidden::{Hidden, Neurons};
+use super::loss;
+use super::memory::{BIASES, BIASES_BYTES, CLASSIFIER, Memory, SECOND_LAYER};
+use super::shape::{BLOCK, BLOCK_BYTES, FIRST_LAYER_PLANES, ROW_BYTES};
+use crate::ptx;
 
-/// The logit of a class that does not exist.
-const NEVER: f32 = -1e30;
-
-/// The outputs of the cube's neurons in bf16, and their derivatives.
-#[derive(CubeType)]
-pub(super) struct Hidden {
-    values: Quad<bf16>,
-    derivatives: Quad<f32>,
+/// The neurons of each hidden layer, without their padding.
+#[derive(CubeLaunch, CubeType)]
+pub(super) struct Widths {
+    first: usize,
+    second: usize,
 }
 
-/// What each output is multiplied by: 0 if its neuron is padding or dropped. `sample` counts within the batch.
+/// Leaves the blocks that the gradients are made of in the plane's mailbox.
 #[cube]
-fn kept(unit: &Unit, neurons: usize, sample: usize, step: &Regularisation) -> Quad<f32> {
-    let mut factors = Quad::<f32>::empty();
+pub(super) fn run(memory: &Memory, unit: &Unit, widths: &Widths, turn: usize) {
+    let (shape, sample) = (comptime![memory.shape], Sample::read(memory, turn, unit.plane, unit.row));
+    let first = first_hidden(memory, unit, &sample, widths.first);
+    let above = if comptime![shape.has_second_hidden] {
+        let second = second_hidden(memory, unit, &sample, widths.second, &first, turn);
+        let own = second.backward(unit, &sample, &classify(memory, unit, &sample, &second, turn));
+        let exchange = Exchange::new(memory, unit, 2usize, BLOCK_BYTES);
+        exchange.send_to_all(0usize, *own.index(0usize));
+        keep(memory, unit, comptime![shape.second_hidden_biases()], &own);
+        keep(memory, unit, comptime![shape.classifier()], &second.outputs);
+        exchange.wait(turn);
+        load_blocks(
+            unit,
+            unit.row_address(exchange.messages),
+            0usize,
+            BLOCK_BYTES,
+            comptime![2 * shape.second_tiles()],
+            false,
+        )
+    } else {
+        classify(memory, unit, &sample, &first, turn)
+    };
+    keep(memory, unit, comptime![shape.first_outputs()], &first.outputs);
+    keep(memory, unit, 0usize, &first.backward(unit, &sample, &above));
+}
+
+#[cube]
+fn first_hidden(memory: &Memory, unit: &Unit, sample: &Sample, width: usize) -> Hidden {
+    let (blocks, activation) = comptime![(memory.shape.blocks, memory.shape.activation)];
+    let (mail, mut sums) = (unit.row_address(memory.mailbox(unit.plane)), Sequence::new());
     #[unroll]
-    for i in 0..4usize {
-        factors
-            .insert(i, select(unit.cube * TILE + unit.row + i / 2 * 8 < neurons, step.dropout_scale, 0.0f32));
+    for block in 0..blocks {
+        let (offset, distance) = comptime![(block * BLOCK_BYTES, blocks * BLOCK_BYTES)];
+        let parts = load_blocks(unit, mail, offset, distance, FIRST_LAYER_PLANES, false);
+        sums.push(add_partial_sums(unit, biases(memory, unit, block), &parts));
     }
-    if step.dropout_rate > 0.0f32 {
-        #[unroll]
-        for i in 0..4usize {
-            let key = random::draw(random::draw(step.dropout_key, 0u32), (sample + i % 2) as u32);
-            let chance = random::uniform(key, (unit.cube * TILE + unit.row + i / 2 * 8) as u32);
-            factors.insert(i, select(chance < step.dropout_rate, 0.0f32, factors.extract(i)));
-        }
-    }
-    factors
+    let neurons =
+        Neurons { first: unit.cube * blocks * BLOCK + unit.col, width, layer: 0u32, blocks, activation };
+    Hidden::new(&sums, &neurons.factors(sample), unit.row_address(memory.at(SECOND_LAYER)), activation)
 }
 
-/// Finishes the hidden layer, and leaves the cube's part of the logits for the cluster.
+/// Each cube is sent all the partial sums of its own block of the second hidden layer.
 #[cube]
-pub(super) fn forward(
-    memory: &mut Memory,
-    unit: &Unit,
-    turn: usize,
-    neurons: usize,
-    sample: usize,
-    step: &Regularisation,
-    #[comptime] shape: Shape,
-) -> Hidden {
-    let mut sums = memory.biases(unit, NEURON_BIASES);
-    #[unroll]
-    for plane in 0..LAYER_PLANES {
-        sums += memory.result(unit, comptime![PARTIAL_SUMS + plane * RESULTS].runtime());
-    }
-    let ((values, derivatives), kept) = (activate(sums, shape.activation), kept(unit, neurons, sample, step));
-    let values = ptx::round_pairs::<bf16>(values * kept);
-    let logits = multiply_result(&memory.square(CLASSIFIER + unit.down_first(TILE_PITCH), false), values);
-    memory.write_result(PARTIAL_LOGITS + turn % 2 * RESULTS, unit.plane, unit.lane, logits);
-    Hidden { values, derivatives: derivatives * kept }
-}
-
-/// Sums the cubes' parts. Every cube adds them in the same order, so all get the same bits.
-#[cube]
-pub(super) fn logits(
+fn second_hidden(
     memory: &Memory,
     unit: &Unit,
+    sample: &Sample,
+    width: usize,
+    first: &Hidden,
     turn: usize,
-    classes: usize,
-    #[comptime] shape: Shape,
-) -> Quad<f32> {
-    let mut logits = memory.biases(unit, CLASS_BIASES);
+) -> Hidden {
+    let (shape, exchange) = (comptime![memory.shape], Exchange::new(memory, unit, 0usize, BLOCK_BYTES));
     #[unroll]
-    for cube in 0..shape.cubes {
-        logits += memory.result_in(unit, PARTIAL_LOGITS + turn % 2 * RESULTS, cube);
-    }
-    #[unroll]
-    for i in 0..4usize {
-        logits.insert(i, select(unit.row + i / 2 * 8 < classes, logits.extract(i), NEVER));
-    }
-    logits
-}
-
-/// The sum or the maximum of each sample's 16 rows, in both of that sample's places.
-#[cube]
-fn over_classes(values: Quad<f32>, #[comptime] is_maximum: bool) -> Quad<f32> {
-    let mut result = Quad::<f32>::empty();
-    #[unroll]
-    for sample in 0..2usize {
-        let mut own = values.extract(sample);
+    for tile in 0..comptime![shape.second_tiles()] {
+        let parts = first.forward(unit, tile);
         #[unroll]
-        for round in 0..4u32 {
-            let other = if comptime![round == 0] {
-                values.extract(comptime![sample + 2])
-            } else {
-                plane_shuffle_xor(own, comptime![2u32 << round])
-            };
-            own = if comptime![is_maximum] { own.max(other) } else { own + other };
+        for half in 0..comptime![(shape.cubes - 2 * tile).min(2)] {
+            exchange.send(comptime![2 * tile + half].runtime(), 0usize, parts.extract(half));
         }
-        result.insert(sample, own);
-        result.insert(comptime![sample + 2], own);
     }
-    result
+    let neurons = Neurons {
+        first: unit.cube * BLOCK + unit.col,
+        width,
+        layer: 1u32,
+        blocks: 1usize,
+        activation: shape.activation,
+    };
+    let (factors, mut sums) = (neurons.factors(sample), Sequence::new());
+    let start = biases(memory, unit, comptime![shape.second_hidden_biases()]);
+    exchange.wait(turn);
+    let parts =
+        load_blocks(unit, unit.row_address(exchange.messages), 0usize, BLOCK_BYTES, shape.cubes, true);
+    sums.push(add_partial_sums(unit, start, &parts));
+    Hidden::new(&sums, &factors, unit.row_address(memory.at(CLASSIFIER)), shape.activation)
 }
 
-/// Leaves the three matrices that the gradients are made of, and gives the log of the softmax's denominator.
+/// Gives the deltas of the logits. Every cube is sent all the partial logits, with a row for each class that exists.
+/// They add them in the same order, so all get the same bits.
 #[cube]
-pub(super) fn backward(
-    memory: &mut Memory,
-    unit: &Unit,
-    sample: usize,
-    hidden: &Hidden,
-    logits: Quad<f32>,
-    target: &Target,
-    wanted: &Sequence<Wanted>,
-) -> Quad<f32> {
-    let largest = over_classes(logits, true);
-    let powers = ptx::approximate((logits - largest) * Quad::new(std::f32::consts::LOG2_E), "ex2");
-    let total = over_classes(powers, false);
-    let probabilities = powers * ptx::approximate(total, "rcp");
-    let mut deltas = Quad::<f32>::empty();
+fn classify(memory: &Memory, unit: &Unit, sample: &Sample, hidden: &Hidden, turn: usize) -> Sequence<u32> {
+    let shape = comptime![memory.shape];
+    let (blocks, bytes) = comptime![(shape.classes.div_ceil(BLOCK), shape.classes * ROW_BYTES)];
+    let parts = hidden.forward(unit, 0usize);
+    let exchange = Exchange::new(memory, unit, comptime![usize::from(shape.has_second_hidden)], bytes);
     #[unroll]
-    for i in 0..4usize {
-        let class = unit.row + i / 2 * 8;
-        let delta = target.gradient(wanted.index(comptime![i % 2]), class, probabilities.extract(i));
-        deltas.insert(i, select(class < target.classes, delta, 0.0f32));
+    for block in 0..blocks {
+        if block * BLOCK + unit.row < shape.classes {
+            exchange.send_to_all(block, parts.extract(block));
+        }
     }
-    let deltas = rounded_deltas(deltas, sample);
-    let incoming = multiply_result(&memory.square(CLASSIFIER + unit.across_first(TILE_PITCH), true), deltas);
-    memory.write_columns(unit, HIDDEN + unit.plane, CHUNK_PITCH, hidden.values);
-    memory.write_columns(unit, LOGIT_DELTAS + unit.plane, CHUNK_PITCH, deltas);
-    memory.write_columns(
-        unit,
-        HIDDEN_DELTAS + unit.plane,
-        CHUNK_PITCH,
-        rounded_deltas(incoming * hidden.derivatives, sample),
-    );
-    largest + ptx::approximate(total, "lg2") * Quad::new(std::f32::consts::LN_2)
+    exchange.wait(turn);
+    let mut logits = Sequence::new();
+    #[unroll]
+    for block in 0..blocks {
+        let class = (block * BLOCK + unit.lane % BLOCK).min(comptime![shape.classes - 1]);
+        let parts = load_blocks(
+            unit,
+            exchange.messages + (class * ROW_BYTES) as u32,
+            0usize,
+            bytes,
+            shape.cubes,
+            true,
+        );
+        logits.push(add_partial_sums(
+            unit,
+            biases(memory, unit, comptime![shape.class_biases() + block]),
+            &parts,
+        ));
+    }
+    let deltas = loss::deltas(memory, unit, sample, &logits);
+    sync_plane();
+    keep(memory, unit, comptime![shape.class_biases()], &deltas);
+    deltas
 }
 
-/// Records the outcomes of the plane's samples. This lane's first has the number `row`.
+/// The lane's two columns of the biases that the plane `owner` has.
 #[cube]
-pub(super) fn record(
-    target: &mut Target,
-    unit: &Unit,
-    row: usize,
-    logits: Quad<f32>,
-    log_sums: Quad<f32>,
-    wanted: &Sequence<Wanted>,
-) {
-    let mut of_label = Quad::<f32>::empty();
-    let mut live = Quad::<f32>::empty();
+fn biases(memory: &Memory, unit: &Unit, #[comptime] owner: usize) -> Pair<f32> {
+    ptx::load_shared::<Pair<f32>>(
+        memory.at(0usize) + 4 * unit.col as u32,
+        comptime![BIASES + owner * BIASES_BYTES],
+    )
+}
+
+/// Writes blocks into the plane's mailbox, from one of the places in `gradients.rs` on.
+#[cube]
+fn keep(memory: &Memory, unit: &Unit, #[comptime] place: usize, blocks: &Sequence<u32>) {
+    let address = unit.word_address(memory.mailbox(unit.plane));
     #[unroll]
-    for i in 0..4usize {
-        let class = unit.row + i / 2 * 8;
-        of_label.insert(
-            i,
-            select(class as u32 == wanted.index(comptime![i % 2]).label, logits.extract(i), 0.0f32),
-        );
-        live.insert(i, select(class < target.classes, logits.extract(i), 0.0f32));
-    }
-    let (of_label, sums) = (over_classes(of_label, false), over_classes(live, false));
-    let mut ahead = Quad::<f32>::empty();
-    #[unroll]
-    for i in 0..4usize {
-        ahead.insert(
-            i,
-            beats(
-                logits.extract(i),
-                unit.row + i / 2 * 8,
-                of_label.extract(i),
-                wanted.index(comptime![i % 2]).label,
-            ),
-        );
-    }
-    let ahead = over_classes(ahead, false);
-    if unit.row == 0 {
-        #[unroll]
-        for i in 0..2usize {
-            target.record(
-                row + i,
-                wanted.index(i),
-                log_sums.extract(i),
-                of_label.extract(i),
-                sums.extract(i),
-                ahead.extract(i),
-            );
-        }
+    for nth in 0..blocks.len() {
+        ptx::store_shared::<u32>(address, comptime![(place + nth) * BLOCK_BYTES], *blocks.index(nth));
     }
 }

@@ -2,17 +2,21 @@
 
 use cubecl::prelude::*;
 
-use super::chunks::{Chunks, ChunksLaunch};
+use super::briefing::Briefing;
+use super::chunks::{self, Chunks, ChunksLaunch};
 use super::fragments::Unit;
+use super::head::{self, Widths, WidthsLaunch};
 use super::memory::Memory;
-use super::shape::{CHUNK, OnChip, PLANES, Shape};
-use super::state::{Factors, Parameters, ParametersLaunch, PlacesLaunch, State};
-use super::{classifier, first_layer, head};
-use crate::error::{Result, expect_at_least, expect_eq, expect_multiple};
+use super::network::{Network, OnChip};
+use super::parameters::{Parameters, ParametersLaunch};
+use super::shape::{Shape, UNITS};
+use super::state::State;
+use super::{first_layer, gradients, loss};
+use crate::error::{Result, expect_at_least, expect_eq};
 use crate::gpu::units;
-use crate::layer::{Group, LayerPlaces};
+use crate::layer::Group;
 use crate::optimizer::Optimizer;
-use crate::softmax::{Target, TargetLaunch, Wanted};
+use crate::softmax::{Target, TargetLaunch};
 use crate::step::{Slot, Step};
 use crate::{Buffer, Element, Gpu, Matrix, ptx};
 
@@ -39,79 +43,68 @@ fn on_chip_kernel(
     chunks: Chunks,
     mut target: Target,
     steps: Step,
-    neurons: usize,
+    widths: Widths,
     #[comptime] shape: Shape,
 ) {
-    let unit = Unit::new(shape);
-    let mut memory = Memory::new(shape);
-    let mut state = State::load(&parameters, &unit, shape);
-    if unit.has_classifier() {
-        classifier::publish(&state, &mut memory, &unit);
-        if unit.lane < 2 {
-            ptx::mbarrier_init(memory.mbarrier(unit.lane), 1u32);
-        }
+    let (unit, has_two_buffers) = (Unit::new(shape), comptime![shape.image_buffers() == 2]);
+    let memory = Memory::new(shape);
+    let mut state = State::new(&memory);
+    if !unit.has_first_layer() {
+        chunks.announce(&memory, &unit, 0usize, &chunks.look_up(&unit, 0usize, shape));
     }
+    parameters.load(&mut state, &unit);
+    gradients::publish(&state, &memory, &unit);
     ptx::fence_proxy_async();
+    sync_cube();
     ptx::sync_cluster();
-    if unit.has_classifier() {
-        let image = chunks.look_up(&unit, chunks.first_row(&unit, 0usize), shape);
-        chunks.fetch(&memory, &unit, 0usize, image, shape);
+    chunks.fetch(&memory, &unit, 0usize);
+    if comptime![has_two_buffers] {
+        ptx::cluster_arrive();
     }
 
-    // A turn is one chunk. It begins `offset` rows into the batch, which begins at `first_row`.
-    let mut turn = 0usize;
-    let mut step = 0usize;
-    let mut offset = 0usize;
-    let mut first_row = chunks.first_row(&unit, 0usize);
-    let rows_a_step = chunks.first_row(&unit, 1usize) - first_row;
-    while step < chunks.steps {
-        let is_last = comptime![!shape.has_several_chunks] || offset + CHUNK == chunks.batch_rows;
-        let (slot, sample) = (step * chunks.models + unit.model, offset + 8 * unit.plane + unit.col);
-        let regularisation = steps.regularisation(slot);
-        let mut wanted = Sequence::<Wanted>::new();
-        #[unroll]
-        for i in 0..2usize {
-            wanted.push(target.wanted_at(first_row + sample + i, regularisation.smoothing));
-        }
-        step += usize::cast_from(is_last);
-        first_row += select(is_last, rows_a_step, 0usize);
-        offset = select(is_last, 0usize, offset + CHUNK);
-
-        let mut next_image = 0usize;
-        if !unit.has_classifier() {
-            ptx::mbarrier_wait(memory.mbarrier(turn), (turn / 2) as u32);
-            first_layer::forward(&state, &mut memory, &unit, turn);
-        } else if step < chunks.steps {
-            next_image = chunks.look_up(&unit, first_row + offset, shape);
-        }
-        sync_cube();
-
-        let hidden = head::forward(&mut memory, &unit, turn, neurons, sample, &regularisation, shape);
-        ptx::sync_cluster_shared();
-        let rates = steps.rates(slot);
-        if unit.has_classifier() && step < chunks.steps {
-            chunks.fetch(&memory, &unit, turn + 1, next_image, shape);
-        }
-        let logits = head::logits(&memory, &unit, turn, target.classes, shape);
-        let log_sums = head::backward(&mut memory, &unit, sample, &hidden, logits, &target, &wanted);
-        sync_cube();
-
-        // Every cube has all the logits, so they share out the recording.
-        if unit.plane % shape.cubes == unit.cube {
-            head::record(&mut target, &unit, slot * chunks.batch_rows + sample, logits, log_sums, &wanted);
-        }
-        let factors = Factors::of(&rates, shape.rule);
-        if unit.has_classifier() {
-            classifier::update(&mut state, &mut memory, &unit, &factors, is_last);
+    for turn in 0..chunks.turns {
+        if unit.has_first_layer() {
+            chunks::wait(&memory, turn);
+            first_layer::forward(&state, &memory, &unit, turn);
         } else {
-            first_layer::update(&mut state, &memory, &unit, turn, &factors, is_last);
+            // The turn before is recorded while these reads are under way.
+            let (slot, first_row) = (chunks.slot(&unit, turn, shape), chunks.first_row(&unit, turn, shape));
+            let briefing = Briefing::read(&unit, &steps, slot, &target, first_row);
+            let next_images = chunks.look_up(&unit, turn + 1, shape);
+            if turn > 0 {
+                loss::record(&memory, &unit, &chunks, turn - 1, &mut target);
+            }
+            briefing.write(&memory, &unit, turn);
+            chunks.announce(&memory, &unit, turn + 1, &next_images);
+            if comptime![has_two_buffers] {
+                ptx::cluster_wait();
+            }
         }
-        ptx::fence_proxy_async();
-        turn += 1;
+        sync_cube();
+        head::run(&memory, &unit, &widths, turn);
+        if comptime![has_two_buffers] {
+            chunks.fetch(&memory, &unit, turn + 1);
+        }
+        sync_cube();
+        gradients::add(&mut state, &memory, &unit, turn);
+
+        // The cluster's barrier frees the images and the mailboxes. With two buffers, nobody has to wait for it yet.
+        ptx::cluster_arrive();
+        if comptime![!has_two_buffers] {
+            ptx::cluster_wait();
+            chunks.fetch(&memory, &unit, turn + 1);
+        }
+        if (turn + 1) % shape.chunks == 0 {
+            gradients::finish(&mut state, &memory, &unit, turn);
+        }
     }
-    state.store(&mut parameters, &unit);
-    // A cube must outlive the other cubes' reads of its memory.
-    ptx::sync_cluster();
+    if comptime![has_two_buffers] {
+        ptx::cluster_wait();
+    }
+    if !unit.has_first_layer() {
+        loss::record(&memory, &unit, &chunks, chunks.turns - 1, &mut target);
+    }
+    parameters.store(&state, &unit);
 }
 
 impl OnChip {
@@ -127,14 +120,14 @@ impl OnChip {
             outcomes,
             ..
         } = steps;
-        let (all_rows, stride) =
-            (count * batches * self.batch_rows, optimizer.weights.len() / optimizer.models);
+        let (Network { layers, batch_rows, rule, .. }, shape) = (&self.network, self.shape);
+        let (all_rows, stride) = (count * batches * batch_rows, optimizer.weights.len() / optimizer.models);
         optimizer.check()?;
-        expect_multiple("parameters of a model", 2, stride)?;
+        expect_eq("rule of the optimizer", *rule, optimizer.rule)?;
         expect_eq("models of the optimizer", models, optimizer.models)?;
         expect_eq("type of the operands", Element::Bf16, optimizer.operands.element())?;
         expect_at_least("steps, models and batches", 1, count * models * batches)?;
-        for layer in self.layers {
+        for layer in layers {
             expect_at_least(
                 "parameters of a model",
                 (layer.weights + layer.outputs * layer.inputs).max(layer.bias + layer.outputs),
@@ -142,45 +135,43 @@ impl OnChip {
             )?;
         }
         let image_rows = if rows.is_some() { images.rows() } else { all_rows };
-        images.expect("images", Element::Bf16, [1, image_rows, self.layers[0].inputs])?;
+        images.expect("images", Element::Bf16, [1, image_rows, layers[0].inputs])?;
         rows.iter()
             .chain([&labels])
             .try_for_each(|list| list.expect("rows and labels", Element::U32, all_rows))?;
-        outcomes.expect("outcomes", Element::F32, count * models * self.batch_rows * 4)?;
+        outcomes.expect("outcomes", Element::F32, count * models * batch_rows * 4)?;
         class_weights
             .iter()
-            .try_for_each(|weights| weights.expect("class weights", Element::F32, self.classes()))?;
+            .try_for_each(|weights| weights.expect("class weights", Element::F32, shape.classes))?;
 
-        let [hidden, classifier] = self
-            .layers
-            .map(|LayerPlaces { weights, inputs, bias, .. }| PlacesLaunch::new(weights, inputs, bias));
         let buffers = [&optimizer.weights].into_iter().chain(&optimizer.moments).map(Buffer::arg).collect();
-        let parameters = ParametersLaunch::new(buffers, optimizer.operands.arg(), stride, hidden, classifier);
+        let shares = gpu.upload_words(bytemuck::cast_slice(&self.shares()))?;
+        let parameters = ParametersLaunch::new(buffers, optimizer.operands.arg(), stride, shares.arg());
         let (listed, is_listed) = (rows.unwrap_or(labels).arg(), rows.is_some().into());
         let chunks = ChunksLaunch::new(
             images.arg(),
             images.cols(),
             listed,
             is_listed,
-            count,
+            count * shape.chunks,
             models,
             batches,
-            self.batch_rows,
         );
-        let target = TargetLaunch::of_rows(labels, class_weights, outcomes, self.classes());
-        let (step, shape) = (steps.parameters.arg(count * models)?, self.shape(optimizer.rule));
+        let target = TargetLaunch::of_rows(labels, class_weights, outcomes, shape.classes);
+        let (step, widths) =
+            (steps.parameters.arg(count * models)?, WidthsLaunch::new(layers[0].live[0], layers[1].live[0]));
         let grid = CubeCount::Static((models * shape.cubes) as u32, 1, 1);
         // SAFETY: the buffers were checked above, tiles lie within the layers' padding, and `list` names only images that exist.
         unsafe {
             on_chip_kernel::launch_unchecked(
                 &gpu.client,
                 grid,
-                units(PLANES * 32),
+                units(UNITS),
                 parameters,
                 chunks,
                 target,
                 step,
-                self.neurons(),
+                widths,
                 shape,
             )
         };

@@ -1,133 +1,110 @@
-//! A cube's shared memory. Places count in pieces of 16 bytes.
+//! What lies where in a cube's shared memory. Places count in bytes.
 
-use cubecl::cmma::{MatrixIdent, MmaDefinition};
 use cubecl::prelude::*;
-use half::{bf16, f16};
 
-use super::fragments::{Pair, Square, Unit};
-use super::shape::{CHUNK, LAYER_PLANES, PLANES, Shape, TILE};
+use super::briefing;
+use super::shape::{BLOCK_BYTES, CHUNK, FIRST_LAYER_PLANES, PLANES, ROW_BYTES, Shape, UNITS};
 use crate::{Quad, ptx};
 
-type Piece = Vector<bf16, Const<8>>;
-
-/// A result in 16-bit numbers, for each plane.
-pub(super) const RESULTS: usize = PLANES * 32 / 2;
-/// The rows of a matrix are an odd number of pieces apart, so that `ldmatrix` meets no bank conflict.
-pub(super) const CHUNK_PITCH: usize = CHUNK / 8 + 1;
-pub(super) const TILE_PITCH: usize = TILE / 8 + 1;
-
-/// Each layer plane's part of the hidden sums.
-pub(super) const PARTIAL_SUMS: usize = 0;
-/// The cube's part of the logits, of even chunks and of odd ones.
-pub(super) const PARTIAL_LOGITS: usize = PARTIAL_SUMS + LAYER_PLANES * RESULTS;
-/// Three matrices with a column for each sample.
-pub(super) const HIDDEN: usize = PARTIAL_LOGITS + 2 * RESULTS;
-pub(super) const HIDDEN_DELTAS: usize = HIDDEN + TILE * CHUNK_PITCH;
-pub(super) const LOGIT_DELTAS: usize = HIDDEN_DELTAS + TILE * CHUNK_PITCH;
-/// The classifier's weights for the cube's neurons, with a row for each class.
-pub(super) const CLASSIFIER: usize = LOGIT_DELTAS + TILE * CHUNK_PITCH;
-/// The biases of the classes and of the cube's neurons, in f32.
-pub(super) const CLASS_BIASES: usize = CLASSIFIER + TILE * TILE_PITCH;
-pub(super) const NEURON_BIASES: usize = CLASS_BIASES + TILE / 4;
-/// An mbarrier for each of the two chunks of images that follow.
-const MBARRIERS: usize = NEURON_BIASES + TILE / 4;
-const IMAGES: usize = MBARRIERS + 1;
+/// A row of ones in bf16, whose product with deltas sums them over the samples.
+pub(super) const ONES: usize = 0;
+const TWO_ONES: u32 = 0x3f80_3f80;
+/// An mbarrier for each of two buffers of images, and three for each plane's exchanges.
+const MBARRIERS: usize = ONES + ROW_BYTES;
+const MBARRIER_COUNT: usize = 2 + 3 * PLANES;
+/// For each plane that has biases, a row of them in f32.
+pub(super) const BIASES: usize = MBARRIERS + MBARRIER_COUNT * ptx::MBARRIER_BYTES as usize;
+pub(super) const BIASES_BYTES: usize = 2 * ROW_BYTES;
+/// The briefings of even turns and of odd ones.
+const BRIEFINGS: usize = BIASES + PLANES * BIASES_BYTES;
+/// After a second hidden layer, the classifier's weights for the cube's neurons. They are one tile.
+pub(super) const CLASSIFIER: usize = (BRIEFINGS + 2 * briefing::BYTES).next_multiple_of(BLOCK_BYTES);
+/// The second layer's weights for the cube's neurons: two blocks for each quad of its plane.
+pub(super) const SECOND_LAYER: usize = CLASSIFIER + 2 * BLOCK_BYTES;
+/// A plane's logits in f32.
+pub(super) const LOGITS_BYTES: usize = 4 * BLOCK_BYTES;
 
 impl Shape {
+    /// The logits of the planes whose outcomes this cube records.
+    pub(super) fn logits(self) -> usize {
+        SECOND_LAYER + 2 * self.second_tiles() * self.blocks * BLOCK_BYTES
+    }
+
+    pub(super) fn mailboxes(self) -> usize {
+        self.logits() + PLANES.div_ceil(self.cubes) * LOGITS_BYTES
+    }
+
+    /// A plane's mailbox has two parts, which take the things that it is sent in turn. These are their sizes.
+    pub(super) fn mailbox_parts(self) -> [usize; 2] {
+        let sums = FIRST_LAYER_PLANES * self.blocks * BLOCK_BYTES;
+        let logits = (self.cubes * self.classes * ROW_BYTES).next_multiple_of(BLOCK_BYTES);
+        let second = 2 * self.second_tiles() * BLOCK_BYTES;
+        if self.has_second_hidden { [sums.max(logits), second] } else { [sums, logits] }
+    }
+
+    pub(super) fn mailbox_bytes(self) -> usize {
+        self.mailbox_parts().iter().sum()
+    }
+
+    /// The end of the mailboxes. The state that the registers cannot hold follows, and then the images.
+    pub(super) fn fixed_bytes(self) -> usize {
+        self.mailboxes() + PLANES * self.mailbox_bytes()
+    }
+
+    /// The images are an odd number of a block's rows apart, so that `ldmatrix` meets no bank conflict.
     pub(super) fn image_pitch(self) -> usize {
-        2 * self.tiles + 1
+        (2 * FIRST_LAYER_PLANES * self.first_tiles() + 1) * ROW_BYTES
+    }
+
+    pub(super) fn chunk_bytes(self) -> usize {
+        CHUNK * self.image_pitch()
     }
 }
 
 #[derive(CubeType)]
 pub(super) struct Memory {
-    pieces: Shared<[Piece]>,
     start: u32,
     #[cube(comptime)]
-    shape: Shape,
+    pub shape: Shape,
 }
 
 #[cube]
 impl Memory {
+    /// It starts as zeros, which stay wherever a tile reaches past the pixels or the neurons.
     pub fn new(#[comptime] shape: Shape) -> Memory {
-        let mut pieces = Shared::<[Piece]>::new_slice(comptime![IMAGES + 2 * CHUNK * shape.image_pitch()]);
-        let start = ptx::shared_address::<Piece>(&mut pieces);
-        Memory { pieces, start, shape }
-    }
-
-    pub fn address(&self, piece: usize) -> u32 {
-        self.start + 16 * piece as u32
-    }
-
-    /// Chunks take the two places in turn.
-    pub fn images(&self, turn: usize) -> usize {
-        IMAGES + turn % 2 * comptime![CHUNK * self.shape.image_pitch()]
-    }
-
-    pub fn mbarrier(&self, turn: usize) -> u32 {
-        self.address(MBARRIERS) + (turn % 2) as u32 * ptx::MBARRIER_BYTES
-    }
-
-    /// `ldmatrix`. Each lane names a piece, as [`Unit::down_first`] or [`Unit::across_first`] says.
-    pub fn square(&self, piece: usize, #[comptime] is_transposed: bool) -> Square {
-        let mma = MmaDefinition::<bf16, bf16, f32>::new(TILE, 8usize, TILE);
-        mma.load_matrix::<Piece, Const<2>>(
-            &self.pieces[piece..piece + 1],
-            MatrixIdent::A,
-            4usize,
-            is_transposed,
-        )
-    }
-
-    /// Writes a result into the matrix whose 8 columns begin at `piece`.
-    pub fn write_columns(&mut self, unit: &Unit, piece: usize, #[comptime] pitch: usize, result: Quad<bf16>) {
-        let (pairs, words) =
-            (self.pieces.as_mut_slice().with_vector_size_mut::<Const<2>>(), Pair::<u32>::reinterpret(result));
-        #[unroll]
-        for half in 0..2usize {
-            pairs[(piece + (unit.row + 8 * half) * pitch) * 4 + unit.col / 2] =
-                Vector::reinterpret(words.extract(half));
+        let (count, unit) = (comptime![shape.bytes(shape.image_buffers()) / ROW_BYTES], UNIT_POS_X as usize);
+        let mut rows = Shared::<[Quad<u32>]>::new_slice(count);
+        for row in range_stepped(unit, count, UNITS) {
+            rows[row] = Quad::new(select(row == ONES / ROW_BYTES, TWO_ONES, 0u32));
         }
-    }
-
-    /// Leaves a result in f16 for the same lane of a plane, among the [`RESULTS`] that begin at `piece`.
-    pub fn write_result(&mut self, piece: usize, plane: usize, lane: usize, result: Quad<f32>) {
-        let results = self.pieces.as_mut_slice().with_vector_size_mut::<Const<4>>();
-        results[2 * piece + plane * 32 + lane] = Vector::reinterpret(ptx::round_pairs::<f16>(result));
-    }
-
-    pub fn result(&self, unit: &Unit, piece: usize) -> Quad<f32> {
-        let results = self.pieces.as_slice().with_vector_size::<Const<4>>();
-        Quad::<f32>::cast_from(Quad::<f16>::reinterpret(results[2 * piece + unit.plane * 32 + unit.lane]))
-    }
-
-    /// The result that was left for this unit's plane and lane in any cube of the cluster.
-    pub fn result_in(&self, unit: &Unit, piece: usize, #[comptime] cube: usize) -> Quad<f32> {
-        Quad::<f32>::cast_from(ptx::load_from_cube::<f16>(
-            self.address(piece) + 8 * (unit.plane * 32 + unit.lane) as u32,
-            cube,
-        ))
-    }
-
-    /// The bias of each number of a result.
-    pub fn biases(&self, unit: &Unit, #[comptime] piece: usize) -> Quad<f32> {
-        let words = self.pieces.as_slice().with_vector_size::<Const<2>>();
-        let mut biases = Quad::<f32>::empty();
-        #[unroll]
-        for i in 0..4usize {
-            biases.insert(i, f32::reinterpret(words[comptime![4 * piece + i / 2 * 8] + unit.row]));
+        sync_cube();
+        let memory = Memory { start: ptx::shared_address::<Quad<u32>>(&mut rows), shape };
+        if unit < MBARRIER_COUNT {
+            ptx::mbarrier_init(memory.mbarrier(unit), 1u32);
         }
-        biases
+        memory
     }
 
-    /// Writes the 8 biases that are in each row of a result.
-    pub fn write_biases(&mut self, unit: &Unit, #[comptime] piece: usize, biases: Quad<f32>) {
-        let words = self.pieces.as_mut_slice().with_vector_size_mut::<Const<2>>();
-        if unit.row == 0 {
-            #[unroll]
-            for i in 0..2usize {
-                words[comptime![4 * piece + i] + unit.col] = Vector::reinterpret(biases.extract(i));
-            }
-        }
+    /// The address of a place.
+    pub fn at(&self, #[comptime] place: usize) -> u32 {
+        self.start + comptime![place as u32]
+    }
+
+    pub fn mbarrier(&self, number: usize) -> u32 {
+        self.at(MBARRIERS) + number as u32 * ptx::MBARRIER_BYTES
+    }
+
+    pub fn briefing(&self, turn: usize) -> u32 {
+        self.at(BRIEFINGS) + (turn % 2 * briefing::BYTES) as u32
+    }
+
+    pub fn mailbox(&self, plane: usize) -> u32 {
+        self.at(comptime![self.shape.mailboxes()]) + (plane * comptime![self.shape.mailbox_bytes()]) as u32
+    }
+
+    /// Chunks take the buffers in turn.
+    pub fn images(&self, turn: usize) -> u32 {
+        let (first, buffers) = comptime![(self.shape.bytes(0), self.shape.image_buffers())];
+        self.at(first) + (turn % buffers * comptime![self.shape.chunk_bytes()]) as u32
     }
 }

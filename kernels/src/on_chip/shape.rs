@@ -1,110 +1,100 @@
-//! Which networks fit on the chip, and how they are dealt out.
+//! How a network is divided among the cubes of a cluster, and what that takes of each cube.
 
+use crate::PAD;
 use crate::activation::Activation;
-use crate::layer::LayerPlaces;
 use crate::optimizer::Rule;
-use crate::{Capabilities, PAD};
 
-/// The side of a tile of weights, and so the neurons of a cube and the most classes.
-pub(super) const TILE: usize = 16;
-/// The samples that go through at once.
+/// The side of a block, the smallest matrix that the kernel handles.
+pub(super) const BLOCK: usize = 8;
+/// The sizes of a block of 16-bit numbers, and of one of its rows.
+pub(super) const ROW_BYTES: usize = 2 * BLOCK;
+pub(super) const BLOCK_BYTES: usize = BLOCK * ROW_BYTES;
+/// A tile is so many rows of weights. It is also the most classes.
+pub(super) const TILE: usize = 2 * BLOCK;
+/// The samples that go through at once: a block of them for each plane.
 pub(super) const CHUNK: usize = PAD;
-/// A chunk is so many tiles deep.
-pub(super) const SQUARES: usize = CHUNK / TILE;
-/// The planes that share the first layer. One more has the classifier.
-pub(super) const LAYER_PLANES: usize = 7;
-pub(super) const PLANES: usize = LAYER_PLANES + 1;
+pub(super) const PLANES: usize = CHUNK / BLOCK;
+pub(super) const UNITS: usize = PLANES * 32;
+/// The size of a quad for each unit.
+pub(super) const QUADS_BYTES: usize = 16 * UNITS;
+/// The planes that share the first layer. The last plane has the second layer.
+pub(super) const FIRST_LAYER_PLANES: usize = PLANES - 1;
 
-/// With their two moments, so many tiles take 168 of a unit's 255 registers.
-const MOST_TILES_A_PLANE: usize = 7;
-/// A batch's gradient is kept in bf16 from chunk to chunk, so its error grows with their number.
-const MOST_CHUNKS: usize = 8;
-/// Every card with clusters runs 8 cubes together. A whole H100 or H200, with so many multiprocessors, runs 16.
-const PORTABLE_CLUSTER: usize = 8;
-const WHOLE_CARD: usize = 132;
-
-/// A network that fits.
-#[derive(Clone, Copy, Debug)]
-pub struct OnChip {
-    pub(super) layers: [LayerPlaces; 2],
-    pub(super) activation: Activation,
-    pub(super) batch_rows: usize,
-}
+/// Of a unit's 255 registers, the state takes so many before any of it moves to shared memory.
+const STATE_REGISTERS: usize = 210;
+/// Once shared memory is full it may take so many, although the compiler then spills some.
+const MOST_STATE_REGISTERS: usize = 226;
 
 /// What the kernel is compiled for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Shape {
     pub cubes: usize,
+    /// A cube has so many blocks of the first hidden layer's neurons, and one block of the second's.
+    pub blocks: usize,
+    pub has_second_hidden: bool,
     /// The number of tiles that span the pixels.
-    pub tiles: usize,
-    pub has_several_chunks: bool,
+    pub pixel_tiles: usize,
+    pub classes: usize,
+    /// The chunks of a batch.
+    pub chunks: usize,
     pub activation: Activation,
     pub rule: Rule,
+    /// The bytes of shared memory that a cube may use.
+    pub room: usize,
 }
 
 impl Shape {
-    pub fn tiles_a_plane(self) -> usize {
-        self.tiles.div_ceil(LAYER_PLANES)
+    /// The tiles of each of the first layer's planes.
+    pub fn first_tiles(self) -> usize {
+        self.pixel_tiles.div_ceil(FIRST_LAYER_PLANES)
     }
 
-    /// A unit has two quads of each tile. The classifier and the biases take three tiles.
+    /// The tiles of the second layer's plane, which span that layer's outputs.
+    pub fn second_tiles(self) -> usize {
+        if self.has_second_hidden { self.cubes.div_ceil(2) } else { 1 }
+    }
+
+    /// The quads of a unit's weights: one of a small tensor, and then one for each block of each tile.
     pub fn quads(self) -> usize {
-        2 * self.tiles_a_plane().max(3)
-    }
-}
-
-impl OnChip {
-    /// `None` unless the device can keep such a hidden layer and classifier, for batches of so many padded rows.
-    pub fn new(
-        capabilities: &Capabilities,
-        layers: [LayerPlaces; 2],
-        activation: Activation,
-        batch_rows: usize,
-    ) -> Option<Self> {
-        let network = Self { layers, activation, batch_rows };
-        let largest_cluster = PORTABLE_CLUSTER * if capabilities.processors >= WHOLE_CARD { 2 } else { 1 };
-        let fits = network.cubes() <= largest_cluster
-            && network.tiles() <= LAYER_PLANES * MOST_TILES_A_PLANE
-            && network.classes() <= TILE
-            && (1..=MOST_CHUNKS).any(|chunks| chunks * CHUNK == batch_rows);
-        (capabilities.clusters && fits && layers.iter().all(|layer| layer.has_bias)).then_some(network)
+        1 + self.first_tiles().max(self.second_tiles()) * self.blocks
     }
 
-    /// Whether so many models would train faster than by a launch for each layer. Both estimates are in
-    /// microseconds a step, and fitted to an H200 with 784 pixels.
-    pub fn is_faster(&self, capabilities: &Capabilities, models: usize) -> bool {
-        let (chunks, pixels) = ((self.batch_rows / CHUNK) as f64, (self.tiles() * TILE) as f64);
-        let waves = models.div_ceil((capabilities.processors * 7 / 8 / self.cubes()).max(1)) as f64;
-        let on_chip = waves * chunks * (2.8 + 0.003 * pixels);
-        let parameters = (self.layers[0].inputs * self.layers[0].outputs) as f64;
-        on_chip < 7.0 + 0.5 * chunks + models as f64 * parameters * (8.5e-6 + 1.3e-6 * chunks)
+    pub fn quad(self, tile: usize, block: usize) -> usize {
+        1 + tile * self.blocks + block
     }
 
-    pub(super) fn shape(&self, rule: Rule) -> Shape {
-        let has_several_chunks = self.batch_rows > CHUNK;
-        Shape {
-            cubes: self.cubes(),
-            tiles: self.tiles(),
-            has_several_chunks,
-            activation: self.activation,
-            rule,
-        }
+    /// The quads of a unit's weights and moments.
+    pub fn state_quads(self) -> usize {
+        (1 + self.rule.moments()) * self.quads()
     }
 
-    pub(super) fn neurons(&self) -> usize {
-        self.layers[0].live[0]
+    /// So many of those, the last ones, lie in shared memory.
+    pub fn shared_quads(self) -> usize {
+        let wanted = self.registers(0).saturating_sub(STATE_REGISTERS).div_ceil(4);
+        wanted.min(self.room.saturating_sub(self.fixed_bytes() + self.chunk_bytes()) / QUADS_BYTES)
     }
 
-    pub(super) fn classes(&self) -> usize {
-        self.layers[1].live[0]
+    /// With two buffers, a chunk's images arrive while the chunk before is still in use.
+    pub fn image_buffers(self) -> usize {
+        if self.bytes(2) <= self.room { 2 } else { 1 }
     }
 
-    /// With two or more, no lane has to fetch more than one of a chunk's rows.
-    fn cubes(&self) -> usize {
-        self.neurons().div_ceil(TILE).max(2)
+    /// Whether each tile takes its step as soon as it has its gradient, so that the two kinds of work overlap.
+    /// Otherwise all gradients come first, which frees the images sooner.
+    pub fn steps_at_once(self) -> bool {
+        self.chunks == 1 && self.image_buffers() == 2
     }
 
-    fn tiles(&self) -> usize {
-        self.layers[0].live[1].div_ceil(TILE)
+    pub fn fits(self) -> bool {
+        self.bytes(1) <= self.room && self.registers(self.shared_quads()) <= MOST_STATE_REGISTERS
+    }
+
+    pub fn bytes(self, image_buffers: usize) -> usize {
+        self.fixed_bytes() + self.shared_quads() * QUADS_BYTES + image_buffers * self.chunk_bytes()
+    }
+
+    /// A quad of gradients is kept in bf16, so it takes two registers.
+    fn registers(self, shared_quads: usize) -> usize {
+        4 * (self.state_quads() - shared_quads) + 2 * self.quads()
     }
 }

@@ -86,7 +86,7 @@ const VARIANTS: [Variant; 6] = [
 ];
 
 fn trials(gpu: Result<Gpu, &'static str>) -> Vec<Trial> {
-    let untyped: [Untyped; 17] = [
+    let untyped: [Untyped; 18] = [
         ("ladder", &[], products::ladder),
         ("launchers_refuse_misfits", &[], products::refusals),
         ("a_refused_launch_fails_the_next_read", &[], products::refused_launch),
@@ -96,6 +96,7 @@ fn trials(gpu: Result<Gpu, &'static str>) -> Vec<Trial> {
         ("the_self_check_finds_a_faulty_feature", &[PLANES], recordings::self_check),
         ("sums_with_planes_of_unknown_size", &[PLANES], sums::varying_planes),
         ("steps_on_the_chip", &[CLUSTERS], on_chip::steps),
+        ("two_hidden_layers_on_the_chip", &[CLUSTERS], on_chip::two_hidden_layers),
         ("wide_layers_on_the_chip", &[CLUSTERS, WHOLE_CARD], on_chip::wide_clusters),
         ("copies", &[], products::packing),
         ("softmax", &[], layers::softmax),

@@ -1,7 +1,7 @@
 use mnist_gpu_kernels::activation::Activation;
 use mnist_gpu_kernels::batch::NO_LABEL;
 use mnist_gpu_kernels::layer::{Group, LayerPlaces};
-use mnist_gpu_kernels::on_chip::{OnChip, Steps};
+use mnist_gpu_kernels::on_chip::{Network, OnChip, Steps};
 use mnist_gpu_kernels::optimizer::{Optimizer, Rule};
 use mnist_gpu_kernels::reference::{argmax, log_softmax, random};
 use mnist_gpu_kernels::step::{Slot, StepParameters};
@@ -16,18 +16,18 @@ const IMAGES: usize = 300;
 
 #[derive(Clone, Copy, Debug)]
 struct Case {
-    /// Pixels, neurons and classes.
-    sizes: [usize; 3],
+    /// The pixels, each hidden layer's neurons, and the classes.
+    sizes: &'static [usize],
     batch: usize,
     activation: Activation,
     rule: Rule,
 }
 
 impl Case {
-    fn layers(self) -> [LayerPlaces; 2] {
+    fn layers(self) -> Vec<LayerPlaces> {
         let mut end = 0;
-        [0, 1].map(|layer| {
-            let live = [self.sizes[layer + 1], self.sizes[layer]];
+        let layers = self.sizes.windows(2).map(|sizes| {
+            let live = [sizes[1], sizes[0]];
             let ([outputs, inputs], weights) = (live.map(padded), end);
             end += outputs * (inputs + 1);
             LayerPlaces {
@@ -40,12 +40,13 @@ impl Case {
                 bias: end - outputs,
                 has_bias: true,
             }
-        })
+        });
+        layers.collect()
     }
 
     /// Random numbers in the places of one model's parameters that are not padding.
     fn parameters(self, key: u32, scale: f64) -> Vec<f64> {
-        let last = self.layers()[1];
+        let last = self.layers().pop().unwrap();
         let (drawn, mut values) = (noise(key, last.bias + last.outputs), vec![0.0; last.bias + last.outputs]);
         for LayerPlaces { inputs, live: [rows, cols], weights, bias, .. } in self.layers() {
             let places =
@@ -64,35 +65,32 @@ impl Case {
         step: &StepParameters,
         gradient: &mut [f64],
     ) -> [f64; 4] {
-        let ([first, last], [_, neurons, classes]) = (self.layers(), self.sizes);
+        let (layers, classes) = (self.layers(), self.sizes[self.sizes.len() - 1]);
         let sums = |layer: LayerPlaces, x: &[f64]| -> Vec<f64> {
             let row = |i: usize| {
                 weights[layer.weights + i * layer.inputs..].iter().zip(x).map(|(w, x)| w * x).sum::<f64>()
             };
             (0..layer.live[0]).map(|i| weights[layer.bias + i] + row(i)).collect()
         };
-        let x: Vec<f64> = x.iter().map(|&x| x.into()).collect();
-        let activated = |(neuron, sum): (usize, f64)| {
-            let kept =
-                random::dropout_factor(random::draw(step.dropout_key, 0), row, neuron, step.dropout_rate);
-            (activate(self.activation, sum).0 * kept, activate(self.activation, sum).1 * kept)
-        };
-        let (hidden, derivatives): (Vec<f64>, Vec<f64>) =
-            sums(first, &x).into_iter().enumerate().map(activated).unzip();
-        let (logits, smoothing) = (sums(last, &hidden), f64::from(step.smoothing));
+        // Each layer's inputs, and their derivatives by the sums of the layer before.
+        let mut inputs = vec![(x.iter().map(|&x| x.into()).collect::<Vec<f64>>(), Vec::<f64>::new())];
+        for (number, &layer) in layers[..layers.len() - 1].iter().enumerate() {
+            let activated = |(neuron, sum): (usize, f64)| {
+                let key = random::draw(step.dropout_key, number as u32);
+                let kept = random::dropout_factor(key, row, neuron, step.dropout_rate);
+                (activate(self.activation, sum).0 * kept, activate(self.activation, sum).1 * kept)
+            };
+            inputs.push(sums(layer, &inputs[number].0).into_iter().enumerate().map(activated).unzip());
+        }
+        let (logits, smoothing) =
+            (sums(layers[layers.len() - 1], &inputs[layers.len() - 1].0), f64::from(step.smoothing));
         let logs = log_softmax(&logits);
         let target =
             |class: usize| (1.0 - smoothing) * f64::from(class == label) + smoothing / classes as f64;
-        let above: Vec<f64> = (0..classes)
+        let mut deltas: Vec<f64> = (0..classes)
             .map(|class| (logs[class].exp() - target(class)) * f64::from(class_weight(label)))
             .collect();
-        let incoming = |neuron: usize| {
-            (0..classes)
-                .map(|class| above[class] * weights[last.weights + class * last.inputs + neuron])
-                .sum::<f64>()
-        };
-        let below: Vec<f64> = (0..neurons).map(|neuron| incoming(neuron) * derivatives[neuron]).collect();
-        for (layer, deltas, inputs) in [(first, &below, &x), (last, &above, &hidden)] {
+        for (layer, (inputs, derivatives)) in layers.iter().zip(&inputs).rev() {
             for (i, delta) in deltas.iter().enumerate() {
                 gradient[layer.bias + i] += delta;
                 gradient[layer.weights + i * layer.inputs..]
@@ -100,6 +98,15 @@ impl Case {
                     .zip(inputs)
                     .for_each(|(sum, input)| *sum += delta * input);
             }
+            let incoming = |input: usize| {
+                let column = weights[layer.weights + input..].iter().step_by(layer.inputs);
+                column.zip(&deltas).map(|(weight, delta)| weight * delta).sum::<f64>()
+            };
+            deltas = derivatives
+                .iter()
+                .enumerate()
+                .map(|(input, derivative)| incoming(input) * derivative)
+                .collect();
         }
         [
             (0..classes).map(|class| -target(class) * logs[class]).sum(),
@@ -138,7 +145,7 @@ fn update(rule: Rule, step: &StepParameters, [weight, first, second]: [f64; 3], 
 }
 
 fn check(gpu: &Gpu, case: Case) {
-    let (Case { sizes: [pixels, _, classes], batch, rule, .. }, what) = (case, format!("{case:?}"));
+    let Case { sizes: &[pixels, .., classes], batch, rule, activation } = case else { panic!("{case:?}") };
     let (images, batch_rows) = (Host::random(1, Element::Bf16, IMAGES, pixels), padded(batch));
     let rows: Vec<u32> = (0..STEPS * GROUP.batches * batch_rows)
         .map(|at| random::draw(2, at as u32) % IMAGES as u32)
@@ -176,19 +183,22 @@ fn check(gpu: &Gpu, case: Case) {
         }
     }
 
+    let network = Network { layers: case.layers(), activation, rule, batch_rows };
     let upload = |element, values: &[f64]| crate::maps::upload(gpu, element, values);
-    let optimizer = Optimizer {
-        models: GROUP.models,
-        rule,
-        weights: upload(Element::F32, &start[0]),
-        moments: start[1..=rule.moments()].iter().map(|values| upload(Element::F32, values)).collect(),
-        operands: upload(
-            Element::Bf16,
-            &start[0].iter().map(|&weight| if weight == 0.0 { 0.0 } else { f64::NAN }).collect::<Vec<_>>(),
-        ),
+    let stale: Vec<_> = start[0].iter().map(|&weight| if weight == 0.0 { 0.0 } else { f64::NAN }).collect();
+    let prepare = |way| {
+        let optimizer = Optimizer {
+            models: GROUP.models,
+            rule,
+            weights: upload(Element::F32, &start[0]),
+            moments: start[1..=rule.moments()].iter().map(|values| upload(Element::F32, values)).collect(),
+            operands: upload(Element::Bf16, &stale),
+        };
+        (way, optimizer, poisoned(gpu, Element::F32, 4 * wanted_outcomes.len()))
     };
+    let runs: Vec<_> = network.on_chip(&gpu.capabilities).map(prepare).collect();
+    assert!(!runs.is_empty(), "{case:?} does not fit");
     let parameters: Vec<_> = (0..STEPS * GROUP.models).map(step_parameters).collect();
-    let outcomes = &poisoned(gpu, Element::F32, 4 * wanted_outcomes.len());
     let steps = Steps {
         count: STEPS,
         group: GROUP,
@@ -199,60 +209,84 @@ fn check(gpu: &Gpu, case: Case) {
             &gpu.upload(Element::F32, &(0..classes).map(class_weight).collect::<Vec<_>>()).unwrap(),
         ),
         parameters: Slot { buffer: &gpu.upload_words(bytemuck::cast_slice(&parameters)).unwrap(), index: 0 },
-        outcomes,
+        outcomes: &runs[0].2,
     };
-    let network = OnChip::new(&gpu.capabilities, case.layers(), case.activation, batch_rows).unwrap();
-    gpu.run(|| network.launch(gpu, &optimizer, steps)).unwrap();
+    // A recording compiles its kernels side by side.
+    let launch =
+        |(way, optimizer, outcomes): &(OnChip, _, _)| way.launch(gpu, optimizer, Steps { outcomes, ..steps });
+    gpu.replay(&gpu.record(|| runs.iter().try_for_each(launch)).unwrap(), runs.len()).unwrap();
 
-    // Each tensor is compared by how far it has moved, since three steps change it little.
-    for (nth, buffer) in [&optimizer.weights].into_iter().chain(&optimizer.moments).enumerate() {
-        let got = gpu.download(buffer).unwrap();
-        for tensor in case
-            .layers()
-            .into_iter()
-            .flat_map(|layer| [layer.weights..layer.bias, layer.bias..layer.bias + layer.outputs])
-        {
-            let places = || (0..got.len()).filter(|at| tensor.contains(&(at % stride)));
-            let moved: Vec<f64> = places().map(|at| f64::from(got[at]) - start[nth][at]).collect();
-            let expected: Vec<f64> = places().map(|at| wanted[nth][at] - start[nth][at]).collect();
-            assert_close(&moved, &expected, 2e-2, &format!("{tensor:?} of buffer {nth}, {what}"));
+    for (way, optimizer, outcomes) in &runs {
+        let what = format!("{way:?}");
+        // Each tensor is compared by how far it has moved, since three steps change it little.
+        for (nth, buffer) in [&optimizer.weights].into_iter().chain(&optimizer.moments).enumerate() {
+            let got = gpu.download(buffer).unwrap();
+            for tensor in case
+                .layers()
+                .into_iter()
+                .flat_map(|layer| [layer.weights..layer.bias, layer.bias..layer.bias + layer.outputs])
+            {
+                let places = || (0..got.len()).filter(|at| tensor.contains(&(at % stride)));
+                let moved: Vec<f64> = places().map(|at| f64::from(got[at]) - start[nth][at]).collect();
+                let expected: Vec<f64> = places().map(|at| wanted[nth][at] - start[nth][at]).collect();
+                assert_close(&moved, &expected, 2e-2, &format!("{tensor:?} of buffer {nth}, {what}"));
+            }
         }
-    }
-    assert_close(
-        &gpu.download(&optimizer.operands).unwrap(),
-        &gpu.download(&optimizer.weights).unwrap(),
-        4e-3,
-        &what,
-    );
-    let outcomes = gpu.download(outcomes).unwrap();
-    // Rounding changes a few answers.
-    for (nth, tolerance) in [5e-3, 0.25, 5e-3, 0.0].into_iter().enumerate() {
-        let got: Vec<f32> = outcomes[nth..].iter().step_by(4).copied().collect();
         assert_close(
-            &got,
-            &wanted_outcomes.iter().map(|outcome| outcome[nth]).collect::<Vec<_>>(),
-            tolerance,
-            &format!("outcome {nth}, {what}"),
+            &gpu.download(&optimizer.operands).unwrap(),
+            &gpu.download(&optimizer.weights).unwrap(),
+            4e-3,
+            &what,
         );
+        let outcomes = gpu.download(outcomes).unwrap();
+        // Rounding changes a few answers.
+        for (nth, tolerance) in [5e-3, 0.25, 5e-3, 0.0].into_iter().enumerate() {
+            let got: Vec<f32> = outcomes[nth..].iter().step_by(4).copied().collect();
+            assert_close(
+                &got,
+                &wanted_outcomes.iter().map(|outcome| outcome[nth]).collect::<Vec<_>>(),
+                tolerance,
+                &format!("outcome {nth}, {what}"),
+            );
+        }
     }
 }
 
 pub fn steps(gpu: &Gpu) {
-    for (sizes, batch, activation, rule) in [
-        ([784, 128, 10], 64, Activation::Tanh, Rule::AdamW),
-        ([63, 5, 16], 37, Activation::Sigmoid, Rule::Sgd),
-        ([150, 37, 3], 500, Activation::Gelu, Rule::AdamW),
-        ([777, 100, 7], 100, Activation::Tanh, Rule::Sgd),
-    ] {
-        check(gpu, Case { sizes, batch, activation, rule });
-    }
+    check_all(
+        gpu,
+        &[
+            (&[784, 128, 10], 64, Activation::Tanh, Rule::AdamW),
+            (&[63, 5, 16], 37, Activation::Sigmoid, Rule::Sgd),
+            (&[150, 37, 3], 500, Activation::Gelu, Rule::AdamW),
+            (&[1030, 60, 7], 100, Activation::Tanh, Rule::Sgd),
+        ],
+    );
+}
+
+pub fn two_hidden_layers(gpu: &Gpu) {
+    check_all(
+        gpu,
+        &[
+            (&[777, 100, 50, 10], 64, Activation::Gelu, Rule::AdamW),
+            (&[30, 5, 21, 15], 150, Activation::Sigmoid, Rule::Sgd),
+        ],
+    );
 }
 
 pub fn wide_clusters(gpu: &Gpu) {
-    for neurons in [170, 256] {
-        check(
-            gpu,
-            Case { sizes: [200, neurons, 10], batch: 64, activation: Activation::Tanh, rule: Rule::AdamW },
-        );
+    check_all(
+        gpu,
+        &[
+            (&[200, 500, 10], 64, Activation::Tanh, Rule::AdamW),
+            (&[784, 300, 100, 10], 128, Activation::Tanh, Rule::AdamW),
+            (&[784, 256, 128, 2], 20, Activation::Gelu, Rule::AdamW),
+        ],
+    );
+}
+
+fn check_all(gpu: &Gpu, cases: &[(&'static [usize], usize, Activation, Rule)]) {
+    for &(sizes, batch, activation, rule) in cases {
+        check(gpu, Case { sizes, batch, activation, rule });
     }
 }

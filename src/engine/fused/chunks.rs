@@ -109,15 +109,11 @@ impl Chunks {
 
     pub fn advance(&self, plans: &[Plan], steps: Range<usize>) -> Result<Vec<Tally>> {
         self.gpu.run(|| {
-            let totals = match self.on_chip {
+            let totals = match &self.on_chip {
                 Some(network) => on_chip::launch(&self.gpu, network, &self.step, &self.train, plans, steps)?,
                 None => self.launch(plans, steps)?,
             };
-            let tallies = self.read_tallies(&totals)?;
-            Ok(tallies
-                .chunks(plans[0].micro_batches * plans.len())
-                .flat_map(|step| by_model(step, plans.len()))
-                .collect())
+            self.read_tallies(&totals, plans[0].micro_batches)
         })
     }
 
@@ -169,25 +165,29 @@ impl Chunks {
 
     fn score(&self, plan: &Plan, samples: &Samples) -> Result<Vec<Tally>> {
         let (gpu, passes, models) = (&self.gpu, &self.step.passes, self.step.passes.models());
-        let totals = gpu.empty(Element::F32, samples.len().div_ceil(passes.layout.rows) * models * 4)?;
+        let batches = samples.len().div_ceil(passes.layout.rows);
+        let totals = gpu.empty(Element::F32, batches * models * 4)?;
         let tally = |batch, count| {
             reduce::tally(gpu, &passes.outcomes, padded(count), &totals, batch * models..(batch + 1) * models)
         };
         passes.score(gpu, samples, &plain(plan.normalisation), tally)?;
-        Ok(by_model(&self.read_tallies(&totals)?, models).collect())
+        self.read_tallies(&totals, batches)
     }
 
-    fn read_tallies(&self, totals: &Buffer) -> Result<Vec<Tally>> {
+    /// Each model's sum over each run of so many `passes`.
+    fn read_tallies(&self, totals: &Buffer, passes: usize) -> Result<Vec<Tally>> {
         let tally = |&[_, correct, loss, samples]: &[f32; 4]| Tally {
             loss_sum: loss.into(),
             correct: correct as usize,
             samples: samples as usize,
         };
-        Ok(self.gpu.download(totals)?.as_chunks().0.iter().map(tally).collect())
+        let (totals, models) = (self.gpu.download(totals)?, self.step.passes.models());
+        let mut sums = Vec::with_capacity(totals.len() / 4 / passes);
+        for run in totals.as_chunks().0.chunks(passes * models) {
+            sums.extend(
+                (0..models).map(|model| run[model..].iter().step_by(models).map(tally).sum::<Tally>()),
+            );
+        }
+        Ok(sums)
     }
-}
-
-/// Each model's sum over some passes.
-fn by_model(passes: &[Tally], models: usize) -> impl Iterator<Item = Tally> {
-    (0..models).map(move |model| passes[model..].iter().step_by(models).copied().sum())
 }

@@ -178,8 +178,8 @@ impl<R: BurnRuntime> Engine for Fused<R> {
     }
 
     fn stride(&self) -> usize {
-        match (self.chunks.on_chip, self.chunks.replay) {
-            (Some(_), _) => on_chip::steps_a_launch(self.layout().group),
+        match (&self.chunks.on_chip, self.chunks.replay) {
+            (Some(_), _) => on_chip::steps_a_launch(&self.plans[0], self.plans.len()),
             // Without graphs nothing is gained by whole chunks, and on a slow device they take long.
             (None, None | Some(Replay::OneByOne)) => 1,
             (None, Some(_)) => self.chunks.length,

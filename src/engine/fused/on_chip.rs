@@ -4,19 +4,19 @@ use std::ops::Range;
 
 use mnist_gpu_kernels::batch::{self, Recipes, Samples, Window};
 use mnist_gpu_kernels::layer::Group;
-use mnist_gpu_kernels::on_chip::{OnChip, Steps};
+use mnist_gpu_kernels::on_chip::{Network, OnChip, Steps};
 use mnist_gpu_kernels::step::Slot;
 use mnist_gpu_kernels::{Buffer, Element, Gpu, padded, reduce};
 
 use super::layout::Layout;
-use super::step::{Step, tuned_models};
+use super::step::{Step, rule_of, tuned_models};
 use crate::Result;
 use crate::engine::Plan;
 use crate::engine::sets::plain;
 
-/// A launch reads and writes all state, which takes as long as two steps. It takes so many steps of all its
-/// models together, within these bounds for one.
-const LAUNCH_STEPS: usize = 32 << 10;
+/// A launch reads and writes all state, which takes as long as four steps. It takes so many samples of all its
+/// models together, within these bounds on its steps.
+const LAUNCH_ROWS: usize = 4 << 20;
 const STEPS_A_LAUNCH: Range<usize> = 64..512;
 /// The values of a launch's inputs: for one order of samples so many, which stay in L2, and at most so many.
 const INPUTS_A_BATCH: usize = 16 << 20;
@@ -24,21 +24,24 @@ const MOST_INPUTS: usize = 256 << 20;
 
 /// The network as the on-chip kernel takes it, if that can run it and would be faster.
 pub fn lower(gpu: &Gpu, element: Element, layout: &Layout, plan: &Plan) -> Option<OnChip> {
-    let [hidden, classifier] = layout.nodes[..] else { return None };
-    let layers = [hidden.dense?, classifier.dense?];
-    let network = OnChip::new(&gpu.capabilities, layers, hidden.node.activation, padded(plan.batch))?;
-    let is_faster = network.is_faster(&gpu.capabilities, tuned_models(plan, layout.group));
-    (element == Element::Bf16 && plan.micro_batches == 1 && is_faster).then_some(network)
+    let network = Network {
+        layers: layout.nodes.iter().map(|placed| placed.dense).collect::<Option<_>>()?,
+        activation: layout.nodes[0].node.activation,
+        rule: rule_of(plan),
+        batch_rows: padded(plan.batch),
+    };
+    let fastest = network.faster_on_chip(&gpu.capabilities, tuned_models(plan, layout.group));
+    fastest.filter(|_| element == Element::Bf16 && plan.micro_batches == 1)
 }
 
-pub fn steps_a_launch(group: Group) -> usize {
-    (LAUNCH_STEPS / group.models).clamp(STEPS_A_LAUNCH.start, STEPS_A_LAUNCH.end)
+pub fn steps_a_launch(plan: &Plan, models: usize) -> usize {
+    (LAUNCH_ROWS / (models * padded(plan.batch))).clamp(STEPS_A_LAUNCH.start, STEPS_A_LAUNCH.end)
 }
 
 /// Launches the steps, and gives the buffer that gets each one's tallies.
 pub fn launch(
     gpu: &Gpu,
-    network: OnChip,
+    network: &OnChip,
     step: &Step,
     samples: &Samples,
     plans: &[Plan],
@@ -53,7 +56,7 @@ pub fn launch(
         && recipes.iter().all(|recipe| recipe.distortion.is_none())
         && samples.len() * width <= MOST_INPUTS;
     let room = if is_listed { usize::MAX } else { (batches * INPUTS_A_BATCH).min(MOST_INPUTS) };
-    let longest = (room / (batches * batch_rows * width)).clamp(1, steps_a_launch(group));
+    let longest = (room / (batches * batch_rows * width)).clamp(1, steps_a_launch(plan, models));
     let (recipes, most_rows) = (Recipes::upload(gpu, &recipes)?, longest * batches * batch_rows);
 
     let image_rows = if is_listed { padded(samples.len()) } else { most_rows };

@@ -66,6 +66,13 @@ pub fn tuned_models(plan: &Plan, group: Group) -> usize {
     if plan.config.deterministic { 1 } else { group.models }
 }
 
+pub fn rule_of(plan: &Plan) -> Rule {
+    match plan.config.optimizer {
+        config::Optimizer::AdamW => Rule::AdamW,
+        config::Optimizer::Sgd => Rule::Sgd,
+    }
+}
+
 impl Step {
     pub fn new(gpu: &Gpu, passes: Passes, plan: &Plan) -> Result<Self> {
         let (config, layout, element) = (&plan.config, &passes.layout, passes.shared.operands.element());
@@ -90,10 +97,7 @@ impl Step {
             _ if is_atomic => (Accumulation::Atomic, 1),
             slices => (Accumulation::Ordered, slices),
         };
-        let rule = match config.optimizer {
-            config::Optimizer::AdamW => Rule::AdamW,
-            config::Optimizer::Sgd => Rule::Sgd,
-        };
+        let rule = rule_of(plan);
         let optimizer = Optimizer {
             models: layout.group.models,
             rule,

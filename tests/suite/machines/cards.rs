@@ -106,11 +106,11 @@ fn compile_every_kernel(card: &'static str, major: u32) -> String {
     ptx
 }
 
-/// With both toolkits, for a group that reads a list of rows and for one model.
+/// With both toolkits, for a group that reads a list of rows and for one model with two hidden layers.
 fn the_on_chip_kernel_compiles() {
     let runs = [
         (13, "sweep --preset quick --limit 2048 --seeds 4"),
-        (12, "train --data data --hidden 200 --batch-size 50 --optimizer sgd --balance"),
+        (12, "train --data data --hidden 200,30 --batch-size 50 --optimizer sgd --balance"),
     ];
     for (major, line) in runs {
         let machine = Machine::new(H100, major);
