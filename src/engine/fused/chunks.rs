@@ -182,11 +182,11 @@ impl Chunks {
             samples: samples as usize,
         };
         let (totals, models) = (self.gpu.download(totals)?, self.step.passes.models());
-        let mut sums = Vec::with_capacity(totals.len() / 4 / passes);
-        for run in totals.as_chunks().0.chunks(passes * models) {
-            sums.extend(
-                (0..models).map(|model| run[model..].iter().step_by(models).map(tally).sum::<Tally>()),
-            );
+        let mut sums = vec![Tally::default(); totals.len() / 4 / passes];
+        for (sums, run) in sums.chunks_mut(models).zip(totals.as_chunks().0.chunks(passes * models)) {
+            for pass in run.chunks(models) {
+                sums.iter_mut().zip(pass).for_each(|(sum, total)| *sum += tally(total));
+            }
         }
         Ok(sums)
     }
