@@ -54,6 +54,7 @@ fn on_chip_kernel(
     }
     parameters.load(&mut state, &unit);
     gradients::publish(&state, &memory, &unit);
+    // Every cube's zeros and mbarriers are in place before any cube sends it something.
     ptx::fence_proxy_async();
     sync_cube();
     ptx::sync_cluster();

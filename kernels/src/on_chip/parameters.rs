@@ -21,8 +21,10 @@ pub(super) struct Share {
     blocks: u32,
 }
 
+const SHARE_WORDS: usize = size_of::<Share>() / 4;
+
 impl Share {
-    /// Of a matrix at `start`, with these distances and sides, all that lies from a `corner` on.
+    /// The part of the matrix at `start` that lies below and to the right of `corner`.
     fn new(start: usize, [down, across]: [usize; 2], sides: [usize; 2], corner: [usize; 2]) -> Self {
         let first = start + corner[0] * down + corner[1] * across;
         let [rows, cols] = [0, 1].map(|axis| sides[axis].saturating_sub(corner[axis]));
@@ -87,23 +89,33 @@ pub(super) struct Parameters {
 
 #[cube]
 impl Parameters {
-    /// The plane's small (0) or large (1) share, beginning at the unit's first number.
-    fn share(&self, unit: &Unit, #[comptime] nth: usize) -> Share {
-        let at = 5 * (2 * (unit.cube * PLANES + unit.plane) + nth);
-        // The broadcasts keep the compiler from holding on to all addresses from the load until the store.
-        let (down, across) =
-            (plane_broadcast(self.shares[at + 1], 0u32), plane_broadcast(self.shares[at + 2], 0u32));
-        let corner = (unit.model * self.stride) as u32 + self.shares[at];
-        let first = corner + unit.row as u32 * down + unit.col as u32 * across;
-        Share { first, down, across, tiles: self.shares[at + 3], blocks: self.shares[at + 4] }
+    /// The plane's two shares, each beginning at the unit's first number.
+    fn shares(&self, unit: &Unit) -> Sequence<Share> {
+        let mut shares = Sequence::new();
+        #[unroll]
+        for nth in 0..2usize {
+            let at = SHARE_WORDS * (2 * (unit.cube * PLANES + unit.plane) + nth);
+            // The broadcasts keep the compiler from holding on to all addresses from the load until the store.
+            let (down, across) =
+                (plane_broadcast(self.shares[at + 1], 0u32), plane_broadcast(self.shares[at + 2], 0u32));
+            let corner = (unit.model * self.stride) as u32 + self.shares[at];
+            let first = corner + unit.row as u32 * down + unit.col as u32 * across;
+            shares.push(Share {
+                first,
+                down,
+                across,
+                tiles: self.shares[at + 3],
+                blocks: self.shares[at + 4],
+            });
+        }
+        shares
     }
 
     pub fn load(&self, state: &mut State, unit: &Unit) {
-        let shape = comptime![state.shape];
+        let (shape, shares) = (comptime![state.shape], self.shares(unit));
         #[unroll]
         for quad in 0..comptime![shape.quads()] {
-            let share = self.share(unit, comptime![quad.min(1)]);
-            let (exists, places) = share.places(comptime![quad.saturating_sub(1)], shape.blocks);
+            let (exists, places) = places(&shares, quad, shape.blocks);
             #[unroll]
             for buffer in 0..self.buffers.len() {
                 let mut values = Quad::new(0.0f32);
@@ -120,15 +132,10 @@ impl Parameters {
 
     /// Units that share a bias have computed the same, and all write it.
     pub fn store(&mut self, state: &State, unit: &Unit) {
-        let (shape, small, large) =
-            (comptime![state.shape], self.share(unit, 0usize), self.share(unit, 1usize));
+        let (shape, shares) = (comptime![state.shape], self.shares(unit));
         #[unroll]
         for quad in 0..comptime![shape.quads()] {
-            let (exists, places) = if comptime![quad == 0] {
-                small.places(0usize, shape.blocks)
-            } else {
-                large.places(comptime![quad - 1], shape.blocks)
-            };
+            let (exists, places) = places(&shares, quad, shape.blocks);
             if exists {
                 #[unroll]
                 for buffer in 0..self.buffers.len() {
@@ -146,17 +153,19 @@ impl Parameters {
     }
 }
 
+/// Whether a unit's `quad` exists, if a tile has so many `blocks`, and the places of its numbers.
 #[cube]
-impl Share {
-    /// Whether its `nth` quad exists, if a tile has so many `blocks`, and the places of the quad's numbers.
-    fn places(&self, #[comptime] nth: usize, #[comptime] blocks: usize) -> (bool, Sequence<usize>) {
-        let (tile, block) = comptime![((nth / blocks) as u32, (nth % blocks) as u32)];
-        let mut places = Sequence::new();
-        #[unroll]
-        for i in 0..4u32 {
-            let (row, col) = comptime![(16 * tile + i / 2 * 8, 8 * block + i % 2)];
-            places.push((self.first + row * self.down + col * self.across) as usize);
-        }
-        (tile < self.tiles && block < self.blocks, places)
+fn places(
+    shares: &Sequence<Share>,
+    #[comptime] quad: usize,
+    #[comptime] blocks: usize,
+) -> (bool, Sequence<usize>) {
+    let (share, nth) = (shares.index(comptime![quad.min(1)]), comptime![quad.saturating_sub(1)]);
+    let ((tile, block), mut places) = (comptime![(nth / blocks, nth % blocks)], Sequence::new());
+    #[unroll]
+    for i in 0..4usize {
+        let (row, col) = comptime![((tile * TILE + i / 2 * BLOCK) as u32, (block * BLOCK + i % 2) as u32)];
+        places.push((share.first + row * share.down + col * share.across) as usize);
     }
+    (tile < share.tiles as usize && block < share.blocks as usize, places)
 }
