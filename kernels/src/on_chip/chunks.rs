@@ -70,7 +70,7 @@ impl Chunks {
     /// All planes start the copies of those images. No cube may still be reading the chunk whose place they take.
     pub fn fetch(&self, memory: &Memory, unit: &Unit, turn: usize) {
         let shape = comptime![memory.shape];
-        let (mbarrier, bytes) = (mbarrier(memory, turn), comptime![2 * shape.pixel_tiles * TILE]);
+        let (mbarrier, bytes) = (memory.images_mbarrier(turn), comptime![2 * shape.pixel_tiles * TILE]);
         if turn < self.turns {
             if UNIT_POS_X == 0 {
                 ptx::mbarrier_expect(mbarrier, comptime![(CHUNK * bytes) as u32]);
@@ -96,12 +96,7 @@ impl Chunks {
 /// Waits until a chunk's images have arrived.
 #[cube]
 pub(super) fn wait(memory: &Memory, turn: usize) {
-    ptx::mbarrier_wait(mbarrier(memory, turn), (turn / comptime![memory.shape.image_buffers()]) as u32);
-}
-
-#[cube]
-fn mbarrier(memory: &Memory, turn: usize) -> u32 {
-    memory.mbarrier(turn % comptime![memory.shape.image_buffers()])
+    ptx::mbarrier_wait(memory.images_mbarrier(turn), (turn / comptime![memory.shape.image_buffers()]) as u32);
 }
 
 /// The most images that a plane fetches for a chunk.

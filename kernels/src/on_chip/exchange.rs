@@ -30,7 +30,7 @@ impl Exchange {
         let shape = comptime![memory.shape];
         let messages =
             memory.mailbox(unit.plane) + comptime![((nth + 1) % 2 * shape.mailbox_parts()[0]) as u32];
-        let mbarrier = memory.mbarrier(2 + 3 * unit.plane + nth);
+        let mbarrier = memory.mbarrier(unit.plane, nth);
         if unit.lane == 0 {
             ptx::mbarrier_expect(mbarrier, comptime![(bytes * shape.cubes) as u32]);
         }

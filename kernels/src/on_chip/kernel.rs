@@ -47,7 +47,7 @@ fn on_chip_kernel(
     #[comptime] shape: Shape,
 ) {
     let (unit, has_two_buffers) = (Unit::new(shape), comptime![shape.image_buffers() == 2]);
-    let memory = Memory::new(shape);
+    let memory = Memory::new(&unit, shape);
     let mut state = State::new(&memory);
     if !unit.has_first_layer() {
         chunks.announce(&memory, &unit, 0usize, &chunks.look_up(&unit, 0usize, shape));

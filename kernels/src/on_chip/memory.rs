@@ -3,17 +3,19 @@
 use cubecl::prelude::*;
 
 use super::briefing;
+use super::fragments::Unit;
 use super::shape::{BLOCK_BYTES, CHUNK, FIRST_LAYER_PLANES, PLANES, ROW_BYTES, Shape, UNITS};
 use crate::{Quad, ptx};
 
 /// A row of ones in bf16, whose product with deltas sums them over the samples.
 pub(super) const ONES: usize = 0;
 const TWO_ONES: u32 = 0x3f80_3f80;
-/// An mbarrier for each of two buffers of images, and three for each plane's exchanges.
+/// Each plane has an mbarrier for each of its three exchanges, and one more. The first planes' last ones serve the
+/// buffers of images.
 const MBARRIERS: usize = ONES + ROW_BYTES;
-const MBARRIER_COUNT: usize = 2 + 3 * PLANES;
+const MBARRIERS_A_PLANE: usize = 4;
 /// For each plane that has biases, a row of them in f32.
-pub(super) const BIASES: usize = MBARRIERS + MBARRIER_COUNT * ptx::MBARRIER_BYTES as usize;
+pub(super) const BIASES: usize = MBARRIERS + PLANES * MBARRIERS_A_PLANE * ptx::MBARRIER_BYTES as usize;
 pub(super) const BIASES_BYTES: usize = 2 * ROW_BYTES;
 /// The briefings of even turns and of odd ones.
 const BRIEFINGS: usize = BIASES + PLANES * BIASES_BYTES;
@@ -71,16 +73,19 @@ pub(super) struct Memory {
 #[cube]
 impl Memory {
     /// It starts as zeros, which stay wherever a tile reaches past the pixels or the neurons.
-    pub fn new(#[comptime] shape: Shape) -> Memory {
-        let (count, unit) = (comptime![shape.bytes(shape.image_buffers()) / ROW_BYTES], UNIT_POS_X as usize);
+    pub fn new(unit: &Unit, #[comptime] shape: Shape) -> Memory {
+        let count = comptime![shape.bytes(shape.image_buffers()) / ROW_BYTES];
         let mut rows = Shared::<[Quad<u32>]>::new_slice(count);
-        for row in range_stepped(unit, count, UNITS) {
+        for row in range_stepped(UNIT_POS_X as usize, count, UNITS) {
             rows[row] = Quad::new(select(row == ONES / ROW_BYTES, TWO_ONES, 0u32));
         }
         sync_cube();
         let memory = Memory { start: ptx::shared_address::<Quad<u32>>(&mut rows), shape };
-        if unit < MBARRIER_COUNT {
-            ptx::mbarrier_init(memory.mbarrier(unit), 1u32);
+        if unit.lane == 0 {
+            #[unroll]
+            for nth in 0..MBARRIERS_A_PLANE {
+                ptx::mbarrier_init(memory.mbarrier(unit.plane, nth), 1u32);
+            }
         }
         memory
     }
@@ -90,8 +95,12 @@ impl Memory {
         self.start + comptime![place as u32]
     }
 
-    pub fn mbarrier(&self, number: usize) -> u32 {
-        self.at(MBARRIERS) + number as u32 * ptx::MBARRIER_BYTES
+    pub fn mbarrier(&self, plane: usize, #[comptime] nth: usize) -> u32 {
+        self.at(MBARRIERS) + (plane * MBARRIERS_A_PLANE + nth) as u32 * ptx::MBARRIER_BYTES
+    }
+
+    pub fn images_mbarrier(&self, turn: usize) -> u32 {
+        self.mbarrier(turn % comptime![self.shape.image_buffers()], MBARRIERS_A_PLANE - 1)
     }
 
     pub fn briefing(&self, turn: usize) -> u32 {
