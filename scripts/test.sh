@@ -54,5 +54,6 @@ if [ $# = 0 ] && [ "${MNIST_GPU_TEST_BACKEND:-wgpu}" = wgpu ]; then
     for example in library custom_model in_memory burn_module; do
         cargo run --release --locked --example "$example"
     done
+    rm -rf target/my_kernel
     cargo run --release --locked --example my_kernel -- --backend wgpu --shape 256,256,64 --out target/my_kernel
 fi
