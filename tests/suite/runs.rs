@@ -230,7 +230,7 @@ fn an_interrupted_sweep_goes_on() {
 fn a_killed_sweep_keeps_its_finished_trials() {
     let sandbox = Sandbox::with_data();
     let line = |out: &str| {
-        format!("sweep {RUN} --backend cpu --epochs 20 --vary lr=1e-5,1e-3 --seeds 3 --out {out}")
+        format!("sweep {RUN} --backend cpu --epochs 200 --vary lr=1e-5,1e-3 --seeds 3 --out {out}")
     };
     sandbox.succeeds(&line("whole"));
     let mut child = start(&sandbox, &line("run"), "run/trials.jsonl");
