@@ -4,6 +4,7 @@
 //! | variable | meaning |
 //! | --- | --- |
 //! | `STAND_IN_CARD` | architecture, multiprocessors, KiB of shared memory, free MiB; such as `75,40,64,8000` |
+//! | `CUDA_VISIBLE_DEVICES` | hides the card if it is empty |
 //! | `STAND_IN_KERNELS` | a folder that gets each kernel's PTX |
 //! | `STAND_IN_FAULT` | `lost` fails every wait, and `full` every allocation |
 
@@ -86,7 +87,7 @@ accept!(cuGetExportTable, cuGetProcAddress, cuGetProcAddress_v2 = INVALID_VALUE)
 
 answer! {
     cuDriverGetVersion() -> i32 = 13_000;
-    cuDeviceGetCount() -> i32 = 1;
+    cuDeviceGetCount() -> i32 = std::env::var("CUDA_VISIBLE_DEVICES").map_or(1, |cards| i32::from(!cards.is_empty()));
     cuDeviceGet() -> i32 = 0;
     cuDeviceGetName() -> [u8; 32] = name();
     cuDeviceTotalMem_v2() -> usize = 8 << 30;

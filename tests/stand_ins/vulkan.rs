@@ -1,7 +1,7 @@
 //! Stands between wgpu and the Vulkan loader that `STAND_IN_LOADER` names.
 //!
-//! With `STAND_IN_BASELINE` set, devices have only WebGPU's baseline limits. Once the file that
-//! `STAND_IN_LOST_WITH` names exists, they are lost.
+//! With `STAND_IN_BASELINE` set, devices have only WebGPU's baseline limits. With `STAND_IN_NVIDIA` set, they
+//! are NVIDIA's. Once the file that `STAND_IN_LOST_WITH` names exists, they are lost.
 
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
@@ -15,6 +15,8 @@ type Lookup = unsafe extern "C" fn(owner: usize, name: *const c_char) -> usize;
 const DEVICE_LOST: i32 = -4;
 /// Where `VkPhysicalDeviceProperties` has the limits on storage buffers, shared memory and units.
 const BASELINE: [(usize, u32); 3] = [(372, 8), (512, 16 << 10), (528, 256)];
+/// Where it has the vendor, and NVIDIA's number.
+const NVIDIA: [(usize, u32); 1] = [(8, 0x10de)];
 
 unsafe extern "C" {
     fn dlopen(path: *const c_char, flags: i32) -> usize;
@@ -63,9 +65,11 @@ unsafe extern "C" fn device_function(device: usize, name: *const c_char) -> usiz
 
 unsafe fn describe(function: &str, device: usize, output: *mut u8, header: usize) {
     unsafe { transmute::<usize, extern "C" fn(usize, *mut u8)>(original(function))(device, output) };
-    if std::env::var_os("STAND_IN_BASELINE").is_some() {
-        for (offset, limit) in BASELINE {
-            unsafe { output.add(header + offset).cast::<u32>().write(limit) };
+    for (variable, fields) in [("STAND_IN_BASELINE", &BASELINE[..]), ("STAND_IN_NVIDIA", &NVIDIA)] {
+        if std::env::var_os(variable).is_some() {
+            for &(offset, value) in fields {
+                unsafe { output.add(header + offset).cast::<u32>().write(value) };
+            }
         }
     }
 }

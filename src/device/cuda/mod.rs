@@ -34,6 +34,10 @@ pub fn count() -> Result<usize> {
     }
 }
 
+pub fn every_card_is_hidden() -> bool {
+    std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() && has_driver() && count().is_err()
+}
+
 /// The newest CUDA version that the driver runs.
 fn driver_version() -> Version {
     let mut version = 0;

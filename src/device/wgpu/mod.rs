@@ -24,7 +24,7 @@ use cubecl::wgpu::{AutoGraphicsApi, Dx12, GraphicsApi, WgpuDevice, WgpuSetup, in
 use mnist_gpu_kernels::{Feature, Gpu, Health, Language, PlaneSize, disabled};
 use wgpu::{AdapterInfo, DeviceType};
 
-use super::{Accelerator, Device, Runtime};
+use super::{Accelerator, Device, Runtime, cuda};
 use crate::config::Backend;
 use crate::{Error, Result};
 
@@ -36,10 +36,14 @@ struct Adapter {
     opened: OnceLock<(Result<Device>, wgpu::Adapter)>,
 }
 
-/// The adapters of the platform's first API that has any, the most capable kind first.
+/// The adapters of the platform's first API that has any.
+static LISTED: LazyLock<Vec<AdapterInfo>> = LazyLock::new(|| {
+    let mut listed = [AutoGraphicsApi::backend(), Dx12::backend()].into_iter().map(enumerate);
+    listed.find(|adapters| !adapters.is_empty()).unwrap_or_default()
+});
+
+/// The adapters that can be opened, the most capable kind first.
 static ADAPTERS: LazyLock<Vec<Adapter>> = LazyLock::new(|| {
-    let mut found = [AutoGraphicsApi::backend(), Dx12::backend()].into_iter().map(enumerate);
-    let found = found.find(|adapters| !adapters.is_empty()).unwrap_or_default();
     let kinds: [(_, fn(_) -> _); 4] = [
         (DeviceType::DiscreteGpu, WgpuDevice::DiscreteGpu),
         (DeviceType::IntegratedGpu, WgpuDevice::IntegratedGpu),
@@ -48,9 +52,9 @@ static ADAPTERS: LazyLock<Vec<Adapter>> = LazyLock::new(|| {
     ];
     let mut adapters = Vec::new();
     for (kind, name) in kinds {
-        let of_kind = found.iter().filter(|info| info.device_type == kind).enumerate();
+        let of_kind = LISTED.iter().filter(|info| info.device_type == kind).enumerate();
         let reachable = of_kind.take(if kind == DeviceType::Cpu { 1 } else { usize::MAX });
-        adapters.extend(reachable.map(|(index, info)| Adapter {
+        adapters.extend(reachable.filter(|(_, info)| !is_hidden(info)).map(|(index, info)| Adapter {
             info: info.clone(),
             name: name(index),
             health: Health::default(),
@@ -71,7 +75,16 @@ fn enumerate(api: wgpu::Backend) -> Vec<AdapterInfo> {
         .collect()
 }
 
+/// NVIDIA's Vulkan driver still lists cards that are hidden from CUDA, but can crash when one is opened.
+fn is_hidden(adapter: &AdapterInfo) -> bool {
+    const NVIDIA: u32 = 0x10de;
+    adapter.vendor == NVIDIA && cuda::every_card_is_hidden()
+}
+
 pub fn count() -> Result<usize> {
+    if ADAPTERS.is_empty() && LISTED.iter().any(is_hidden) {
+        return Err(Error::new("CUDA_VISIBLE_DEVICES hides every GPU").fix("Unset that variable."));
+    }
     if ADAPTERS.is_empty() {
         return Err(Error::new("no Vulkan, Metal or DirectX 12 driver")
             .fix("Install your GPU's driver. On Debian and Ubuntu, mesa-vulkan-drivers covers AMD, Intel and a software adapter."));

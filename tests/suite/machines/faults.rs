@@ -1,4 +1,4 @@
-//! Devices that are small or get lost, caches that are damaged, and memory that is rationed.
+//! Devices that are small, hidden or lost, caches that are damaged, and memory that is rationed.
 
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -8,7 +8,8 @@ use super::{install, loaded_library};
 use crate::support::{Ran, Sandbox, TINY};
 
 crate::tests! {
-    VulkanStandIn: webgpus_baseline_limits_are_enough, a_lost_device_ends_the_run_and_spares_its_checkpoint, a_lost_device_gives_no_result_in_any_command;
+    VulkanStandIn: webgpus_baseline_limits_are_enough, a_lost_device_ends_the_run_and_spares_its_checkpoint, a_lost_device_gives_no_result_in_any_command,
+        cards_that_are_hidden_from_cuda_are_not_opened_through_vulkan;
     Toolkits: a_lost_card_ends_the_run, a_damaged_cache_is_rebuilt, two_processes_share_a_cache_that_stays_within_its_limit,
         burns_kernels_are_cached_too;
     Linux: the_limit_on_address_space_is_heeded;
@@ -56,6 +57,17 @@ fn webgpus_baseline_limits_are_enough() {
     );
     let rows = run("compare --data data --hidden 300,70 --batch-size 150 --epochs 1 --json");
     assert_eq!(rows.as_array().unwrap().iter().filter(|row| row["agrees"] == true).count(), 3, "{rows}");
+}
+
+fn cards_that_are_hidden_from_cuda_are_not_opened_through_vulkan() {
+    let sandbox = with_vulkan_stand_in();
+    install(&sandbox, "cuda", "driver/libcuda.so");
+    let run = |visible: &str| {
+        let mut command = on_vulkan(&sandbox, &format!("train {TINY}"));
+        Ran::of(command.env("STAND_IN_NVIDIA", "1").env("CUDA_VISIBLE_DEVICES", visible))
+    };
+    run("").expect(1, &["wgpu backend is not available", "CUDA_VISIBLE_DEVICES hides every GPU"]);
+    run("0").expect(0, &[]);
 }
 
 fn a_lost_device_ends_the_run_and_spares_its_checkpoint() {
