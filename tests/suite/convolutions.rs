@@ -8,7 +8,7 @@ use mnist_gpu::{
 };
 use safetensors::SafeTensors;
 
-use crate::engines::{
+use crate::steps::{
     self, assert_agrees, assert_agrees_on, assert_matches_the_cpu, assert_matches_the_cpu_on, changed,
     prepare, train,
 };
@@ -26,7 +26,7 @@ crate::tests! {
 const CNN: &str = "--conv 5,pool,7";
 
 fn config(conv: &[ConvLayer], change: impl FnOnce(&mut Config)) -> Config {
-    engines::config(|c| {
+    steps::config(|c| {
         (c.conv, c.hidden, c.batch_size, c.epochs, c.lr) = (conv.into(), vec![11], 50, 7, 1e-3);
         change(c);
     })

@@ -1,18 +1,20 @@
 //! The engines against each other, with the stock engine on the CPU as the reference.
 
-use mnist_gpu::internal::agreement::{Agreement, Evidence, Reference};
-use mnist_gpu::internal::{
-    Accumulation, Dataset, Device, Plan, Runtime, Sets, Start, State, host_input, start,
-};
+use mnist_gpu::internal::agreement::{Agreement, Evidence};
+use mnist_gpu::internal::{Accumulation, Dataset, Device, host_input};
 use mnist_gpu::{Activation, Augment, Config, Engine, Optimizer, Precision, Schedule};
 use mnist_gpu_kernels::Element;
 use mnist_gpu_kernels::batch::{Distortion, Recipe};
 use mnist_gpu_kernels::reference::batch;
 
+use crate::steps::{
+    assert_agrees, assert_agrees_on, assert_matches_the_cpu, assert_matches_the_cpu_on, assert_same, changed,
+    config, prepare, reference, small_set, train,
+};
 use crate::support::{MNIST, Ran, Sandbox, assert_close, gpu, patterns};
 
 crate::tests! {
-    Nothing: a_wrong_result_does_not_agree, schedules_warm_up_and_decay, the_cpus_inputs_match_f64, slices_and_blocks_on_the_cpu_change_nothing,
+    Nothing: a_wrong_result_does_not_agree, the_cpus_inputs_match_f64, slices_and_blocks_on_the_cpu_change_nothing,
         fused_matches_stock_on_the_cpu;
     Gpu: fused_matches_stock_for_each_optimizer_and_activation, fused_matches_stock_on_odd_batches_and_networks,
         autodiff_and_stock_on_the_gpu_match_the_cpu, ordered_micro_batches_match_one_batch, masks_and_distortions_change_from_step_to_step,
@@ -23,90 +25,6 @@ crate::tests! {
     F16: f16_agrees_as_bf16_does, a_very_rare_class_is_balanced_in_f16;
     Graphs: graph_replay_equals_direct_launches;
     Hardware: the_benchmarks_workloads_agree, a_busy_device_repeats_itself_bit_for_bit, a_very_deep_network_agrees;
-}
-
-pub fn config(change: impl FnOnce(&mut Config)) -> Config {
-    let mut config = Config::default();
-    (config.hidden, config.batch_size, config.epochs, config.lr, config.precision) =
-        (vec![37, 19], 100, 7, 2e-3, Precision::F32);
-    change(&mut config);
-    config
-}
-
-pub struct Trained {
-    pub state: State,
-    losses: Vec<f64>,
-    pub accumulation: Accumulation,
-    graph_replay: bool,
-}
-
-pub fn prepare(config: &Config, set: &Dataset) -> (Plan, Sets) {
-    (Plan::new(config, set).unwrap(), Sets::new(set.clone(), Some(set.select(0..set.len().min(70)))))
-}
-
-/// Takes up to `steps` steps, and checks that every sample is counted once.
-pub fn train(device: &Device, config: &Config, set: &Dataset, steps: usize) -> Trained {
-    let (plan, sets) = prepare(config, set);
-    let mut engine = start(device, device.mode_of(config).unwrap(), &sets, Start::afresh(&plan)).unwrap();
-    let (mut losses, per_epoch, end) = (Vec::new(), plan.steps_per_epoch(), steps.min(plan.total_steps()));
-    for first in (0..end).step_by(per_epoch) {
-        let tallies = engine.advance(first..end.min(first + per_epoch)).unwrap();
-        assert!(
-            tallies.len() < per_epoch
-                || tallies.iter().map(|tally| tally.samples).sum::<usize>() == set.len()
-        );
-        losses.extend(tallies.iter().map(|tally| tally.loss()));
-    }
-    losses.push(engine.validate().unwrap().unwrap()[0].loss());
-    let (state, strategy) = (engine.state(0).unwrap(), engine.strategy());
-    Trained { state, losses, accumulation: strategy.accumulation, graph_replay: strategy.graph_replay }
-}
-
-#[track_caller]
-fn assert_same(got: &Trained, wanted: &Trained, tolerance: f64, config: &Config) {
-    assert_close(&got.losses, &wanted.losses, tolerance, &format!("losses of {config:?}"));
-    for (index, (got, wanted)) in got.state.weights.values().zip(wanted.state.weights.values()).enumerate() {
-        assert_close(got, wanted, tolerance, &format!("tensor {index} of {config:?}"));
-    }
-}
-
-/// Logits, every gradient and the first losses.
-#[track_caller]
-pub fn assert_agrees(config: &Config, set: &Dataset) -> Agreement {
-    assert_agrees_on(&gpu().unwrap(), config, set)
-}
-
-#[track_caller]
-pub fn assert_agrees_on(device: &Device, config: &Config, set: &Dataset) -> Agreement {
-    let (plan, sets) = prepare(config, set);
-    let agreement =
-        Reference::new(&plan, &sets).unwrap().check(device, device.mode_of(config).unwrap()).unwrap();
-    assert!(agreement.holds(), "{agreement:?} for {config:?}");
-    agreement
-}
-
-/// Compares the logits, every gradient, the first losses, and the weights after 20 steps.
-#[track_caller]
-pub fn assert_matches_the_cpu(config: &Config, set: &Dataset) {
-    assert_matches_the_cpu_on(&gpu().unwrap(), config, set);
-}
-
-#[track_caller]
-pub fn assert_matches_the_cpu_on(device: &Device, config: &Config, set: &Dataset) {
-    let tolerance = assert_agrees_on(device, config, set).tolerance;
-    assert_same(&train(device, config, set, 20), &reference(config, set, 20), tolerance, config);
-}
-
-/// What stock Burn trains on the CPU.
-fn reference(config: &Config, set: &Dataset, steps: usize) -> Trained {
-    let mut stock = config.clone();
-    (stock.engine, stock.precision) = (Some(Engine::Stock), Precision::F32);
-    train(&Device::cpu(), &stock, set, steps)
-}
-
-/// 230 samples leave a short last batch.
-pub fn small_set() -> Dataset {
-    patterns(230, [7, 9], 10)
 }
 
 fn fused_matches_stock_for_each_optimizer_and_activation() {
@@ -345,15 +263,6 @@ fn the_default_model_agrees_with_dropout_and_distortions() {
     assert_agrees(&config, &MNIST.train.select(0..if software { 100 } else { 3000 }));
 }
 
-pub fn changed(mut device: Device, change: impl FnOnce(&mut mnist_gpu_kernels::Capabilities)) -> Device {
-    match &mut device.runtime {
-        Runtime::Cuda(on) => change(&mut on.gpu.capabilities),
-        Runtime::Wgpu(on) => change(&mut on.gpu.capabilities),
-        Runtime::Cpu => unreachable!(),
-    }
-    device
-}
-
 /// The default model as it ships, for three epochs of several chunks and a short batch each.
 fn graph_replay_equals_direct_launches() {
     let mut config = Config::default();
@@ -455,18 +364,4 @@ fn a_wrong_result_does_not_agree() {
         .holds()),
         [false, false, true]
     );
-}
-
-fn schedules_warm_up_and_decay() {
-    let rates = |schedule| {
-        let plan = Plan::new(
-            &config(|c| (c.schedule, c.lr, c.epochs) = (schedule, 1.0, 100)),
-            &patterns(100, [2, 2], 2),
-        )
-        .unwrap();
-        [0, 9, 40, 99].map(|step| plan.rate(step))
-    };
-    assert_close(&rates(Schedule::Linear), &[0.1, 1.0, 2.0 / 3.0, 1.0 / 90.0], 1e-9, "linear");
-    assert_close(&rates(Schedule::Cosine), &[0.1, 1.0, 0.75, 3.046e-4], 1e-6, "cosine");
-    assert_eq!(rates(Schedule::Constant), [1.0; 4]);
 }

@@ -5,7 +5,7 @@ use mnist_gpu::internal::{Device, Ending, History, Plan, Sets, Start, fit_group,
 use mnist_gpu::{Activation, Augment, Config, Norm, Optimizer, Precision, Schedule};
 use serde_json::Value;
 
-use crate::engines::{config, prepare, small_set};
+use crate::steps::{config, prepare, small_set};
 use crate::support::{Sandbox, assert_close, gpu, patterns};
 
 crate::tests! {

@@ -28,6 +28,7 @@ mod pictures;
 mod resident;
 mod results;
 mod runs;
+mod steps;
 mod structure;
 mod studio;
 mod support;

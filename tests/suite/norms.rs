@@ -3,7 +3,7 @@
 use mnist_gpu::internal::{Dataset, Device};
 use mnist_gpu::{Activation, Config, Engine, Model, Norm, Optimizer, Precision};
 
-use crate::engines::{self, assert_agrees, assert_matches_the_cpu_on, train};
+use crate::steps::{self, assert_agrees, assert_matches_the_cpu_on, train};
 use crate::support::{Sandbox, TINY, assert_close, gpu, patterns};
 
 crate::tests! {
@@ -14,7 +14,7 @@ crate::tests! {
 }
 
 pub fn config(conv: &str, norm: Norm, change: impl FnOnce(&mut Config)) -> Config {
-    engines::config(|c| {
+    steps::config(|c| {
         c.conv = conv.split_terminator(',').map(|layer| layer.parse().unwrap()).collect();
         (c.norm, c.hidden, c.batch_size, c.epochs, c.lr) = (norm, vec![11], 50, 7, 1e-3);
         c.activation = Activation::Tanh;

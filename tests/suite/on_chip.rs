@@ -3,8 +3,8 @@
 use mnist_gpu::internal::{Dataset, Device, Start, start};
 use mnist_gpu::{Activation, Augment, Config, Optimizer, Precision};
 
-use crate::engines::{self, assert_agrees, assert_matches_the_cpu, changed, prepare, small_set, train};
 use crate::groups::{assert_as_alone, plans};
+use crate::steps::{self, assert_agrees, assert_matches_the_cpu, changed, prepare, small_set, train};
 use crate::support::{MNIST, Sandbox, assert_close, gpu, patterns};
 
 crate::tests! {
@@ -14,7 +14,7 @@ crate::tests! {
 }
 
 fn config(change: impl FnOnce(&mut Config)) -> Config {
-    engines::config(|c| {
+    steps::config(|c| {
         (c.hidden, c.precision, c.activation) = (vec![37], Precision::Mixed, Activation::Gelu);
         change(c);
     })

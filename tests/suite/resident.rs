@@ -5,7 +5,7 @@ use mnist_gpu::internal::agreement::tolerance;
 use mnist_gpu::internal::{Device, Plan, Resident, Start, State, predictor, start};
 use mnist_gpu::{Activation, Augment, Config, Engine, Optimizer, Precision};
 
-use crate::engines::{config, prepare, small_set};
+use crate::steps::{config, prepare, small_set};
 use crate::support::{assert_close, gpu};
 
 crate::tests! {

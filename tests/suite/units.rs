@@ -1,8 +1,12 @@
 //! Small functions of the library, each on its own.
 
-use mnist_gpu::internal::History;
+use mnist_gpu::Schedule;
 use mnist_gpu::internal::units::*;
+use mnist_gpu::internal::{History, Plan};
 use serde_json::{from_value, json};
+
+use crate::steps::config;
+use crate::support::{assert_close, patterns};
 
 crate::tests! {
     Nothing: the_highest_tick_of_a_perfect_score_is_100,
@@ -14,7 +18,8 @@ crate::tests! {
         a_long_wait_is_told_in_minutes_or_hours,
         windows_is_never_advised_to_install_cuda_12,
         a_wrong_product_is_told_where_it_is_wrong,
-        a_slow_product_is_cut_into_short_launches;
+        a_slow_product_is_cut_into_short_launches,
+        schedules_warm_up_and_decay;
 }
 
 /// The figures from 50 up in a chart of two accuracies, which are its vertical axis's.
@@ -91,4 +96,18 @@ fn a_wrong_product_is_told_where_it_is_wrong() {
 
 fn a_slow_product_is_cut_into_short_launches() {
     assert_eq!([0.001, 0.2, 1.0].map(|seconds| band_rows(seconds, 4096)), [4096, 512, 256]);
+}
+
+fn schedules_warm_up_and_decay() {
+    let rates = |schedule| {
+        let plan = Plan::new(
+            &config(|c| (c.schedule, c.lr, c.epochs) = (schedule, 1.0, 100)),
+            &patterns(100, [2, 2], 2),
+        )
+        .unwrap();
+        [0, 9, 40, 99].map(|step| plan.rate(step))
+    };
+    assert_close(&rates(Schedule::Linear), &[0.1, 1.0, 2.0 / 3.0, 1.0 / 90.0], 1e-9, "linear");
+    assert_close(&rates(Schedule::Cosine), &[0.1, 1.0, 0.75, 3.046e-4], 1e-6, "cosine");
+    assert_eq!(rates(Schedule::Constant), [1.0; 4]);
 }
