@@ -103,12 +103,17 @@ pub fn run(args: &Args, console: Console) -> Result<()> {
     let models: Vec<Model> = paths.iter().map(|path| open_to_score(path, args)).collect::<Result<_>>()?;
     let device = console.open_device(&args.device)?;
     let mode = scoring_mode(&device, &args.device)?;
+    let mut described = Vec::new();
     let score = |(path, mut model): (&PathBuf, Model)| {
         let set = TestSet::of(path, &mut model, &args.data)?;
-        if !set.notes.notices.is_empty() {
-            console.notice(format!("data     {}", set.name));
+        let description = (set.name.clone(), set.notes.clone());
+        if !described.contains(&description) {
+            if !set.notes.notices.is_empty() {
+                console.notice(format!("data     {}", set.name));
+            }
+            console.notes(&set.notes);
+            described.push(description);
         }
-        console.notes(&set.notes);
         let evaluation = Evaluation::of(&device, mode, &model, &set.samples)?;
         diagnosis::transposition(&model, &set.samples, evaluation.accuracy)?.iter().for_each(Console::warn);
         let robustness = match args.robustness {

@@ -10,7 +10,7 @@ use crate::pictures::{Alphabet, Preparation};
 use crate::{Error, Result};
 
 /// What a reader decided, and what it finds doubtful. Warnings are shown even with `--quiet`.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Notes {
     pub notices: Vec<String>,
     pub warnings: Vec<String>,

@@ -45,7 +45,8 @@ fn the_paired_test_matches_a_sum_of_binomials() {
     assert!(rows[0].get("against_first").is_none() && rows[2]["against_first"]["p"] == 1.0);
     assert!(rows[0]["rank"] == 2 && rows[1]["rank"] == 1);
 
-    let text = sandbox.succeeds(&format!("{line} --out both")).stdout;
+    let Ran { stdout: text, stderr, .. } = sandbox.succeeds(&format!("{line} --out both"));
+    assert_eq!(stderr.matches("labels from").count(), 1, "{stderr}");
     let first_difference = (0..600).find(|&at| weak[at] != strong[at]).unwrap();
     let listed = text.split("gets right").nth(1).unwrap().lines().nth(3).unwrap();
     assert_eq!(listed.split_whitespace().next().unwrap(), (first_difference + 1).to_string(), "{text}");
