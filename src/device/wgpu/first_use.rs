@@ -5,11 +5,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use cubecl::hash::StableHasher;
 use mnist_gpu_kernels::{Cache, Feature, Gpu};
 
+use super::NVIDIA;
 use crate::Result;
 use crate::device::cache;
-
-/// The whole test suite runs on this vendor's driver, so its users are spared the wait.
-const NVIDIA: u32 = 0x10de;
 
 static IS_CHECKING: AtomicBool = AtomicBool::new(false);
 
@@ -26,6 +24,7 @@ pub fn faulty_features(gpu: &Gpu, adapter: &wgpu::AdapterInfo) -> Result<Vec<Fea
         gpu.language(),
         gpu.capabilities
     ));
+    // The whole test suite runs on NVIDIA's driver, so its users are spared the wait.
     if adapter.vendor == NVIDIA || cache::open().and_then(|cache| cache.load(key)).is_some() {
         return Ok(Vec::new());
     }

@@ -28,6 +28,9 @@ use super::{Accelerator, Device, Runtime, cuda};
 use crate::config::Backend;
 use crate::{Error, Result};
 
+/// NVIDIA's PCI vendor number.
+const NVIDIA: u32 = 0x10de;
+
 struct Adapter {
     info: AdapterInfo,
     /// CubeCL names an adapter by its type, and its index within the type.
@@ -77,7 +80,6 @@ fn enumerate(api: wgpu::Backend) -> Vec<AdapterInfo> {
 
 /// NVIDIA's Vulkan driver still lists cards that are hidden from CUDA, but can crash when one is opened.
 fn is_hidden(adapter: &AdapterInfo) -> bool {
-    const NVIDIA: u32 = 0x10de;
     adapter.vendor == NVIDIA && cuda::every_card_is_hidden()
 }
 
