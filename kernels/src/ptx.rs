@@ -385,7 +385,7 @@ pub fn round_pair<E: Float>(values: Vector<f32, Const<2>>) -> u32 {
     )
 }
 
-/// The same for two pairs.
+/// Rounds four numbers to bf16 or f16, and packs them into two words.
 #[cube]
 pub fn round_pairs<E: Float>(values: Quad<f32>) -> Words {
     let target = type_of::<E>();

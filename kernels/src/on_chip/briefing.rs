@@ -25,7 +25,7 @@ pub(super) const BYTES: usize = IMAGES + 4 * CHUNK / 2;
 pub(super) struct Briefing {
     rates: Rates,
     regularisation: Quad<u32>,
-    /// Of the lane's two samples.
+    /// The targets of the lane's two samples.
     wanted: Sequence<Wanted>,
 }
 

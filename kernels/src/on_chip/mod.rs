@@ -12,8 +12,9 @@
 //!       …
 //! ```
 //!
-//! Of a second hidden layer each cube owns 8 neurons. The biases and the weights after that layer are small tensors,
-//! and each belongs to one of the planes. `shape.rs` has the sizes, and `network.rs` chooses them.
+//! Each cube owns 8 neurons of the second hidden layer, if there is one. The biases and the weights after that layer
+//! are small tensors, and each belongs to one of the planes.
+//! `shape.rs` has the sizes, and `network.rs` chooses them.
 //!
 //! A batch goes through in *chunks* of 64 samples. Each chunk takes one *turn* of the loop in `kernel.rs`:
 //!

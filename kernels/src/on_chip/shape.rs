@@ -20,9 +20,9 @@ pub(super) const QUADS_BYTES: usize = 16 * UNITS;
 /// The planes that share the first layer. The last plane has the second layer.
 pub(super) const FIRST_LAYER_PLANES: usize = PLANES - 1;
 
-/// Of a unit's 255 registers, the state takes so many before any of it moves to shared memory.
+/// How many of a unit's 255 registers the state may take before any of it moves to shared memory.
 const STATE_REGISTERS: usize = 210;
-/// Once shared memory is full it may take so many, although the compiler then spills some.
+/// How many registers the state may take once shared memory is full. The compiler then spills some.
 const MOST_STATE_REGISTERS: usize = 226;
 
 /// What the kernel is compiled for.
