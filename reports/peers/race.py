@@ -21,7 +21,7 @@ from typing import Any
 from python_peers import PEERS, POPULATION_PEERS, Shape
 
 HERE = Path(__file__).resolve().parent
-# No tile size or rule was tuned on the shapes that have no name.
+# The kernels were tuned on the named shapes and on 300,100:128.
 SINGLE = ["small", "192,96:96", "medium", "wide", "lenet", "small-cnn", "deep-cnn+norm"]
 POPULATIONS = ["small@256", "112:50@180", "300,100:128@100"]
 FASTEST = ["torch compile+graph bf16", "jax scan bf16"]
