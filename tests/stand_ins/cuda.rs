@@ -6,7 +6,7 @@
 //! | `STAND_IN_CARD` | architecture, multiprocessors, KiB of shared memory, free MiB; such as `75,40,64,8000` |
 //! | `CUDA_VISIBLE_DEVICES` | hides the card if it is empty |
 //! | `STAND_IN_KERNELS` | a folder that gets each kernel's PTX |
-//! | `STAND_IN_FAULT` | `lost` fails every wait, and `full` every allocation |
+//! | `STAND_IN_FAULT` | `start` fails the start of the driver, `lost` every wait, and `full` every allocation |
 
 #![allow(non_snake_case, clippy::missing_safety_doc)]
 
@@ -62,7 +62,6 @@ macro_rules! accept {
 }
 
 accept!(
-    cuInit,
     cuCtxSetCurrent,
     cuMemFreeAsync,
     cuMemFree_v2,
@@ -81,6 +80,7 @@ accept!(
     cuGraphDestroy,
     cuGraphExecDestroy = SUCCESS
 );
+accept!(cuInit = fails("start", OUT_OF_MEMORY));
 accept!(cuEventSynchronize, cuStreamSynchronize = fails("lost", LAUNCH_FAILED));
 // NVRTC asks for these, and does without.
 accept!(cuGetExportTable, cuGetProcAddress, cuGetProcAddress_v2 = INVALID_VALUE);

@@ -18,24 +18,30 @@ pub fn has_driver() -> bool {
     unsafe { driver::sys::is_culib_present() }
 }
 
+fn visible_cards() -> std::result::Result<i32, DriverError> {
+    match driver::result::init().and_then(|()| driver::result::device::get_count()) {
+        // The second comes of naming a card twice in CUDA_VISIBLE_DEVICES.
+        Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE | CUresult::CUDA_ERROR_INVALID_DEVICE)) => Ok(0),
+        answer => answer,
+    }
+}
+
 pub fn count() -> Result<usize> {
     if !has_driver() {
         return Err(Error::new("no NVIDIA driver")
             .fix("With an NVIDIA GPU, install its driver (libcuda). For other GPUs use --backend wgpu."));
     }
-    match driver::result::init().and_then(|()| driver::result::device::get_count()) {
-        Ok(count @ 1..) => Ok(count as usize),
-        Ok(_) | Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => {
-            Err(Error::new("NVIDIA's driver finds no GPU")
-                .fix("Check `nvidia-smi` and the variable CUDA_VISIBLE_DEVICES."))
-        }
+    match visible_cards() {
+        Ok(0) => Err(Error::new("NVIDIA's driver finds no GPU")
+            .fix("Check `nvidia-smi` and the variable CUDA_VISIBLE_DEVICES.")),
+        Ok(count) => Ok(count as usize),
         Err(DriverError(code)) => Err(Error::new(format!("NVIDIA's driver does not start ({code:?})"))
             .fix("Check `nvidia-smi`. The driver also needs more address space than `ulimit -v` may allow.")),
     }
 }
 
 pub fn every_card_is_hidden() -> bool {
-    std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() && has_driver() && count().is_err()
+    std::env::var_os("CUDA_VISIBLE_DEVICES").is_some() && has_driver() && visible_cards() == Ok(0)
 }
 
 /// The newest CUDA version that the driver runs.

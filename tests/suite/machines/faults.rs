@@ -62,12 +62,14 @@ fn webgpus_baseline_limits_are_enough() {
 fn cards_that_are_hidden_from_cuda_are_not_opened_through_vulkan() {
     let sandbox = with_vulkan_stand_in();
     install(&sandbox, "cuda", "driver/libcuda.so");
-    let run = |visible: &str| {
-        let mut command = on_vulkan(&sandbox, &format!("train {TINY}"));
-        Ran::of(command.env("STAND_IN_NVIDIA", "1").env("CUDA_VISIBLE_DEVICES", visible))
+    let run = |visible: &str, fault: &str| {
+        let variables =
+            [("STAND_IN_NVIDIA", "1"), ("CUDA_VISIBLE_DEVICES", visible), ("STAND_IN_FAULT", fault)];
+        Ran::of(on_vulkan(&sandbox, &format!("train {TINY}")).envs(variables))
     };
-    run("").expect(1, &["wgpu backend is not available", "CUDA_VISIBLE_DEVICES hides every GPU"]);
-    run("0").expect(0, &[]);
+    run("", "none").expect(1, &["wgpu backend is not available", "CUDA_VISIBLE_DEVICES hides every GPU"]);
+    run("0", "none").expect(0, &[]);
+    run("0", "start").expect(0, &[]);
 }
 
 fn a_lost_device_ends_the_run_and_spares_its_checkpoint() {
