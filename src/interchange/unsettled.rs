@@ -225,12 +225,13 @@ impl Import<'_> {
             .map_err(|problem| Error::file(self.path, problem))?;
         model.preparation = data.preparation;
         self.name_classes(&mut model, Some(self.class_names.clone().unwrap_or(classes.clone())));
-        Ok(self.loaded(
-            model,
-            reading.candidate,
-            reading.normalisation,
-            format!(", with which it {}", trial.outcome()),
-        ))
+        let may_be_gelu = self.file.activation.is_none() && model.activation() == Some(Activation::Relu);
+        let evidence = format!(", with which it {}", trial.outcome());
+        let mut loaded = self.loaded(model, reading.candidate, reading.normalisation, evidence);
+        if may_be_gelu {
+            loaded.notes.tell("Samples seldom tell ReLU from GELU. If it has GELU, give --activation gelu.");
+        }
+        Ok(loaded)
     }
 
     /// Names that are words stand for the numbers of the outputs too.

@@ -74,6 +74,8 @@ fn each_file_gets_its_own_reading() {
     assert!((0..4).all(|at| ran.json()[at]["loss"] == ran.json()[at + 4]["loss"]), "{}", ran.stderr);
     let reading = "theirs2 is a state dict, read with --layers fc1,fc2 --activation tanh --input-mean 0.5 --input-std 0.5";
     assert!(ran.stderr.contains(reading), "{}", ran.stderr);
+    assert_eq!(ran.stderr.matches("give --activation gelu").count(), 2, "{}", ran.stderr);
+    assert!(!sandbox.succeeds("eval theirs0 --activation relu --backend cpu").stderr.contains("gelu"));
 
     sandbox.write("digit.png", png(MNIST.train.image(0), [28, 28]));
     for line in [
